@@ -1,0 +1,61 @@
+"""The errors that schemakit raises, and the wording that they share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from pydantic import ValidationError
+
+
+class SchemakitError(Exception):
+    """The base of every error below."""
+
+
+class SchemaError(SchemakitError):
+    """A state, engine, plugin or agent is defined wrongly. Raised when it is built."""
+
+
+class UpdateError(SchemakitError):
+    """A write, mutation, input or answer was refused. Nothing of it was stored."""
+
+
+class StoredStateError(SchemakitError):
+    """A stored thread is missing or does not fit today's code. It was left untouched."""
+
+
+class Refused(SchemakitError):
+    """A plugin refused a tool call that was made from code."""
+
+
+class ThreadBusy(SchemakitError):
+    """Another run is writing to the thread."""
+
+
+class RunStopped(SchemakitError):
+    """The output of a run that did not complete was asked for."""
+
+
+def suggest(name: object, options: Iterable[str]) -> str:
+    """Return a sentence that offers the closest option, or lists them if none is close."""
+    known = list(options)
+    if close := get_close_matches(str(name), known, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from: {quoted(known)}." if known else "There are none."
+
+
+def quoted(names: Iterable[object]) -> str:
+    return ", ".join(map(repr, names))
+
+
+def path_of(parts: Iterable[object]) -> str:
+    """Spell a location the way Python code would reach it: `findings[2].path`."""
+    steps = (f".{part}" if isinstance(part, str) and part.isidentifier() else f"[{part!r}]" for part in parts)
+    return "".join(steps).removeprefix(".")
+
+
+def problems(error: ValidationError, *root: object) -> str:
+    """List pydantic's complaints with their paths. The values are left out, since one may be a secret."""
+    found = error.errors(include_url=False, include_input=False)
+    lines = [": ".join(filter(None, (path_of((*root, *each["loc"])), each["msg"]))) for each in found[:10]]
+    return "; ".join(lines) + (f"; and {len(found) - 10} more" if len(found) > 10 else "")

@@ -1,0 +1,99 @@
+"""One body of logic for sync and async callers.
+
+Logic is written once, as a coroutine that awaits only through a `Mode`. Under `ASYNC` an event loop runs it.
+Under `SYNC` none of those awaits suspends, so `drive` runs it to its end on the calling thread, with no loop.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
+from functools import cache, partial
+from inspect import isawaitable, iscoroutinefunction
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# The loop's default executor has a handful of threads, which would cap how many blocking tools overlap.
+_threads = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="schemakit")
+_loop_depth: ContextVar[int] = ContextVar("schemakit_loop_depth", default=0)
+
+
+def drive(body: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that awaits only through `SYNC`."""
+    try:
+        body.send(None)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    body.close()
+    raise RuntimeError("a synchronous run awaited something that needs an event loop")
+
+
+class Mode:
+    """How a body reaches code that may block. This base class is the synchronous way."""
+
+    is_async = False
+
+    async def method(self, target: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Call `target.name`, or its twin `target.aname`."""
+        return getattr(target, name)(*args, **kwargs)
+
+    async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function, sync or async, that may block."""
+        return await self.resolve(function(*args, **kwargs))
+
+    async def resolve(self, value: Any) -> Any:
+        """Wait for a value if it is awaitable."""
+        if value is None or not isawaitable(value):
+            return value
+        depth = _loop_depth.get()
+        return asyncio.run_coroutine_threadsafe(_at_depth(value, depth + 1), _background_loop(depth)).result()
+
+
+class _Async(Mode):
+    is_async = True
+
+    async def method(self, target: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        return await getattr(target, "a" + name)(*args, **kwargs)
+
+    async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if iscoroutinefunction(function):
+            return await function(*args, **kwargs)
+        work = partial(copy_context().run, _without_stop_iteration, function, *args, **kwargs)
+        return await self.resolve(await asyncio.get_running_loop().run_in_executor(_threads, work))
+
+    async def resolve(self, value: Any) -> Any:
+        return await value if value is not None and isawaitable(value) else value
+
+
+SYNC = Mode()
+ASYNC: Mode = _Async()
+
+
+def _without_stop_iteration(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """A future cannot carry `StopIteration`: its waiter would hang."""
+    try:
+        return function(*args, **kwargs)
+    except StopIteration as error:
+        raise RuntimeError("the function raised StopIteration") from error
+
+
+async def _at_depth(value: Awaitable[T], depth: int) -> T:
+    _loop_depth.set(depth)
+    return await value
+
+
+@cache
+def _background_loop(depth: int) -> asyncio.AbstractEventLoop:
+    """The loop on which sync runs await.
+
+    It outlives each call, because async clients stay bound to the loop that first used them. An async tool that
+    starts a sync run blocks its loop, so each level of such nesting has its own.
+    """
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name=f"schemakit-loop-{depth}", daemon=True).start()
+    return loop

@@ -1,0 +1,45 @@
+"""Which of a tool's parameters the runtime fills, and the model never sees."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from langchain_core.runnables import RunnableConfig
+from typing_inspection.introspection import is_union_origin
+
+
+@dataclass(frozen=True)
+class Injection:
+    kind: Literal["state", "injected_state", "runtime", "store", "call_id", "config", "unfilled"]
+    annotation: Any = Any
+    field: str | None = None
+
+
+def injection_for(name: str, annotation: Any, *, foreign: bool = False) -> Injection | None:
+    """Say what a parameter is filled with, or None if it is an argument for the model.
+
+    A `foreign` tool was written for LangChain, where `state: str` is an ordinary argument.
+    """
+    from langchain_core.tools import InjectedToolArg, InjectedToolCallId
+    from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
+
+    bare, *marks = get_args(annotation) if get_origin(annotation) is Annotated else (annotation,)
+    for mark in marks:
+        kind = mark if isinstance(mark, type) else type(mark)
+        if issubclass(kind, InjectedState):
+            return Injection("injected_state", bare, None if mark is kind else mark.field)
+        if issubclass(kind, InjectedStore):
+            return Injection("store")
+        if issubclass(kind, InjectedToolCallId):
+            return Injection("call_id")
+        if issubclass(kind, InjectedToolArg):
+            return Injection("runtime" if name == "runtime" else "unfilled")
+    for option in get_args(bare) if is_union_origin(get_origin(bare)) else (bare,):
+        if (get_origin(option) or option) is ToolRuntime:
+            return Injection("runtime")
+        if option is RunnableConfig:
+            return Injection("config")
+    if name == "state" and (not foreign or hasattr(bare, "input_model")):
+        return Injection("state", bare)
+    return None

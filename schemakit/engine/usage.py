@@ -1,0 +1,49 @@
+"""What model and tool calls have used."""
+
+from __future__ import annotations
+
+from langchain_core.messages import AIMessage
+from pydantic import BaseModel, ConfigDict
+
+
+class Usage(BaseModel):
+    """Counts that add up. Cached tokens are part of the input, and reasoning tokens part of the output."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+    total_tokens: int = 0
+    model_calls: int = 0
+    tool_calls: int = 0
+    cost: float = 0.0
+    """Zero unless a plugin prices the calls, as `Budget(cost=...)` does."""
+
+    @classmethod
+    def of(cls, reply: AIMessage) -> Usage:
+        """The usage of the one model call that gave `reply`."""
+        calls = len(reply.tool_calls) + len(reply.invalid_tool_calls)
+        tokens = reply.usage_metadata
+        if not tokens:
+            return cls(model_calls=1, tool_calls=calls)
+        return cls(
+            input_tokens=tokens["input_tokens"],
+            output_tokens=tokens["output_tokens"],
+            cached_tokens=(tokens.get("input_token_details") or {}).get("cache_read") or 0,
+            reasoning_tokens=(tokens.get("output_token_details") or {}).get("reasoning") or 0,
+            total_tokens=tokens["total_tokens"],
+            model_calls=1,
+            tool_calls=calls,
+        )
+
+    @property
+    def tool_calls_per_turn(self) -> float:
+        return self.tool_calls / self.model_calls if self.model_calls else 0.0
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(**{name: count + other.__dict__[name] for name, count in self.__dict__.items()})
+
+    def __sub__(self, other: Usage) -> Usage:
+        return Usage(**{name: count - other.__dict__[name] for name, count in self.__dict__.items()})

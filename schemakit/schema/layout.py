@@ -1,0 +1,181 @@
+"""A state class as the rest of schemakit sees it: its fields by role, and a fast way to make an instance."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any, cast
+
+from pydantic import AliasChoices, BaseModel, ConfigDict, ValidationError, create_model
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import SkipJsonSchema
+
+from schemakit.errors import SchemaError, problems
+from schemakit.schema.fields import FieldSpec, annotated, decorators_of
+from schemakit.schema.markers import Live, PerRun, Private
+from schemakit.schema.plain.anything import new_model
+from schemakit.schema.plain.base import Misfit
+from schemakit.schema.plain.infer import default_of
+from schemakit.schema.readonly import read_only
+from schemakit.schema.reducers import merge
+from schemakit.schema.rules import rules_of
+from schemakit.schema.versions import migrations_of
+
+Values = dict[str, Any]
+"""Every field that is not live, with the two below. A dict of these is never changed once it is shared."""
+
+
+_NO_JSON_SCHEMA: Any = cast(Any, SkipJsonSchema)()
+
+
+def _hidden(name: str, annotation: Any, *metadata: Any) -> FieldSpec:
+    return FieldSpec(name, FieldInfo.from_annotated_attribute(annotated(annotation, Private, *metadata), None))
+
+
+MEMORY = _hidden("$memory", dict[str, tuple[str, str]] | None, merge)
+"""For each keyed child, the namespace and checkpoint that hold its memory."""
+
+OUTBOX = _hidden("$outbox", list[Any] | None)
+"""In a child, the stored form of the writes that it will hand to its parent."""
+
+HIDDEN = {spec.name: spec for spec in (MEMORY, OUTBOX)}
+
+
+def visible(values: Values) -> Values:
+    shown = values.copy()
+    shown.pop(MEMORY.name, None)
+    shown.pop(OUTBOX.name, None)
+    return shown
+
+
+class Layout:
+    def __init__(self, cls: Any) -> None:
+        self.cls = cls
+        self.name: str = cls.__name__
+        self.version: int = cls.__state_version__
+        self.migrations = migrations_of(cls, self.version)
+        self.rules = rules_of(cls)
+        self.fields = {name: _spec(cls, name, info) for name, info in cls.model_fields.items()}
+        self.live = {name: spec for name, spec in self.fields.items() if spec.live}
+        for name, spec in self.live.items():
+            _hide(cls.model_fields[name], spec)
+        self.held = {name: spec for name, spec in self.fields.items() if not spec.live}
+        self.writable = self.held | HIDDEN
+        self.aliases = {alias: name for name, spec in self.fields.items() for alias in _aliases(spec.info)}
+        self.required = [name for name, spec in self.held.items() if spec.required]
+        self.managed = {name: spec.managed for name, spec in self.live.items() if spec.managed}
+        self.fleeting = [name for name, spec in self.held.items() if spec.lifetime == "step"]
+        self.per_run = [spec for spec in self.held.values() if PerRun in spec.markers]
+        self.tallies = {name: spec.tallies for name, spec in self.held.items() if spec.tallies}
+        self.inputs = {n: s for n, s in self.held.items() if not s.owner and Private not in s.markers}
+        self.outputs = {n: s for n, s in self.held.items() if Private not in s.markers}
+        self.validator_order: dict[str, int] = {}
+        """The place of each name and alias among the fields. Empty if no validator could tell the difference."""
+        if any(spec.validators for spec in self.held.values()):
+            places = {name: at for at, name in enumerate(self.fields)}
+            self.validator_order = places | {alias: places[name] for alias, name in self.aliases.items()}
+        self._blank_live = dict.fromkeys(self.live)
+        for spec in self.fields.values():
+            if spec.stored:
+                _ = spec.shape  # A type that cannot be stored is refused now, not at the first write.
+
+    def state(self, values: Values, live: Mapping[str, Any] | None = None) -> Any:
+        """An instance around values that passed the gate. A live field that is not supplied is None."""
+        held = visible(values)
+        given = set(held)
+        held.update(live or self._blank_live)
+        state = new_model(self.cls, held, given)
+        object.__setattr__(state, "__validated__", values)
+        if self.cls.__pydantic_post_init__:
+            state.model_post_init(None)
+        return state
+
+    def fill_defaults(self, values: Values, *, derived: bool = True) -> None:
+        """A `derived` default is one whose factory reads the other fields."""
+        for name, spec in self.held.items():
+            if name not in values and not spec.required:
+                if spec.info.default_factory_takes_validated_data and not (derived and self.is_complete(values)):
+                    continue
+                try:
+                    value = default_of(spec.info, values)
+                    if spec.stored:
+                        check = spec.info.validate_default or spec.config.get("validate_default")
+                        value = spec.shape.load(spec.shape.dump(spec.validate(value, values) if check else value))
+                except (Misfit, ValidationError) as error:
+                    reason = problems(error) if isinstance(error, ValidationError) else error
+                    raise SchemaError(f"the default of {self.name}.{name} does not fit it: {reason}.") from None
+                values[name] = read_only(value, name)
+
+    def is_complete(self, values: Values) -> bool:
+        return all(name in values for name in self.required)
+
+    def check_rules(self, values: Values, live: Mapping[str, Any] | None) -> None:
+        """Run the model validators, once every required field has a value for them to read."""
+        if self.is_complete(values):
+            shown = visible(values)
+            for rule in self.rules:
+                try:
+                    rule(shown, lambda _: self.state(values, live))
+                except ValidationError as error:
+                    raise Misfit(problems(error)) from None
+                except (ValueError, AssertionError) as error:
+                    raise Misfit(f"a rule of {self.name} fails: {error}") from None
+
+    @cached_property
+    def input_model(self) -> type[BaseModel]:
+        return projection(f"{self.name}Input", self.inputs)
+
+    @cached_property
+    def output_model(self) -> type[BaseModel]:
+        return projection(f"{self.name}Output", self.outputs)
+
+
+def projection(name: str, fields: Mapping[str, FieldSpec]) -> type[BaseModel]:
+    declared: dict[str, Any] = {
+        field: (annotated(spec.annotation, *spec.decorators), spec.info) for field, spec in fields.items()
+    }
+    config = ConfigDict(extra="forbid", populate_by_name=True, arbitrary_types_allowed=True, protected_namespaces=())
+    return create_model(name, __config__=config, **declared)
+
+
+def _spec(cls: Any, name: str, info: FieldInfo) -> FieldSpec:
+    decorators = decorators_of(cls, name)
+    bases = [base for base in cls.__bases__ if name in getattr(base, "model_fields", ())]
+    inherited: list[FieldSpec] = [layout.fields[name] for base in bases if (layout := vars(base).get("__layout__"))]
+    declared_here = name in cls.__declared__
+    if inherited and not declared_here:
+        parent = inherited[0]
+        same = parent.annotation == info.annotation and parent.config == cls.model_config
+        if len(bases) == len(inherited) and same and not decorators:
+            _check_owner(cls, parent, inherited)
+            return parent
+    sources = (cls.__name__,) if declared_here or not bases else inherited[0].sources if inherited else None
+    spec = FieldSpec(name, info, decorators, cls.model_config, sources or (bases[0].__name__,))
+    _check_owner(cls, spec, inherited)
+    if spec.owner and not declared_here and len(bases) > len(inherited):
+        raise _taken(cls, name, spec.owner)
+    return spec
+
+
+def _hide(info: FieldInfo, spec: FieldSpec) -> None:
+    """Keep a live field out of pydantic's dumps, reprs and JSON schemas."""
+    info.exclude, info.repr = True, False
+    info.metadata = [*info.metadata, *(mark for mark in (Live, _NO_JSON_SCHEMA) if mark not in info.metadata)]
+    if spec.managed:
+        info.default = None
+
+
+def _check_owner(cls: type, spec: FieldSpec, inherited: list[FieldSpec]) -> None:
+    for other in inherited:
+        if other.owner != spec.owner:
+            raise _taken(cls, spec.name, other.owner or spec.owner)
+
+
+def _taken(cls: type, name: str, owner: str | None) -> SchemaError:
+    return SchemaError(f"{cls.__name__} declares {name!r}, which belongs to {owner}. Rename the field.")
+
+
+def _aliases(info: FieldInfo) -> Iterator[str]:
+    alias = info.validation_alias
+    options = alias.choices if isinstance(alias, AliasChoices) else [alias, info.alias]
+    return (option for option in options if isinstance(option, str))

@@ -1,0 +1,184 @@
+"""Several declarations of one field become one, or a list of conflicts. Their order never matters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from copy import copy
+from itertools import combinations
+from operator import attrgetter
+from typing import Annotated, Any
+
+from annotated_types import MultipleOf
+from pydantic import AfterValidator, Field, Strict, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+
+from schemakit.schema.fields import FieldSpec, annotated, reducer_in, rule_of, type_name
+from schemakit.schema.markers import Source
+from schemakit.schema.narrowing import LOWER_BOUNDS, UPPER_BOUNDS, implies, is_narrower
+from schemakit.schema.plain.infer import VALIDATORS, constraints_in, flattened
+
+_ALIASES = ("alias", "validation_alias", "serialization_alias", "discriminator")
+_NOTES = ("title", "description", "examples", "json_schema_extra", "deprecated", "frozen", "validate_default")
+
+
+class Merger:
+    """Merges the declarations of one name. `settled` is the base state's own, if it has one."""
+
+    def __init__(self, declarations: Sequence[FieldSpec], settled: FieldSpec | None) -> None:
+        self.all = sorted(declarations, key=lambda spec: (spec is not settled, spec.sources))
+        self.settled = settled
+        self.name = self.all[0].name
+        self.conflicts: list[str] = []
+
+    def merged(self, inherited_rules: frozenset[Any]) -> tuple[Any, FieldInfo]:
+        """The annotation and the `Field`. Decorators in `inherited_rules` reach the new class by inheritance."""
+        if self._owners_clash():
+            return Any, FieldInfo()
+        annotation = self._narrowest()
+        constraints = self._constraints()
+        attributes = self._default(annotation, constraints)
+        for attribute in _ALIASES:
+            attributes[attribute] = self._agreed(attribute.replace("_", " "), attrgetter(f"info.{attribute}"))
+        for attribute in _NOTES:
+            attributes[attribute] = next((v for s in self.all if (v := getattr(s.info, attribute)) is not None), None)
+        reducer = self._agreed("reducer", lambda spec: spec.reducer)
+        sources = Source(tuple(dict.fromkeys(source for spec in self.all for source in spec.sources)))
+        metadata = [*constraints, *self._other_metadata(inherited_rules), *filter(None, [reducer]), sources]
+        given: dict[str, Any] = {
+            key: value for key, value in attributes.items() if value is not None or key == "default"
+        }
+        return Annotated[(annotation, *metadata)], Field(**given)
+
+    def _conflict(self, one: FieldSpec, other: FieldSpec, say: Callable[[FieldSpec], str], advice: str) -> None:
+        both = f"{say(one)} in {one.sources[0]} and {say(other)} in {other.sources[0]}"
+        self.conflicts.append(f"{self.name!r} {both}. {advice}")
+
+    def _owners_clash(self) -> bool:
+        owned = next((spec for spec in self.all if spec.owner), None)
+        for spec in self.all:
+            if owned and spec.owner != owned.owner:
+                self.conflicts.append(f"{self.name!r} in {spec.sources[0]} belongs to {owned.owner}. Rename the field.")
+        return bool(self.conflicts)
+
+    def _narrowest(self) -> Any:
+        for spec in self.all:
+            if all(is_narrower(spec.annotation, other.annotation) for other in self.all):
+                return spec.annotation
+        for one, other in combinations(self.all, 2):
+            if not (is_narrower(one.annotation, other.annotation) or is_narrower(other.annotation, one.annotation)):
+                self._conflict(one, other, lambda s: f"is {type_name(s.annotation)}", "Rename one, or make them agree.")
+        return Any
+
+    def _agreed(self, what: str, value_of: Callable[[FieldSpec], Any]) -> Any:
+        """The one value that the declarations give. A declaration that gives none agrees with any."""
+        givers = [spec for spec in self.all if value_of(spec) is not None]
+        for one, other in combinations(givers, 2):
+            if value_of(one) != value_of(other):
+                self._conflict(one, other, lambda s: f"has the {what} {_shown(value_of(s))}", "Make them agree.")
+        return value_of(givers[0]) if givers else None
+
+    def _default(self, annotation: Any, constraints: list[Any]) -> dict[str, Any]:
+        givers = [spec for spec in ([self.settled] if self.settled else self.all) if not spec.required]
+        for one, other in combinations(givers, 2):
+            if not _same_default(one.info, other.info):
+                self._conflict(one, other, _default_phrase, "Declare it on the base state to settle the default.")
+        if not givers:
+            return {}
+        info = givers[0].info
+        if info.default_factory is not None:
+            return {"default_factory": info.default_factory}
+        if givers[0].live or givers[0].owner or not (stricter := self._outgrown_by(givers[0], annotation, constraints)):
+            return {"default": info.default}
+        if not stricter.required:
+            self._conflict(givers[0], stricter, _default_phrase, "The first does not fit the merged field.")
+        return {}  # A source that needs a narrower value, and offers none, makes the field required.
+
+    def _outgrown_by(self, giver: FieldSpec, annotation: Any, constraints: list[Any]) -> FieldSpec | None:
+        """The declaration that the giver's default does not fit."""
+        if annotation == giver.annotation and not constraints:
+            return None
+        for spec in self.all:
+            if spec is not giver and not _fits(giver.info.default, spec) and _fits(giver.info.default, giver):
+                return spec
+        return None
+
+    def _constraints(self) -> list[Any]:
+        found = [(spec, item) for spec in self.all for item in constraints_in(spec.info.metadata)]
+        kept: list[Any] = []
+        for spec, item in found:
+            if not any(implies(other, item) for other in kept):
+                kept = [*(other for other in kept if not implies(item, other)), item]
+            for other_spec, other in found:
+                if _excludes(item, other):
+                    both = f"{item!r} in {spec.sources[0]} and {other!r} in {other_spec.sources[0]}"
+                    self.conflicts.append(f"{self.name!r} must meet {both}, which no value does. Loosen one.")
+        steps = [item for item in kept if isinstance(item, MultipleOf) and isinstance(item.multiple_of, int)]
+        if len(steps) > 1:
+            common = math.lcm(*(int(step.multiple_of) for step in steps))  # type: ignore[call-overload]
+            kept = [*(item for item in kept if item not in steps), MultipleOf(common)]
+        # Pydantic keeps only the last of two patterns, so the others become validators.
+        patterns = [item for item in kept if getattr(item, "pattern", None)][1:]
+        return [*(item for item in kept if item not in patterns), *map(_pattern_validator, patterns)]
+
+    def _other_metadata(self, inherited_rules: frozenset[Any]) -> list[Any]:
+        kept: list[Any] = []
+        rules = set(inherited_rules)
+        for spec in self.all:
+            declared = list(flattened(spec.info.metadata))
+            constraints = constraints_in(declared)
+            for item in (*declared, *spec.decorators, *([Strict()] if spec.config.get("strict") else ())):
+                if isinstance(item, VALIDATORS):
+                    if rule_of(item) not in rules:
+                        rules.add(rule_of(item))
+                        kept.append(item)
+                elif not (item in constraints or item in kept or reducer_in(item) or isinstance(item, Source)):
+                    kept.append(item)
+        return kept
+
+
+def relabelled(spec: FieldSpec, source: str, *, add: Sequence[Any] = (), drop: Sequence[Any] = ()) -> FieldSpec:
+    """The same declaration from another source, with other markers."""
+    info = copy(spec.info)
+    kept = [item for item in info.metadata if not isinstance(item, Source) and not any(item is d for d in drop)]
+    info.metadata = [*kept, *add]
+    return FieldSpec(spec.name, info, spec.decorators, spec.config, (source,))
+
+
+def _pattern_validator(pattern: Any) -> AfterValidator:
+    adapter: TypeAdapter[Any] = TypeAdapter(Annotated[str | None, pattern])
+    return AfterValidator(lambda value: adapter.validate_python(value))
+
+
+def _excludes(low: Any, high: Any) -> bool:
+    below, above = LOWER_BOUNDS.get(type(low)), UPPER_BOUNDS.get(type(high))
+    if not below or not above or ("length" in below) != ("length" in above):
+        return False
+    least, most = getattr(low, below), getattr(high, above)
+    return bool(least > most or (least == most and (below == "gt" or above == "lt")))
+
+
+def _fits(value: Any, spec: FieldSpec) -> bool:
+    try:
+        declared = constraints_in(spec.info.metadata)
+        TypeAdapter(annotated(spec.annotation, *declared)).validate_python(value)
+    except ValidationError:
+        return False
+    return True
+
+
+def _same_default(one: FieldInfo, other: FieldInfo) -> bool:
+    if one.default_factory is not None and one.default_factory == other.default_factory:
+        return True
+    if one.default_factory_takes_validated_data or other.default_factory_takes_validated_data:
+        return False
+    return bool(one.get_default(call_default_factory=True) == other.get_default(call_default_factory=True))
+
+
+def _default_phrase(spec: FieldSpec) -> str:
+    factory = spec.info.default_factory
+    return f"has the default {f'{_shown(factory)}()' if factory else repr(spec.info.default)}"
+
+
+def _shown(value: Any) -> str:
+    return value.__name__ if type(value).__name__ in ("function", "builtin_function_or_method", "type") else repr(value)

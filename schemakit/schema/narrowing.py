@@ -1,0 +1,74 @@
+"""Whether every value of one type is a value of another."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from annotated_types import Ge, Gt, Le, Lt, MaxLen, MinLen
+from pydantic import Discriminator, Tag
+from pydantic.fields import FieldInfo
+from typing_inspection.introspection import is_union_origin
+
+from schemakit.schema.plain.infer import flattened
+
+LOWER_BOUNDS = {Gt: "gt", Ge: "ge", MinLen: "min_length"}
+UPPER_BOUNDS = {Lt: "lt", Le: "le", MaxLen: "max_length"}
+
+
+def is_narrower(narrow: Any, wide: Any) -> bool:
+    """True for equal types too. Containers are covariant, which is sound because a state is read-only."""
+    (narrow, narrow_rules), (wide, wide_rules) = _split(narrow), _split(wide)
+    if is_union_origin(get_origin(narrow)):
+        members = [Annotated[(m, *narrow_rules)] if narrow_rules else m for m in get_args(narrow)]
+        return all(is_narrower(member, Annotated[(wide, *wide_rules)] if wide_rules else wide) for member in members)
+    if not all(any(implies(mine, rule) for mine in narrow_rules) for rule in wide_rules):
+        return False
+    if wide is Any or wide is object or narrow == wide:
+        return True
+    if get_origin(narrow) is Literal and len(get_args(narrow)) > 1:
+        return all(is_narrower(Literal[option], wide) for option in get_args(narrow))
+    if is_union_origin(get_origin(wide)):
+        narrow = Annotated[(narrow, *narrow_rules)] if narrow_rules else narrow
+        return any(is_narrower(narrow, member) for member in get_args(wide))
+    if get_origin(narrow) is Literal:
+        (option,) = get_args(narrow)
+        return option in get_args(wide) if get_origin(wide) is Literal else is_narrower(type(option), wide)
+    if hasattr(narrow, "__supertype__"):
+        return is_narrower(narrow.__supertype__, wide)
+    return _is_subclass(get_origin(narrow) or narrow, get_origin(wide) or wide) and _arguments_fit(narrow, wide)
+
+
+def implies(one: Any, other: Any) -> bool:
+    """Whether a value that meets one constraint meets the other."""
+    kind = type(one)
+    if kind is not type(other):
+        return False
+    if name := LOWER_BOUNDS.get(kind):
+        return bool(getattr(one, name) >= getattr(other, name))
+    if name := UPPER_BOUNDS.get(kind):
+        return bool(getattr(one, name) <= getattr(other, name))
+    return bool(one == other or getattr(one, "__dict__", one) == getattr(other, "__dict__", other))
+
+
+def _split(annotation: Any) -> tuple[Any, list[Any]]:
+    if get_origin(annotation) is not Annotated:
+        return type(None) if annotation is None else annotation, []
+    bare, *metadata = get_args(annotation)
+    return bare, [item for item in flattened(metadata) if not isinstance(item, Tag | Discriminator | FieldInfo | str)]
+
+
+def _is_subclass(narrow: Any, wide: Any) -> bool:
+    try:
+        return narrow is wide or (narrow is int and wide is float) or issubclass(narrow, wide)
+    except TypeError:
+        return False
+
+
+def _arguments_fit(narrow: Any, wide: Any) -> bool:
+    mine, theirs = get_args(narrow), get_args(wide)
+    if not theirs:
+        return True
+    if get_origin(narrow) is tuple and (theirs[-1] is ... or get_origin(wide) is not tuple):
+        return all(is_narrower(item, theirs[0]) for item in mine or (Any,) if item is not ...)
+    mine = mine or (Any,) * len(theirs)
+    return len(mine) == len(theirs) and all(map(is_narrower, mine, theirs))

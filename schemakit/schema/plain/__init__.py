@@ -1,0 +1,4 @@
+"""The stored form of a value: None, bools, numbers, text, bytes, lists and dicts, with no class named in it.
+
+A `Shape` is built from an annotation, and converts both ways. It runs none of the user's validators.
+"""

@@ -1,0 +1,67 @@
+"""What every shape has in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from schemakit.errors import path_of
+
+TAG = "$"
+"""The key of a dict that stands for something else: `{"$": "date", "v": "2030-01-31"}`."""
+
+
+class Misfit(ValueError):
+    """A value, or its stored form, is not what the annotation says."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+        self.path: list[object] = []
+
+    def at(self, step: object) -> Misfit:
+        self.path.insert(0, step)
+        return self
+
+    def __str__(self) -> str:
+        return f"{path_of(self.path)}: {self.reason}" if self.path else self.reason
+
+
+class SecretMisfit(Misfit):
+    """A secret is somewhere that would be stored."""
+
+
+class Shape:
+    label = "a value"
+    native = False
+    """Whether the stored form alone shows the type, as it does for a list and not for a tuple."""
+
+    def dump(self, value: Any) -> Any:
+        raise NotImplementedError
+
+    def load(self, plain: Any) -> Any:
+        raise NotImplementedError
+
+    def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
+        """`dump(value)`, reusing the stored form of what it shares with an earlier value."""
+        return self.dump(value)
+
+    def misfit(self, found: Any) -> Misfit:
+        return Misfit(f"expected {self.label}, found {type(found).__name__}")
+
+
+def tagged(tag: str, plain: Any) -> dict[str, Any]:
+    return {TAG: tag, "v": plain}
+
+
+def tag_of(plain: Any) -> Any:
+    return plain.get(TAG) if type(plain) is dict else None
+
+
+def each(convert: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    done: list[Any] = []
+    try:
+        for item in items:
+            done.append(convert(item))
+    except Misfit as misfit:
+        raise misfit.at(len(done)) from None
+    return done

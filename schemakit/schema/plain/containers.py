@@ -1,0 +1,226 @@
+"""Lists, sets, tuples, dicts, and unions."""
+
+from __future__ import annotations
+
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from operator import is_
+from typing import Any
+from zlib import crc32
+
+import ormsgpack
+
+from schemakit.schema.plain.base import TAG, Misfit, SecretMisfit, Shape, each, tag_of, tagged
+from schemakit.schema.readonly import kind_of
+
+
+def pack(plain: Any) -> bytes:
+    return ormsgpack.packb(plain, option=ormsgpack.OPT_NON_STR_KEYS)
+
+
+def unpack(data: bytes) -> Any:
+    return ormsgpack.unpackb(data, option=ormsgpack.OPT_NON_STR_KEYS)
+
+
+class Items(Shape):
+    """A list, tuple, set, frozenset or deque of one type of item. Each is stored as a list."""
+
+    def __init__(self, kind: type, item: Shape) -> None:
+        self.kind, self.item = kind, item
+        self.label = f"{kind.__name__}[{item.label}]"
+        self.native = kind is list
+
+    def dump(self, value: Any) -> Any:
+        if kind_of(value) is not self.kind:
+            raise self.misfit(value)
+        plain = each(self.item.dump, value)
+        if self.kind in (set, frozenset):
+            plain.sort(key=pack)
+        elif self.kind is deque and value.maxlen is not None:
+            return {**tagged("deque", plain), "maxlen": value.maxlen}
+        return plain
+
+    def load(self, plain: Any) -> Any:
+        limit = None
+        if type(plain) is not list:
+            if tag_of(plain) != self.kind.__name__:
+                raise self.misfit(plain)
+            plain, limit = plain["v"], plain.get("maxlen")
+        items = each(self.item.load, plain)
+        if self.kind is list:
+            return items
+        try:
+            value = deque(items, limit) if self.kind is deque else self.kind(items)
+        except TypeError as error:
+            raise Misfit(str(error)) from None
+        if len(value) < len(items):
+            raise Misfit(f"expected {self.label}, found repeated items")
+        return value
+
+    def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
+        if kind_of(value) is kind_of(old) is self.kind and type(old_plain) is list and len(old) == len(old_plain):
+            if self.kind is list:
+                if len(value) >= len(old) and all(map(is_, old, value)):
+                    return old_plain + each(self.item.dump, value[len(old) :])
+                known = dict(zip(map(id, old), old_plain, strict=True))
+                return each(lambda item: known[id(item)] if id(item) in known else self.item.dump(item), value)
+            if self.kind is set and {*map(id, old)} <= {*map(id, value)}:
+                return old_plain + self.dump(value - old)
+        return self.dump(value)
+
+
+class Fixed(Shape):
+    """A tuple with a type for each place."""
+
+    def __init__(self, places: Sequence[Shape]) -> None:
+        self.places = places
+        self.label = f"tuple[{', '.join(place.label for place in places)}]"
+
+    def dump(self, value: Any) -> Any:
+        if type(value) is not tuple or len(value) != len(self.places):
+            raise self.misfit(value)
+        return each(lambda pair: pair[0].dump(pair[1]), zip(self.places, value, strict=True))
+
+    def load(self, plain: Any) -> Any:
+        if type(plain) is not list or len(plain) != len(self.places):
+            raise self.misfit(plain)
+        return tuple(each(lambda pair: pair[0].load(pair[1]), zip(self.places, plain, strict=True)))
+
+
+_FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str, bool, tuple)}
+
+
+class Entries(Shape):
+    """A dict or one of its standard kin. Keys that are not text or ints make it a flat list of keys and values."""
+
+    def __init__(self, kind: type, key: Shape, value: Shape) -> None:
+        self.kind, self.key, self.value = kind, key, value
+        self.label = f"{kind.__name__}[{key.label}, {value.label}]"
+        self.native = kind is dict
+
+    def dump(self, value: Any) -> Any:
+        if kind_of(value) is not self.kind:
+            raise self.misfit(value)
+        plain = _as_plain(_convert(value.items(), self.key.dump, self.value.dump)) if value else {}
+        if self.kind is not defaultdict:
+            return plain
+        factory = next((name for name, kind in _FACTORIES.items() if kind is value.default_factory), None)
+        if factory is None and value.default_factory is not None:
+            raise Misfit("a defaultdict can be stored only if its factory is a built-in type")
+        return {**tagged("defaultdict", plain), "factory": factory}
+
+    def load(self, plain: Any) -> Any:
+        factory = None
+        if self.kind is not dict and tag_of(plain) == self.kind.__name__:
+            plain, factory = plain["v"], _FACTORIES.get(plain.get("factory"))
+        if type(plain) is not dict or plain.get(TAG, "dict") != "dict":
+            raise self.misfit(plain)
+        pairs = zip(plain["v"][::2], plain["v"][1::2], strict=True) if TAG in plain else plain.items()
+        value = dict(_convert(pairs, self.key.load, self.value.load))
+        if self.kind is defaultdict:
+            return defaultdict(factory, value)
+        return value if self.kind is dict else self.kind(value)
+
+    def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
+        if not (kind_of(value) is kind_of(old) is dict and type(old_plain) is dict and TAG not in old_plain):
+            return self.dump(value)
+        known = dict(zip(map(id, old.values()), old_plain.values(), strict=False))
+
+        def dump(item: Any) -> Any:
+            return known[id(item)] if id(item) in known else self.value.dump(item)
+
+        return _as_plain(_convert(value.items(), self.key.dump, dump))
+
+
+DICT_KINDS = (dict, OrderedDict, defaultdict)
+
+
+def _convert(pairs: Any, key: Callable[[Any], Any], value: Callable[[Any], Any]) -> list[tuple[Any, Any]]:
+    done = []
+    for name, item in pairs:
+        try:
+            done.append((key(name), value(item)))
+        except Misfit as misfit:
+            raise misfit.at(name) from None
+    return done
+
+
+def _as_plain(pairs: list[tuple[Any, Any]]) -> Any:
+    for key, _ in pairs:
+        if key == TAG or type(key) not in (str, int):
+            return tagged("dict", [part for pair in pairs for part in pair])
+    return dict(pairs)
+
+
+class Nullable(Shape):
+    def __init__(self, inner: Shape) -> None:
+        self.inner, self.label, self.native = inner, inner.label, inner.native
+
+    def dump(self, value: Any) -> Any:
+        if value is None:
+            return None
+        plain = self.inner.dump(value)
+        if plain is None:
+            raise Misfit(f"this {self.label} is stored as None, so it cannot be told from None")
+        return plain
+
+    def load(self, plain: Any) -> Any:
+        return None if plain is None else self.inner.load(plain)
+
+    def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
+        return self.dump(value) if value is None or old is None else self.inner.redump(value, old, old_plain)
+
+
+class OneOf(Shape):
+    """A union. A value is marked with its member only if another member would read it differently.
+
+    The mark is a checksum of the member's name with its position, so the members may be renamed or reordered.
+    """
+
+    def __init__(self, members: Sequence[Shape]) -> None:
+        self.members = members
+        self.preferred = sorted(members, key=lambda member: not member.native)
+        self.label = " or ".join(dict.fromkeys(member.label for member in members))
+
+    def dump(self, value: Any) -> Any:
+        member, plain = self._first(lambda member: member.dump(value), value)
+        for rival in self.preferred:
+            if rival is not member and rival.native >= member.native:
+                with suppress(Misfit):
+                    if not _same(rival.load(plain), value):
+                        return {**tagged("one of", plain), "member": [checksum(member), self.members.index(member)]}
+        return plain
+
+    def load(self, plain: Any) -> Any:
+        if tag_of(plain) != "one of":
+            return self._first(lambda member: member.load(plain), plain)[1]
+        mark, position = plain["member"]
+        at_position = self.members[position : position + 1]
+        named = [member for member in (*at_position, *self.members) if checksum(member) == mark]
+        for member in named or at_position:
+            return member.load(plain["v"])
+        raise Misfit(f"expected {self.label}, found a member that the union no longer has")
+
+    def _first(self, convert: Callable[[Shape], Any], subject: Any) -> tuple[Shape, Any]:
+        closest = self.misfit(subject)
+        for member in self.preferred:
+            try:
+                return member, convert(member)
+            except SecretMisfit:
+                raise
+            except Misfit as misfit:
+                closest = misfit if len(misfit.path) > len(closest.path) else closest
+        raise closest
+
+
+def checksum(shape: Shape) -> int:
+    return crc32(shape.label.encode())
+
+
+def _same(one: Any, other: Any) -> bool:
+    if kind_of(one) is not kind_of(other) or one != other:
+        return False
+    if isinstance(one, dict):
+        return all(map(_same, one.items(), other.items()))
+    return all(map(_same, one, other)) if isinstance(one, list | tuple) else True

@@ -1,0 +1,168 @@
+"""The standard library's single values."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta, timezone
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from pydantic_core import TzInfo
+
+from schemakit.schema.plain.base import Misfit, Shape, tag_of, tagged
+
+Convert = Callable[[Any], Any]
+
+
+class Native(Shape):
+    """A value that is its own stored form."""
+
+    native = True
+
+    def __init__(self, kind: type, *also: type) -> None:
+        self.label = kind.__name__
+        self.kinds = (kind, *also)
+
+    def dump(self, value: Any) -> Any:
+        if type(value) in self.kinds:
+            return value
+        raise self.misfit(value)
+
+    def load(self, plain: Any) -> Any:
+        return Native.dump(self, plain)
+
+
+class _Text(Shape):
+    label, native = "str", True
+
+    def dump(self, value: Any) -> Any:
+        if type(value) is not str:
+            raise self.misfit(value)
+        try:
+            if not value.isascii():
+                value.encode()
+        except UnicodeEncodeError:  # A lone surrogate, as in a file name that is not UTF-8.
+            return tagged("str", value.encode(errors="surrogatepass"))
+        return value
+
+    def load(self, plain: Any) -> Any:
+        if type(plain) is str:
+            return plain
+        if tag_of(plain) == "str":
+            return plain["v"].decode(errors="surrogatepass")
+        raise self.misfit(plain)
+
+
+class _Integer(Shape):
+    label, native = "int", True
+
+    def dump(self, value: Any) -> Any:
+        if type(value) is not int:
+            raise self.misfit(value)
+        return value if -(2**63) <= value < 2**63 else tagged("int", hex(value))
+
+    def load(self, plain: Any) -> Any:
+        if type(plain) is int:
+            return plain
+        if tag_of(plain) == "int":
+            return int(plain["v"], 16)
+        raise self.misfit(plain)
+
+
+class _Float(Native):
+    """An int is a fine float to pydantic, which leaves a default such as `0` as it is."""
+
+    def dump(self, value: Any) -> Any:
+        return INTEGER.dump(value) if type(value) is int else super().dump(value)
+
+    def load(self, plain: Any) -> Any:
+        return plain if type(plain) is float else INTEGER.load(plain) if tag_of(plain) else super().load(plain)
+
+
+TEXT, INTEGER = _Text(), _Integer()
+
+
+def _as_text(value: Any) -> Any:
+    return TEXT.dump(str(value))
+
+
+class Spelled(Shape):
+    """A value that is stored as text, or as a few numbers."""
+
+    def __init__(self, label: str, kind: type, read: Convert, write: Convert = _as_text, form: type = str) -> None:
+        self.label, self.kind, self.read, self.write, self.form = label, kind, read, write, form
+
+    def dump(self, value: Any) -> Any:
+        if type(value) is not self.kind:
+            raise self.misfit(value)
+        return self.write(value)
+
+    def load(self, plain: Any) -> Any:
+        if tag_of(plain) == self.label:
+            plain = plain["v"]
+        if tag_of(plain) == "str":
+            plain = TEXT.load(plain)
+        if type(plain) is not self.form:
+            raise self.misfit(plain)
+        try:
+            return self.read(plain)
+        except (ValueError, TypeError, LookupError, ArithmeticError, re.error):
+            raise Misfit(f"not a valid {self.label}") from None
+
+
+def _write_moment(moment: datetime | time) -> str:
+    zone = moment.tzinfo
+    named = isinstance(zone, ZoneInfo) and zone.key
+    if not (named or zone is None or isinstance(zone, timezone | TzInfo)):
+        raise Misfit(f"a time zone of type {type(zone).__name__} cannot be stored; use zoneinfo.ZoneInfo")
+    return moment.isoformat() + (f"[{named}]" if named else "") + ("[fold]" if moment.fold else "")
+
+
+def _read_moment(kind: Any, text: str) -> Any:
+    stamp, *notes = text.replace("]", "").split("[")
+    moment = kind.fromisoformat(stamp)
+    for note in notes:
+        moment = moment.replace(fold=1) if note == "fold" else moment.replace(tzinfo=ZoneInfo(note))
+    return moment
+
+
+def _write_span(span: timedelta) -> list[int]:
+    return [span.days, span.seconds, span.microseconds]
+
+
+_ADDRESSES = [getattr(ipaddress, f"IPv{v}{kind}") for v in (4, 6) for kind in ("Address", "Network", "Interface")]
+
+SPELLED = [
+    Spelled("datetime", datetime, lambda text: _read_moment(datetime, text), _write_moment),
+    Spelled("time", time, lambda text: _read_moment(time, text), _write_moment),
+    Spelled("date", date, date.fromisoformat),
+    Spelled("timedelta", timedelta, lambda parts: timedelta(*parts), _write_span, list),
+    Spelled("timezone", timezone, lambda p: timezone(timedelta(*p)), lambda z: _write_span(z.utcoffset(None)), list),
+    Spelled("zone", ZoneInfo, ZoneInfo),
+    Spelled("decimal", Decimal, Decimal),
+    Spelled("fraction", Fraction, Fraction),
+    Spelled("complex", complex, complex),
+    Spelled("uuid", UUID, UUID),
+    Spelled("path", type(Path()), Path),
+    Spelled("posix path", PurePosixPath, PurePosixPath),
+    Spelled("windows path", PureWindowsPath, PureWindowsPath),
+    Spelled("bytearray", bytearray, bytearray, bytes, bytes),
+    Spelled("range", range, lambda parts: range(*parts), lambda r: [r.start, r.stop, r.step], list),
+    Spelled("pattern", re.Pattern, lambda parts: re.compile(*parts), lambda p: [p.pattern, p.flags], list),
+    *(Spelled(kind.__name__.lower(), kind, kind) for kind in _ADDRESSES),
+]
+
+SCALARS: dict[Any, Shape] = {
+    str: TEXT,
+    int: INTEGER,
+    float: _Float(float, int),
+    **{kind: Native(kind) for kind in (bool, bytes, type(None))},
+    **{shape.kind: shape for shape in SPELLED},
+}
+SCALARS[Path] = SCALARS[type(Path())]

@@ -1,0 +1,85 @@
+"""States to subclass. Each adds to the one before it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
+from langgraph.graph.message import add_messages
+
+from schemakit.engine.replies import last_exchange
+from schemakit.engine.tools import Route
+from schemakit.engine.usage import Usage
+from schemakit.schema.markers import Live, PerRun
+from schemakit.schema.reducers import add, merge
+from schemakit.schema.state import ByRuntime, StateSchema
+
+
+class MessagesState(StateSchema):
+    messages: Annotated[list[AnyMessage], add_messages] = []
+
+    @property
+    def last_message(self) -> AnyMessage | None:
+        return self.messages[-1] if self.messages else None
+
+    @property
+    def last_ai_message(self) -> AIMessage | None:
+        return last_exchange(self.messages)[0]
+
+    @property
+    def last_tool_results(self) -> list[ToolMessage]:
+        """The results that follow the last AI message."""
+        return last_exchange(self.messages)[1]
+
+    @property
+    def pending_tool_calls(self) -> list[ToolCall]:
+        """The calls of the last AI message that have no result yet."""
+        reply, results = last_exchange(self.messages)
+        answered = {result.tool_call_id for result in results}
+        return [call for call in reply.tool_calls if call["id"] not in answered] if reply else []
+
+
+@dataclass(frozen=True)
+class ToolMetadata:
+    description: str
+    engine: str
+    args_schema: dict[str, Any]
+    """The JSON schema of the arguments."""
+    parse: Callable[[Mapping[str, Any]], dict[str, Any]] = field(repr=False, compare=False)
+    """Validates a model's arguments, and raises `ValueError` if they do not fit."""
+    keys: tuple[str, ...] = ()
+    """For a child, its `Key` fields."""
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)
+
+
+class ToolState(MessagesState):
+    tools: Annotated[Sequence[Any], Live, ByRuntime] = []
+    tool_instances: Annotated[Mapping[str, Any], Live, ByRuntime] = {}
+    tool_routes: Annotated[Mapping[str, Route], Live, ByRuntime] = {}
+    tool_metadata: Annotated[Mapping[str, ToolMetadata], Live, ByRuntime] = {}
+
+
+class LLMState(ToolState):
+    usage: Annotated[Usage, add, ByRuntime] = Usage()
+
+
+class ReactAgentState(LLMState):
+    step_count: Annotated[int, PerRun, ByRuntime] = 0
+    """The model calls of the current run."""
+    stop_reason: Annotated[str | None, PerRun, ByRuntime] = None
+    final_output: Annotated[Any, PerRun, ByRuntime] = None
+
+
+def merge_or_clear(old: dict[str, str], new: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: text for name, text in {**old, **new}.items() if text is not None}
+
+
+class MultiAgentState(LLMState):
+    agents: Annotated[Mapping[str, Any], Live, ByRuntime] = {}
+    agent_states: Annotated[dict[str, Any], merge, ByRuntime] = {}
+    agent_outputs: Annotated[dict[str, Any], merge, ByRuntime] = {}
+    agent_errors: Annotated[dict[str, str], merge_or_clear, ByRuntime] = {}

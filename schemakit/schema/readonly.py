@@ -1,0 +1,78 @@
+"""The list, dict and set that a state hands out. A copy of one is an ordinary container."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from schemakit.errors import UpdateError
+
+
+def refuse_mutation(field: str) -> NoReturn:
+    raise UpdateError(
+        f"state.{field} cannot be changed in place: the change would never be stored. "
+        f"Return an update, such as {{{field!r}: ...}} from a node or Update(content, {field}=...) from a tool."
+    )
+
+
+def _refuse(self: Any, *args: Any, **kwargs: Any) -> NoReturn:
+    refuse_mutation(getattr(self, "field", "field"))
+
+
+class ReadOnlyList(list[Any]):
+    __slots__ = ("field", "positions")
+    field: str
+    positions: dict[Any, int]
+    """Kept by keyed reducers: for every key in the list, a position at or before its item."""
+
+    append = extend = insert = remove = pop = clear = sort = reverse = _refuse
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return list, (self.copy(),)
+
+
+class ReadOnlyDict(dict[Any, Any]):
+    __slots__ = ("field",)
+    field: str
+
+    update = setdefault = pop = popitem = clear = __setitem__ = __delitem__ = __ior__ = _refuse
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return dict, (self.copy(),)
+
+
+class ReadOnlySet(set[Any]):
+    __slots__ = ("field",)
+    field: str
+
+    add = discard = remove = pop = clear = update = _refuse
+    difference_update = intersection_update = symmetric_difference_update = _refuse
+    __ior__ = __iand__ = __isub__ = __ixor__ = _refuse
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return set, (list(self),)
+
+    def __repr__(self) -> str:
+        return repr(set(self))
+
+
+_READ_ONLY: dict[type, Any] = {list: ReadOnlyList, dict: ReadOnlyDict, set: ReadOnlySet}
+_ORDINARY: dict[type, type] = {twin: kind for kind, twin in _READ_ONLY.items()}
+
+
+def read_only(value: Any, field: str) -> Any:
+    if twin := _READ_ONLY.get(type(value)):
+        value = twin(value)
+    elif type(value) not in _ORDINARY or hasattr(value, "field"):
+        return value
+    value.field = field
+    return value
+
+
+def kind_of(value: Any) -> type:
+    """`type(value)`, with a read-only container counted as the ordinary one."""
+    return _ORDINARY.get(type(value), type(value))
+
+
+def writable(value: Any) -> Any:
+    return value.copy() if type(value) in _ORDINARY else value

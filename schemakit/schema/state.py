@@ -1,0 +1,167 @@
+"""The base of every state."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NoReturn, Self, Unpack
+
+from pydantic import BaseModel, ConfigDict, PydanticUndefinedAnnotation, model_validator
+
+from schemakit.engine.engine import Engine
+from schemakit.errors import SchemaError, suggest
+from schemakit.schema.channels import annotation_for_langgraph
+from schemakit.schema.display import NotebookTable
+from schemakit.schema.fields import FieldSpec
+from schemakit.schema.layout import Layout
+from schemakit.schema.markers import RUNTIME, Live, Owned
+from schemakit.schema.readonly import read_only, refuse_mutation
+
+ByRuntime = Owned(RUNTIME)
+
+
+class StateSchema(BaseModel):
+    """A frozen pydantic model whose fields say how they are written, stored and shared.
+
+    The class keyword `version` numbers its stored form: `class Review(StateSchema, version=2)`.
+    """
+
+    # The values that are known to have passed validation, which `model_copy(update=...)` skips.
+    __slots__ = ("__validated__",)
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", populate_by_name=True, arbitrary_types_allowed=True, defer_build=True
+    )
+
+    engines: Annotated[Mapping[str, Engine[Any]], Live, ByRuntime] = {}
+
+    if TYPE_CHECKING:
+        __state_version__: ClassVar[int]
+        __declared__: ClassVar[frozenset[str]]
+        __layout__: ClassVar[Layout]
+    else:
+        __state_version__ = 1
+
+    def __init_subclass__(cls, version: int | None = None, **kwargs: Unpack[ConfigDict]) -> None:
+        super().__init_subclass__(**kwargs)
+        if version is not None and (type(version) is not int or version < 1):
+            raise SchemaError(f"the version of {cls.__name__} must be a whole number from 1, not {version!r}.")
+        cls.__state_version__ = version or max(getattr(base, "__state_version__", 1) for base in cls.__bases__)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        cls.__pydantic_on_complete__()
+
+    @classmethod
+    def __pydantic_on_complete__(cls) -> None:
+        if "__layout__" in vars(cls) or not cls.__pydantic_fields_complete__:
+            return
+        for base in cls.__bases__:
+            if issubclass(base, StateSchema):
+                layout_of(base)
+        cls.__declared__ = frozenset(own := inspect.get_annotations(cls))
+        try:
+            layout = cls.__layout__ = Layout(cls)
+        except PydanticUndefinedAnnotation:
+            return  # A field's model refers to a class that is defined further down.
+        inherited = {id(spec) for base in cls.__bases__[:1] for spec in getattr(base, "field_specs", dict)().values()}
+        fresh = [spec for spec in layout.fields.values() if id(spec) not in inherited]
+        cls.__annotations__ = own | {spec.name: annotation_for_langgraph(spec) for spec in fresh}
+        if cls.__pydantic_complete__:  # Its serialiser was built before the live fields were excluded.
+            cls.model_rebuild(force=True)
+
+    @classmethod
+    def field_specs(cls) -> Mapping[str, FieldSpec]:
+        """Each field's type, reducer, markers and sources."""
+        return layout_of(cls).fields
+
+    @classmethod
+    def input_model(cls) -> type[BaseModel]:
+        """The fields that a run's input may set."""
+        return layout_of(cls).input_model
+
+    @classmethod
+    def output_model(cls) -> type[BaseModel]:
+        """The fields that a run returns."""
+        return layout_of(cls).output_model
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.__dict__:
+            raise KeyError(f"{type(self).__name__} has no value for {name!r}. {suggest(name, self.__dict__)}")
+        return self.__dict__[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.__dict__
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self.__dict__.get(name, default)
+
+    @model_validator(mode="after")
+    def _seal_fields(self) -> Self:
+        held = self.__dict__
+        held.update({name: read_only(held[name], name) for name in layout_of(type(self)).held if name in held})
+        object.__setattr__(self, "__validated__", held.copy())
+        return self
+
+    def _without_live(self) -> dict[str, Any]:
+        held = layout_of(type(self)).held
+        return {name: value for name, value in self.__dict__.items() if name in held}
+
+    def __iter__(self) -> Any:
+        return iter(self._without_live().items())
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, StateSchema):
+            return NotImplemented
+        return _unparametrised(self) is _unparametrised(other) and self._without_live() == other._without_live()
+
+    def __hash__(self) -> int:
+        return hash(tuple(sorted(self._without_live().items())))
+
+    def __copy__(self) -> Self:
+        twin = super().__copy__()
+        object.__setattr__(twin, "__validated__", getattr(self, "__validated__", {}))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        live = (self.get(name) for name in layout_of(type(self)).live)
+        return super().__deepcopy__((memo or {}) | {id(value): value for value in live})
+
+    def __getstate__(self) -> dict[Any, Any]:
+        return super().__getstate__() | {"__dict__": dict.fromkeys(layout_of(type(self)).live) | self._without_live()}
+
+    if not TYPE_CHECKING:  # A type checker would take these to mean that any attribute can be set.
+
+        def __setattr__(self, name: str, value: Any) -> NoReturn:
+            if name in self.__private_attributes__:
+                return super().__setattr__(name, value)
+            return refuse_mutation(name)
+
+        def __delattr__(self, name: str) -> NoReturn:
+            refuse_mutation(name)
+
+
+def layout_of(cls: Any) -> Layout:
+    layout: Layout | None = vars(cls).get("__layout__")
+    if layout is not None:
+        return layout
+    if not (isinstance(cls, type) and issubclass(cls, StateSchema)):
+        raise SchemaError(
+            f"{getattr(cls, '__name__', cls)!r} is not a StateSchema. Subclass StateSchema, or compose one from it: "
+            "SchemaComposer(name).add_fields_from_model(cls).build()."
+        )
+    try:
+        if not cls.__pydantic_fields_complete__:
+            cls.model_rebuild()
+        cls.__pydantic_on_complete__()
+        return vars(cls).get("__layout__") or Layout(cls)
+    except PydanticUndefinedAnnotation as error:
+        raise SchemaError(f"{cls.__name__} refers to {error.name!r}, which is not defined.") from error
+
+
+def _unparametrised(state: BaseModel) -> type:
+    return state.__pydantic_generic_metadata__["origin"] or type(state)
+
+
+StateSchema._repr_html_ = NotebookTable()  # type: ignore[attr-defined]  # Pydantic would take it for a private attribute.
+layout_of(StateSchema)

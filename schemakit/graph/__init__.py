@@ -1,0 +1,1 @@
+"""Running a state on LangGraph: the write gate, subgraphs, keys, and storage."""

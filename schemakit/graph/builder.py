@@ -1,0 +1,92 @@
+"""Building a graph. It is LangGraph's builder, and compiles to LangGraph's nodes with the gate among their writers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Generic
+
+from langgraph.channels import LastValue
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.constants import START
+from langgraph.graph import StateGraph as LangGraphBuilder
+from langgraph.pregel import Pregel
+from typing_extensions import TypeVar
+
+from schemakit.graph.channels import InputChannel, StateChannel
+from schemakit.graph.compiled import Channels, CompiledGraph
+from schemakit.graph.nodes import Call, Gate, GatedNode, Seal, TaskNode, router_input
+from schemakit.graph.program import Program
+from schemakit.graph.sends import Envelope
+from schemakit.graph.storage.log import STATE
+from schemakit.graph.storage.stores import open_store
+from schemakit.graph.subgraphs import Subgraph
+from schemakit.graph.upstream import Builder, ChannelWrite, control_writer, default_cache_key, with_reader
+from schemakit.schema.state import StateSchema, layout_of
+
+StateT = TypeVar("StateT", bound=StateSchema, default=StateSchema)
+
+
+class GraphBuilder(Builder, Generic[StateT]):
+    def __init__(self, state_schema: type[StateT], context_schema: Any = None, **options: Any) -> None:
+        layout_of(state_schema)
+        super().__init__(state_schema, context_schema, **options)
+
+    def channels_for(self, schema: Any) -> dict[str, Any]:
+        return {STATE: LastValue(Any)}
+
+    def new_program(self, kind: Callable[..., Program] = Program) -> Any:
+        return kind(self.state_schema, self.input_schema, self.output_schema, self.schemas, self.nodes)
+
+    def compile_program(
+        self, program: Program, checkpointer: Any, bodies: dict[str, Any], **options: Any
+    ) -> CompiledGraph:
+        """`bodies` replaces what some nodes run."""
+        if not (checkpointer is None or isinstance(checkpointer, bool | BaseCheckpointSaver)):
+            checkpointer = open_store(checkpointer)
+        plain = LangGraphBuilder.compile(self, checkpointer, **options)
+        program.nodes |= set(self.nodes)
+        nodes = {name: self._gated(program, name, node, bodies.get(name)) for name, node in plain.nodes.items()}
+        channels = Channels(plain.channels | {STATE: StateChannel(program), START: InputChannel(Any)})
+        channels.program = program
+        attributes = {key: value for key, value in vars(plain).items() if key not in CompiledGraph.NOT_COPIED}
+        changed = {"nodes": nodes, "channels": channels, "output_channels": STATE, "stream_channels": STATE}
+        return CompiledGraph(program=program, auto_validate=False, **attributes | changed)
+
+    def _gated(self, program: Program, name: str, node: Any, body: Any) -> GatedNode:
+        schema = self.nodes[name].input_schema if name != START else self.state_schema
+        view = program.view(schema)
+        function = body or (node.bound if name != START else None)
+        subgraphs = [body] if body else node.subgraphs
+        if isinstance(function, Pregel):
+            program.children += getattr(getattr(function, "builder", None), "schemas", ())
+            function = TaskNode(Subgraph(name, function))
+        first, *rest = node.writers
+        routers = iter(self.branches[name].values())
+        writers = [Gate(name, Call(name, function, view)), control_writer(first)]
+        for writer in rest:
+            if not isinstance(writer, ChannelWrite):
+                writers.append(with_reader(writer, router_input(program.view(next(routers).input_schema or schema))))
+            elif isinstance(writers[-1], ChannelWrite):
+                writers[-1] = ChannelWrite([*writers[-1].writes, *writer.writes])
+            else:
+                writers.append(writer)
+        changed: dict[str, Any] = {"writers": [*writers, Seal(name)], "subgraphs": subgraphs}
+        if name != START:
+            changed |= {"channels": STATE, "mapper": lambda values: view(values, None)}
+        if node.cache_policy:
+            changed["cache_policy"] = replace(node.cache_policy, key_func=_cache_key(node.cache_policy.key_func))
+        kept = {
+            key: value for key, value in vars(node).items() if key not in ("node", "flat_writers", "input_cache_key")
+        }
+        return GatedNode(**kept | changed)
+
+
+def _cache_key(key_of: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def key(input: Any) -> Any:
+        if isinstance(input, Envelope):
+            return repr((input.key, key(input.arg)))
+        # The default key is a pickle, and a composed class cannot be pickled.
+        return key_of(dict(input) if key_of is default_cache_key and isinstance(input, StateSchema) else input)
+
+    return key

@@ -1,0 +1,205 @@
+"""A compiled node: it is given a typed state with its live values, and what it returns meets the gate."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
+
+from schemakit.graph.program import View
+from schemakit.graph.sends import Envelope, refuse_repeated_keys, with_live
+from schemakit.graph.storage.log import STATE
+from schemakit.graph.task import Task
+from schemakit.graph.upstream import (
+    READ,
+    RESUME,
+    RUN,
+    TASK,
+    TASK_ID,
+    TASKS,
+    PregelNode,
+    RunnableSeq,
+    TaskParts,
+    recast_checkpoint_ns,
+)
+from schemakit.modes import ASYNC, SYNC, Mode, drive
+from schemakit.schema.state import StateSchema
+
+
+class Body(Runnable[Any, Any]):
+    """A runnable with one body for sync and async callers."""
+
+    async def run(self, mode: Mode, input: Any, config: RunnableConfig) -> Any:
+        raise NotImplementedError
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return drive(self.run(SYNC, input, config or {}))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return await self.run(ASYNC, input, config or {})
+
+
+class TaskNode(Body):
+    """A node of schemakit's own, which works on its task directly."""
+
+    def __init__(self, work: Callable[[Mode, Task, Any, RunnableConfig], Awaitable[Any]]) -> None:
+        self.work = work
+
+    async def run(self, mode: Mode, input: Any, config: RunnableConfig) -> Any:
+        return await self.work(mode, config["configurable"][TASK], input, config)
+
+
+class Call(Body):
+    """Runs the node's function. Callbacks have been shown its input by now, so this is where live values join."""
+
+    def __init__(self, name: str, function: Runnable[Any, Any] | None, view: View) -> None:
+        self.name, self.function, self.view = name, function, view
+
+    async def run(self, mode: Mode, input: Any, config: RunnableConfig) -> Any:
+        task: Task = config["configurable"][TASK]
+        if self.function is None:
+            return input
+        if isinstance(input, Envelope):
+            self._check_keys(task)
+            task.key, live = input.key, {name: task.live[name] for name in input.live}
+            input = input.arg | live if live else input.arg
+        try:
+            if isinstance(self.function, TaskNode):
+                return await self.function.work(mode, task, input, config)
+            if isinstance(input, StateSchema):
+                input = with_live(input, task.live)
+            elif not task.parts.was_sent:
+                input = self.view(task.draft.base, task.live)
+            return await mode.method(self.function, "invoke", input, config)
+        except ParentCommand as raised:
+            command, namespace = raised.args[0], config["configurable"]["checkpoint_ns"]
+            if command.graph not in (namespace, recast_checkpoint_ns(namespace), self.name):
+                raise
+            return replace(command, graph=None)
+
+    @staticmethod
+    def _check_keys(task: Task) -> None:
+        """Two nodes may each have sent the same key."""
+        if "keys checked" not in task.step.notes:
+            refuse_repeated_keys(task.parts.channels[TASKS].get())
+            task.step.notes["keys checked"] = True
+
+
+class Gate(Body):
+    """A node's first writer. `update_state` runs a node's writers without the node."""
+
+    def __init__(self, name: str, call: Call) -> None:
+        self.name, self.call = name, call
+
+    async def run(self, mode: Mode, input: Any, config: RunnableConfig) -> Any:
+        return _task_of(config, self.name).admit(input)
+
+
+class Seal(Body):
+    """A node's last writer."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    async def run(self, mode: Mode, input: Any, config: RunnableConfig) -> Any:
+        _task_of(config, self.name).seal()
+        return input
+
+
+def _task_of(config: RunnableConfig, node: str | None) -> Task:
+    task: Task | None = config["configurable"].get(TASK)
+    if task is not None and task.id == config["configurable"][TASK_ID]:
+        return task
+    return Task(config, f"update_state (as node {node!r})")
+
+
+def router_input(view: View) -> Callable[[RunnableConfig], Any]:
+    """A conditional edge sees the state with its own node's writes."""
+
+    def read(config: RunnableConfig) -> Any:
+        configurable = config["configurable"]
+        task: Task | None = configurable.get(TASK)
+        if task is None or task.id != configurable[TASK_ID]:
+            return view(configurable[READ](STATE, True), configurable[RUN].live)
+        return view(task.draft.values, task.live)
+
+    return read
+
+
+class Execution(Body):
+    """What LangGraph runs for a task."""
+
+    def __init__(self, writers: Sequence[Any], trace_policy: Any) -> None:
+        gate, *self.routes, _ = writers
+        self.call: Call = gate.call
+        self.author = f"node {gate.name!r}"
+        self.traced = RunnableSeq(self.call, *writers, trace_policy=trace_policy)
+
+    async def run(self, mode: Mode, input: Any, config: RunnableConfig) -> Any:
+        task = Task(config, self.author)
+        try:
+            if getattr(config.get("callbacks"), "handlers", None):
+                output = await mode.method(self.traced, "invoke", input, task.config)
+            else:
+                output = await self._unobserved(mode, task, input)
+        except BaseException as error:
+            self._failed(task, error)
+            raise
+        await self._finished(mode, task)
+        return output
+
+    async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
+        task = Task(config or {}, self.author)
+        try:
+            async for chunk in self.traced.astream(input, task.config):
+                yield chunk
+        except BaseException as error:
+            self._failed(task, error)
+            raise
+        await self._finished(ASYNC, task)
+
+    async def _unobserved(self, mode: Mode, task: Task, input: Any) -> Any:
+        """The same steps as `traced`, without the bookkeeping for callbacks that nobody has asked for."""
+        config = task.config
+        config.pop("run_name", None)
+        token = var_child_runnable_config.set(config)
+        try:
+            output = task.admit(await self.call.run(mode, input, config))
+        finally:
+            var_child_runnable_config.reset(token)
+        for route in self.routes:
+            await mode.method(route, "invoke", output, config)
+        task.seal()
+        return output
+
+    @staticmethod
+    def _failed(task: Task, error: BaseException) -> None:
+        """LangGraph stores a failed task's writes, and then takes the task for finished. A pause keeps its answers."""
+        writes = task.parts.writes
+        answers = [write for write in writes if write[0] == RESUME] if isinstance(error, GraphBubbleUp) else []
+        writes.clear()
+        writes.extend(answers)
+        if not isinstance(error, ParentCommand):
+            task.step.finished.pop(task.parts.path, None)
+        if isinstance(error, GraphInterrupt):
+            task.run.pauses[task.parts.path] = error.args[0]
+
+    @staticmethod
+    async def _finished(mode: Mode, task: Task) -> None:
+        parts: TaskParts = task.parts
+        saver = task.run.saver
+        if saver and parts.was_sent and task.run.durability == "sync" and parts.path in task.step.finished:
+            where = {"thread_id": str(task.configurable["thread_id"]), "checkpoint_id": task.step.checkpoint}
+            config = {"configurable": {**where, "checkpoint_ns": task.namespace}}
+            await saver.save_early(mode, config, list(parts.writes), task.id, parts.stored_path)
+
+
+class GatedNode(PregelNode):
+    @cached_property
+    def node(self) -> Runnable[Any, Any]:
+        return Execution(self.flat_writers, self.trace_policy)

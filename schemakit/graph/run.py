@@ -1,0 +1,222 @@
+"""One run of one graph: its live values, its saver, and the door by which its input comes in."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.types import Command, Interrupt, Send
+
+from schemakit.errors import StoredStateError, UpdateError, quoted
+from schemakit.graph.channels import Entry, StateChannel
+from schemakit.graph.gate import INPUT, Batch, Draft, as_update, combine
+from schemakit.graph.live import live_values, masked
+from schemakit.graph.program import Program
+from schemakit.graph.sends import refuse_repeated_keys, sealed
+from schemakit.graph.storage.checkpoints import Codec, Opened
+from schemakit.graph.storage.log import STATE
+from schemakit.graph.storage.saver import ThreadSaver
+from schemakit.graph.upstream import CHECKPOINTER, READ, RUN, RUNTIME, TASK, TASK_ID, TaskParts, writes_of
+from schemakit.schema.changes import DEFERRED, Change, Replace, Validated
+from schemakit.schema.layout import OUTBOX, Layout, Values
+
+_is_pause_id = re.compile(r"[0-9a-f]{32}").fullmatch
+
+
+@dataclass
+class Caller:
+    """What one of schemakit's own callers tells a run, and how it reaches the run afterwards."""
+
+    parent: Layout | None = None
+    inherited: Values = field(default_factory=dict)
+    """The parent's values that the child starts from."""
+    hand_up: Collection[str] = ()
+    """The fields whose writes the parent wants back."""
+    answers: Mapping[str, Any] | None = None
+    """Set for a resume, which must find its thread and each pause that it answers."""
+    scratch: bool = False
+    """Whether the thread is worth storing only if it pauses."""
+    frame: Any = None
+    """Left for the agent runtime."""
+    run: Run | None = None
+
+
+@dataclass
+class Step:
+    """What the tasks of one step share."""
+
+    checkpoint: str
+    claims: dict[str, object] = field(default_factory=dict)
+    finished: dict[Any, Batch] = field(default_factory=dict)
+    to_parent: dict[Any, list[Command[Any]]] = field(default_factory=dict)
+    notes: dict[str, Any] = field(default_factory=dict)
+
+
+class Run:
+    def __init__(self, program: Program, configurable: Mapping[str, Any], caller: Caller | None = None) -> None:
+        self.program, self.configurable = program, configurable
+        self.caller = caller or Caller()
+        self.caller.run = self
+        self.nested = TASK_ID in configurable
+        self.parent: Run | None = configurable.get(RUN) if self.nested else None
+        self.given: dict[str, Any] = dict(self.parent.given) if self.parent else {}
+        """The live values that came in an input, this run's or an ancestor's."""
+        self.context: Any = None
+        self.live: dict[str, Any] = {name: program.supplied.get(name) for name in program.layout.live}
+        self.saver: ThreadSaver | None = None
+        self.durability: str | None = None
+        self.channel: StateChannel | None = None
+        self.pauses: dict[Any, tuple[Interrupt, ...]] = {}
+        self.notes: dict[str, Any] = {}
+        self.latest_step = Step("")
+        self._steps: dict[str, Step] = {}
+        self._command: Command[Any] | None = None
+
+    @property
+    def opened(self) -> Opened:
+        return (self.saver and self.saver.opened) or Opened()
+
+    @property
+    def values(self) -> Values:
+        """The latest values, with the writes of the tasks that finished if the last step did not."""
+        values = self.channel.values if self.channel else self.opened.values
+        step = self.latest_step
+        if waiting := [step.finished[path] for path in sorted(step.finished) if step.finished[path].draft]:
+            try:
+                return combine(self.program.layout, values, waiting, self.program.salvage)
+            except UpdateError:
+                pass
+        return values
+
+    def step(self, checkpoint: str) -> Step:
+        if (step := self._steps.get(checkpoint)) is None:
+            step = self.latest_step = self._steps.setdefault(checkpoint, Step(checkpoint))
+            for earlier in [key for key in list(self._steps) if key != checkpoint]:
+                self._steps.pop(earlier, None)
+        return step
+
+    def mask(self, text: str) -> str:
+        layout = self.program.layout
+        secrets = [value for name, value in self.live.items() if not layout.live[name].owner]
+        secrets += [secret for engine in (self.live.get("engines") or {}).values() for secret in engine.secrets()]
+        given = self.context.values() if isinstance(self.context, Mapping) else ()
+        text = masked(text, [*secrets, *(value for value in given if hasattr(value, "get_secret_value"))])
+        return self.parent.mask(text) if self.parent else text
+
+    def use(self, saver: BaseCheckpointSaver[Any] | None) -> None:
+        if saver is not None:
+            inherited = CHECKPOINTER in self.configurable
+            namespace = self.configurable.get("checkpoint_ns") or "" if inherited else ""
+            self.saver = ThreadSaver(saver, Codec(self.program, self.mask), namespace)
+
+    def enter(self, input: Any, context: Any) -> Any:
+        """The input as LangGraph is given it: free of live values, and validated once the thread has been read."""
+        if isinstance(input, Command):
+            input = self._command = self._command_door(input)
+        elif input is not None:
+            input = self.entry(input)
+        runtime = self.configurable.get(RUNTIME)
+        self.context = getattr(runtime, "context", None) if context is None else context
+        self.live = live_values(self.program.layout, self.program.supplied, self.given, self.context)
+        self.program.start(self)
+        return input
+
+    def on_open(self, opened: Opened) -> None:
+        """Runs before anything is stored."""
+        command, answers = self._command, self.caller.answers
+        resume = command.resume if command else None
+        if not opened.exists and (answers is not None or (resume is not None and self.saver and not self.nested)):
+            thread = self.configurable["thread_id"]
+            raise StoredStateError(f"there is no thread {thread!r} to resume. Start it with an input.")
+        if answers is None and resume is not None and not self.nested and not self.configurable.get("checkpoint_id"):
+            by_id = isinstance(resume, dict) and resume and all(_is_pause_id(str(key)) for key in resume)
+            answers = resume if by_id else {pause.id: resume for pause in opened.pauses[:1]}
+        if answers:
+            waiting = [pause.id for pause in opened.pauses]
+            if unknown := [key for key in answers if key not in waiting]:
+                raise UpdateError(f"{quoted(unknown)} is not a pending pause. Pending: {quoted(waiting) or 'none'}.")
+            self.program.check_answers(self, opened, answers)
+        if command and command.update:
+            command.update[0][1].batch()
+
+    def entry(self, input: Any) -> Entry:
+        update = self._without_live(self.program.as_update(input))
+        if self.nested and READ in self.configurable and not self._parent_is_ours():
+            # LangGraph's own graph passes a subgraph every field that it has.
+            theirs = TaskParts(self.configurable).channels
+            update = {
+                name: value for name, value in update.items() if name in self.program.inputs or name not in theirs
+            }
+
+        def admit() -> Batch:
+            draft = Draft(self.program.layout, self.opened.values, INPUT, self.live)
+            self._inherit(draft)
+            self.program.begin(draft, update, input, self.opened)
+            return draft.batch()
+
+        return Entry(_shown(update), admit)
+
+    def _parent_is_ours(self) -> bool:
+        task = self.configurable.get(TASK)
+        return task is not None and task.id == self.configurable[TASK_ID]
+
+    def _inherit(self, draft: Draft) -> None:
+        caller, layout = self.caller, self.program.layout
+        for name, value in caller.inherited.items():
+            assert caller.parent is not None
+            mine, theirs = layout.held[name], caller.parent.held[name]
+            if mine is theirs or (
+                mine.annotation == theirs.annotation and not mine.constraints and mine.rules <= theirs.rules
+            ):
+                draft.apply(Change(mine, "set", value, DEFERRED))
+            else:
+                draft.write({name: Replace(Validated(value, theirs.rules))})
+        if caller.hand_up or draft.values.get(OUTBOX.name):
+            draft.record(**{OUTBOX.name: [sorted(caller.hand_up)] if caller.hand_up else None})
+
+    def _command_door(self, command: Command[Any]) -> Command[Any]:
+        targets = [command.goto] if isinstance(command.goto, str | Send) else command.goto
+        goto = [sealed(t, self.program, INPUT, stored=True) if isinstance(t, Send) else t for t in targets]
+        refuse_repeated_keys(target for target in goto if isinstance(target, Send))
+        if not command.update:
+            return replace(command, goto=goto, update=None)
+        updates = [self._without_live(update) for update in updates_of(command, self.program.layout, INPUT)]
+
+        def admit() -> Batch:
+            draft = Draft(self.program.layout, self.opened.values, INPUT, self.live)
+            for update in updates:
+                draft.write(update, owner=self.program.owner)
+            return draft.batch()
+
+        shown = {name: value for update in updates for name, value in _shown(update).items()}
+        return replace(command, goto=goto, update=[(STATE, Entry(shown, admit))])
+
+    def _without_live(self, update: Mapping[str, Any]) -> Mapping[str, Any]:
+        layout, kept = self.program.layout, {}
+        for name, value in update.items():
+            spec = layout.live.get(layout.aliases.get(name, name))
+            if spec is None:
+                kept[name] = value
+            elif not spec.owner and (value := _shown({name: value})[name]) is not None:
+                self.given[spec.name] = value
+        return kept
+
+
+def updates_of(
+    command: Command[Any], layout: Layout, author: str, seen: Values | None = None
+) -> list[Mapping[str, Any]]:
+    """A command's update may be a list of pairs, in which a field with a reducer can appear more than once."""
+    if not isinstance(command.update, list | tuple):
+        return [] if command.update is None else [as_update(command.update, layout, author, seen=seen)]
+    pairs = writes_of(command)
+    plain = [name for name, _ in pairs if name in layout.held and layout.held[name].reducer is None]
+    if repeated := sorted({name for name in plain if plain.count(name) > 1}):
+        raise UpdateError(f"{author} wrote {quoted(repeated)} twice, so one write would be lost. Give it a reducer.")
+    return [{name: value} for name, value in pairs]
+
+
+def _shown(update: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value.value if isinstance(value, Validated) else value for name, value in update.items()}

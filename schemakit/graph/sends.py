@@ -1,0 +1,89 @@
+"""`Send`, and what is done to one before it is stored."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from langgraph import types
+
+from schemakit.errors import UpdateError, suggest
+from schemakit.graph.program import Program
+from schemakit.schema.limits import check_size
+from schemakit.schema.plain.base import Misfit
+from schemakit.schema.state import StateSchema, layout_of
+
+
+class Send(types.Send):
+    """LangGraph's `Send`. With a `key`, the graph or agent that it reaches keeps one memory for each key."""
+
+    __slots__ = ("key",)
+
+    def __init__(self, /, node: str, arg: Any, key: str | None = None, *, timeout: Any = None) -> None:
+        super().__init__(node, arg, timeout=timeout)
+        self.key = None if key is None else checked_key(key)
+
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(other) and self.key == getattr(other, "key", None)
+
+    def __hash__(self) -> int:
+        return super().__hash__() if self.key is None else hash((super().__hash__(), self.key))
+
+    def __repr__(self) -> str:
+        return super().__repr__() if self.key is None else f"{super().__repr__()[:-1]}, key={self.key!r})"
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """LangGraph gives a node only the argument of its `Send`, so the rest travels with that."""
+
+    arg: Any
+    key: str | None
+    live: list[str]
+    """The live fields that were taken out of the argument, and are put back on arrival."""
+
+
+def checked_key(key: object) -> str:
+    if not isinstance(key, str) or not key:
+        raise UpdateError(f"a key must be a non-empty string, not {key!r}.")
+    return key
+
+
+def sealed(send: types.Send, program: Program, author: str, *, stored: bool) -> types.Send:
+    """The same `Send` with no live value in it. If it will be `stored`, its argument must come back equal."""
+    if send.node not in program.nodes:
+        raise UpdateError(f"{author} sent to {send.node!r}, which is not a node. {suggest(send.node, program.nodes)}")
+    arg, key = send.arg, getattr(send, "key", None)
+    live = [name for name in program.layout.live if name in arg] if type(arg) is dict else []
+    if live:
+        arg = {name: value for name, value in arg.items() if name not in live}
+    elif isinstance(arg, StateSchema):
+        arg = with_live(arg, {})
+    if stored and type(arg) is not str:
+        try:
+            check_size(arg)
+            program.loose.load(program.loose.dump(arg))
+        except Misfit as misfit:
+            raise UpdateError(f"{author} sent {send.node!r} an argument that cannot be stored: {misfit}.") from None
+    if arg is send.arg and type(send) is types.Send:
+        return send
+    return types.Send(send.node, Envelope(arg, key, live) if key or live else arg, timeout=send.timeout)
+
+
+def with_live(state: StateSchema, live: Any) -> StateSchema:
+    twin = state.model_copy()
+    twin.__dict__.update({name: live.get(name) for name in layout_of(type(state)).live})
+    return twin
+
+
+def refuse_repeated_keys(sends: Iterable[types.Send]) -> None:
+    seen = set()
+    for send in sends:
+        if isinstance(send.arg, Envelope) and send.arg.key:
+            if (send.node, send.arg.key) in seen:
+                raise UpdateError(
+                    f"{send.node!r} was sent the key {send.arg.key!r} twice in one step, so both would write one "
+                    "memory. Send them in different steps, or join them into one."
+                )
+            seen.add((send.node, send.arg.key))

@@ -1,0 +1,141 @@
+"""One execution of one node."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.constants import START
+from langgraph.types import Command, Send
+
+from schemakit.errors import UpdateError, suggest
+from schemakit.graph.gate import INPUT, Batch, Draft, as_update, combine
+from schemakit.graph.run import Run, updates_of
+from schemakit.graph.sends import refuse_repeated_keys, sealed
+from schemakit.graph.storage.log import STATE
+from schemakit.graph.upstream import READ, READ_STATE, RUN, SCRATCHPAD, SEND, TASK, TASK_ID, TASKS, TRIGGER, TaskParts
+from schemakit.schema.layout import visible
+
+
+class Task:
+    """Collects the node's writes in a draft: what it returns, and what its children and tools hand to it."""
+
+    def __init__(self, config: RunnableConfig, author: str) -> None:
+        configurable = self.configurable = config["configurable"]
+        self.id: str = configurable[TASK_ID]
+        self.run: Run = configurable[RUN]
+        self.parts = TaskParts(configurable)
+        self.program = self.run.program
+        channel = self.run.channel = self.parts.channels[STATE]
+        self.namespace: str = configurable.get("checkpoint_ns", "").rpartition("|")[0]
+        """The namespace of the task's graph."""
+        self.step = self.run.step(configurable.get("checkpoint_map", {}).get(self.namespace, ""))
+        self.draft = Draft(self.program.layout, channel.values, author, self.run.live)
+        self.key: str | None = None
+        """The key of the `Send` that started this task."""
+        self.lock = threading.RLock()
+        """Guards the draft, since a node may call children and tools from several threads."""
+        self.calls: Counter[str] | None = None
+        self.vet: Callable[[str], None] | None = None
+        """May refuse a write to a field that does not come through what the node returns."""
+        self.commands: list[Command[Any]] = []
+        """Commands for the parent graph that tools have returned."""
+        self.ended = False
+        self._live: Mapping[str, Any] | None = None
+        own = {TASK: self, SEND: self._send, READ: self._read, READ_STATE: self.state}
+        self.config: RunnableConfig = {**config, "configurable": configurable | own}
+
+    @classmethod
+    def current(cls, config: RunnableConfig | None = None) -> Task | None:
+        for each in (config, var_child_runnable_config.get()):
+            if each and (task := each.get("configurable", {}).get(TASK)):
+                return task  # type: ignore[no-any-return]
+        return None
+
+    @property
+    def live(self) -> Mapping[str, Any]:
+        if self._live is None:
+            managed = self.program.layout.managed.items()
+            steps = {name: each.get(self.configurable[SCRATCHPAD]) for name, each in managed}
+            self._live = {**self.run.live, **self.program.bound_to(self), **steps}
+        return self._live
+
+    def state(self) -> Any:
+        """The state with this task's writes so far. Its tools work from any thread."""
+        return self.program.layout.state(self.draft.values, self.live)
+
+    def peek(self) -> Any:
+        """The same state, more cheaply: its tools find their task through the caller's context."""
+        layout = self.program.layout
+        return layout.state(self.draft.values, self.live if layout.managed else self.run.live)
+
+    def admit(self, output: Any) -> Any:
+        """Put what the node returned through the gate. Gives the same output, holding the validated update."""
+        if isinstance(output, Batch) and output.author == INPUT and self.parts.path[-1] == START:
+            # A run's input, which is validated already.
+            if output.draft and output.draft.base is self.draft.base:
+                self.draft = output.draft
+            else:
+                self.draft.values = combine(self.draft.layout, self.draft.base, [output], None)
+            return self._submit(output)
+        many = isinstance(output, list | tuple) and any(isinstance(item, Command) for item in output)
+        draft, commands = self.draft, []
+        for item in (*(output if many else (output,)), *self.commands):
+            if isinstance(item, Command):
+                if item.graph == Command.PARENT:
+                    self.step.to_parent.setdefault(self.parts.path, []).append(item)
+                    commands.append(item)
+                    continue
+                for update in updates_of(item, draft.layout, draft.author, draft.base):
+                    draft.write(update, owner=self.program.owner)
+                commands.append(item if item.update is None else replace(item, update=None))
+            elif isinstance(item, Send):
+                commands.append(Command(goto=item))
+            elif item is not None:
+                draft.write(as_update(item, draft.layout, draft.author, seen=draft.base), owner=self.program.owner)
+        batch = self._submit(draft.batch()) if draft.changes else None
+        if not commands:
+            return batch
+        if len(commands) == 1 and commands[0].graph is None:
+            return Command(update=batch, goto=commands[0].goto)
+        return [Command(update=batch), *commands]
+
+    def seal(self) -> None:
+        """Check where the task goes next, and prepare its `Send`s for storage."""
+        self.ended = True
+        writes, nodes, sends = self.parts.writes, self.program.nodes, []
+        for at, (channel, value) in enumerate(tuple(writes)):
+            if channel == TASKS:
+                sends.append(sealed(value, self.program, self.draft.author, stored=self.run.saver is not None))
+                writes[at] = (channel, sends[-1])
+            elif channel.startswith(TRIGGER) and (name := channel.removeprefix(TRIGGER)) not in nodes:
+                raise UpdateError(f"{self.draft.author} goes to {name!r}, which is not a node. {suggest(name, nodes)}")
+        if len(sends) > 1:
+            refuse_repeated_keys(sends)
+
+    def _submit(self, batch: Batch) -> Batch:
+        self.configurable[SEND]([(STATE, batch)])
+        self.step.finished[self.parts.path] = batch
+        return batch
+
+    def _send(self, writes: Sequence[tuple[str, Any]]) -> None:
+        """Libraries built on LangGraph write fields through this function, so it is a door too."""
+        for channel, value in writes:
+            if channel in self.program.layout.fields:
+                if self.vet:
+                    self.vet(channel)
+                with self.lock:
+                    self.draft.write({channel: value}, owner=self.program.library_owner or self.program.owner)
+            else:
+                self.configurable[SEND](((channel, value),))
+
+    def _read(self, select: str | Sequence[str], fresh: bool = False) -> Any:
+        values = visible(self.draft.values if fresh else self.draft.base)
+        return (
+            values.get(select) if isinstance(select, str) else {name: values[name] for name in select if name in values}
+        )

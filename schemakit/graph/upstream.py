@@ -1,0 +1,143 @@
+"""Every private name of LangGraph that schemakit relies on. tests/graph/test_upstream.py pins each one."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal import _constants as constants
+from langgraph._internal._cache import default_cache_key
+from langgraph._internal._config import ensure_config, recast_checkpoint_ns
+from langgraph._internal._runnable import RunnableCallable, RunnableSeq
+from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
+from langgraph.errors import _mark_invalid_resume as mark_invalid_resume
+from langgraph.graph.state import CompiledStateGraph, StateGraph
+from langgraph.pregel._algo import task_path_str
+from langgraph.pregel._read import PregelNode
+from langgraph.pregel._task_status import read_task_statuses
+from langgraph.pregel._write import ChannelWrite
+from langgraph.pregel.protocol import StreamProtocol
+from langgraph.types import Command
+
+__all__ = [
+    "ChannelWrite",
+    "DeltaSnapshot",
+    "PregelNode",
+    "RunnableCallable",
+    "RunnableSeq",
+    "StreamProtocol",
+    "default_cache_key",
+    "ensure_config",
+    "mark_invalid_resume",
+    "read_task_statuses",
+    "recast_checkpoint_ns",
+]
+
+TASKS = constants.TASKS
+INTERRUPT = constants.INTERRUPT
+RESUME = constants.RESUME
+ERROR = constants.ERROR
+AS_INPUT = constants.INPUT
+NO_TASK = constants.NULL_TASK_ID
+TRIGGER = "branch:to:"
+
+SEND = constants.CONFIG_KEY_SEND
+READ = constants.CONFIG_KEY_READ
+READ_STATE = constants.CONFIG_KEY_READ_STATE
+TASK_ID = constants.CONFIG_KEY_TASK_ID
+CHECKPOINTER = constants.CONFIG_KEY_CHECKPOINTER
+DURABILITY = constants.CONFIG_KEY_DURABILITY
+RUNTIME = constants.CONFIG_KEY_RUNTIME
+STREAM = constants.CONFIG_KEY_STREAM
+SCRATCHPAD = constants.CONFIG_KEY_SCRATCHPAD
+
+# LangGraph keeps config keys with this prefix out of its streams and its checkpoints' metadata.
+RUN = "__pregel_schemakit_run"
+TASK = "__pregel_schemakit_task"
+
+
+class TaskParts:
+    """What LangGraph gives a task only through the function that reads its channels."""
+
+    __slots__ = ("channels", "path", "writes")
+
+    def __init__(self, configurable: Mapping[str, Any]) -> None:
+        _, channels, _, task = configurable[READ].args
+        self.channels: Mapping[str, Any] = channels
+        self.writes: deque[tuple[str, Any]] = task.writes
+        self.path: tuple[Any, ...] = task.path
+
+    @property
+    def was_sent(self) -> bool:
+        return bool(self.path[0] == constants.PUSH)
+
+    @property
+    def stored_path(self) -> str:
+        return task_path_str(self.path)
+
+
+def was_triggered(stored_path: str) -> bool:
+    """Whether an edge started the task, and not a `Send`."""
+    return stored_path.startswith(f"~{constants.PULL}")
+
+
+def child_keys(configurable: Mapping[str, Any], *, resuming: bool | None) -> dict[str, Any]:
+    """Config keys that keep a child in the namespace that it is given, whichever child starts first.
+
+    If it is known whether the child is `resuming`, they also stop it from guessing that from its parent.
+    """
+    keys = {SCRATCHPAD: replace(configurable[SCRATCHPAD], subgraph_counter=lambda: 0)}
+    if resuming is None:
+        return keys
+    return keys | {constants.CONFIG_KEY_RESUMING: resuming, constants.CONFIG_KEY_REPLAY_STATE: None}
+
+
+def writes_of(command: Command[Any]) -> list[tuple[str, Any]]:
+    return list(command._update_as_tuples())
+
+
+def control_writer(writer: ChannelWrite) -> ChannelWrite:
+    """A node's first writer without the part that writes the state, which leaves its `goto` and its edges."""
+    return ChannelWrite(writer.writes[1:])
+
+
+def with_reader(router: Any, reader: Callable[[RunnableConfig], Any]) -> Any:
+    """Change how a conditional edge reads the state."""
+    router.kwargs["reader"] = reader
+    return router
+
+
+class Builder(StateGraph[Any, Any, Any, Any]):
+    """Asks `channels_for` what channels a schema has."""
+
+    def channels_for(self, schema: Any) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _add_schema(self, schema: Any, /, allow_managed: bool = True) -> None:
+        self.schemas[schema] = self.channels_for(schema)
+        self.channels.update(self.schemas[schema])  # type: ignore[arg-type]
+
+
+class Compiled(CompiledStateGraph[Any, Any, Any, Any]):
+    """Lets a subclass wrap whichever saver and cache a run would use, its parent's or a server's included."""
+
+    NOT_COPIED: ClassVar = ("__orig_class__", "_output_mapper", "_state_mapper", "_serde_allowlist")
+
+    def saver_for(self, saver: Any, config: RunnableConfig) -> Any:
+        raise NotImplementedError
+
+    def cache_for(self, cache: Any) -> Any:
+        raise NotImplementedError
+
+    def given_saver(self, config: RunnableConfig) -> Any:
+        return super()._resolve_checkpointer(config)
+
+    def _resolve_checkpointer(self, config: RunnableConfig) -> Any:
+        return self.saver_for(self.given_saver(config), config)
+
+    def _defaults(self, config: RunnableConfig, **options: Any) -> Any:
+        *before, cache, durability = super()._defaults(config, **options)
+        return (*before, cache and self.cache_for(cache), durability)

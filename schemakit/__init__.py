@@ -1,0 +1,63 @@
+"""Validated state, durable threads and a small agent runtime for LangGraph."""
+
+from schemakit.agent.agent import Agent
+from schemakit.agent.graphs import StateGraph
+from schemakit.agent.keyed import keyed
+from schemakit.agent.planner import PlanAgent
+from schemakit.agent.plugin import Plugin, Stop
+from schemakit.agent.result import Result
+from schemakit.agent.team import MultiAgent
+from schemakit.engine.engine import Engine, Inherit
+from schemakit.engine.tools import Update
+from schemakit.engine.usage import Usage
+from schemakit.errors import (
+    Refused,
+    RunStopped,
+    SchemaError,
+    SchemakitError,
+    StoredStateError,
+    ThreadBusy,
+    UpdateError,
+)
+from schemakit.graph.sends import Send
+from schemakit.schema.composer import SchemaComposer
+from schemakit.schema.markers import Key, Live, Private, Progress, Shared
+from schemakit.schema.prebuilt import LLMState, MessagesState, MultiAgentState, ReactAgentState, ToolState
+from schemakit.schema.state import StateSchema
+from schemakit.schema.versions import migration
+
+__all__ = [
+    "Agent",
+    "Engine",
+    "Inherit",
+    "Key",
+    "LLMState",
+    "Live",
+    "MessagesState",
+    "MultiAgent",
+    "MultiAgentState",
+    "PlanAgent",
+    "Plugin",
+    "Private",
+    "Progress",
+    "ReactAgentState",
+    "Refused",
+    "Result",
+    "RunStopped",
+    "SchemaComposer",
+    "SchemaError",
+    "SchemakitError",
+    "Send",
+    "Shared",
+    "StateGraph",
+    "StateSchema",
+    "Stop",
+    "StoredStateError",
+    "ThreadBusy",
+    "ToolState",
+    "Update",
+    "UpdateError",
+    "Usage",
+    "keyed",
+    "migration",
+]

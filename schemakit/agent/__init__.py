@@ -1,0 +1,1 @@
+"""The agent runtime: the loop, the tool dispatcher, plugins, teams and planning."""

@@ -1,0 +1,61 @@
+"""The agent that calls tools until it can answer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from schemakit.agent.assembly import Assembly
+from schemakit.agent.base import BaseAgent
+from schemakit.agent.loop import Loop
+from schemakit.agent.result import OutputT, StateT
+from schemakit.engine.engine import Engine
+from schemakit.errors import SchemaError
+from schemakit.graph.builder import GraphBuilder
+from schemakit.graph.storage.stores import Target
+from schemakit.schema.composer import SchemaComposer, output_field
+
+
+class Agent(BaseAgent[StateT, OutputT]):
+    """Runs an engine's model and tools on a state.
+
+    `state` is composed with the engines' inputs, the plugins' fields and the children's `Shared` fields, and the
+    result is `.schema`. `checkpointer` is a SQLite path, a PostgreSQL URL or a LangGraph saver; without one, threads
+    live in memory. `max_steps` is the number of model calls that one run may make.
+    """
+
+    def __init__(
+        self,
+        engine: Engine[OutputT],
+        *,
+        name: str = "agent",
+        description: str = "",
+        state: type[StateT] | None = None,
+        plugins: Sequence[Any] = (),
+        subagents: Sequence[BaseAgent[Any, Any]] = (),
+        engines: Sequence[Engine[Any]] = (),
+        checkpointer: Target | None = None,
+        max_steps: int = 50,
+    ) -> None:
+        if not isinstance(engine, Engine):
+            raise SchemaError(
+                f"an agent takes an Engine, not a {type(engine).__name__}: Agent(Engine(model, tools=...))."
+            )
+        self.engine, self.main_engine = engine, engine.name
+        super().__init__(
+            name=name,
+            description=description,
+            state=state,
+            plugins=plugins,
+            children=subagents,
+            engines=[engine, *engines],
+            checkpointer=checkpointer,
+            max_steps=max_steps,
+        )
+
+    def _add_fields(self, composer: SchemaComposer[Any]) -> None:
+        source = f"engine {self.engine.name!r}"
+        composer.add_specs([output_field("final_output", [self.engine.output_schema or str], source)])
+
+    def _add_nodes(self, builder: GraphBuilder[Any], assembly: Assembly) -> None:
+        Loop(assembly, self.max_steps).add_to(builder)

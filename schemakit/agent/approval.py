@@ -1,0 +1,92 @@
+"""Pausing a call for a person's approval, and saying who asks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any, Literal
+
+from langgraph.errors import GraphInterrupt
+from langgraph.types import Interrupt, interrupt
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from schemakit.agent.events import Pause
+from schemakit.agent.plugin import Call
+from schemakit.engine.tools import BadArguments, Tool
+from schemakit.errors import UpdateError, problems
+from schemakit.graph.upstream import mark_invalid_resume
+from schemakit.schema.plain.anything import simplified
+
+_ASKER = "x-asked-by"
+"""An interrupt has no place for who asks but its response schema, which is stored and passed up with it."""
+
+
+class BadAnswer(UpdateError):
+    """Ends the resume, and leaves the pause as it was."""
+
+
+class _Answer(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+class Approve(_Answer):
+    type: Literal["approve"]
+
+
+class Edit(_Answer):
+    type: Literal["edit"]
+    args: dict[str, Any]
+
+
+class Reject(_Answer):
+    type: Literal["reject"]
+    message: str = ""
+
+
+_ANSWERS: TypeAdapter[Approve | Edit | Reject] = TypeAdapter(
+    Annotated[Approve | Edit | Reject, Field(discriminator="type", title="Approval")], config={"defer_build": True}
+)
+
+
+def ask(call: Call, tool: Tool) -> Approve | Edit | Reject:
+    question = {"tool": call.name, "args": simplified(call.args)}
+    return checked_answer(interrupt(question, response_schema=_answer_schema()), tool)
+
+
+@cache
+def _answer_schema() -> dict[str, Any]:
+    return _ANSWERS.json_schema()
+
+
+def checked_answer(answer: Any, tool: Tool) -> Approve | Edit | Reject:
+    try:
+        checked = _ANSWERS.validate_python(answer)
+        if isinstance(checked, Edit):
+            tool.parse(checked.args)
+    except (ValidationError, BadArguments) as error:
+        reason = problems(error) if isinstance(error, ValidationError) else error
+        refusal = BadAnswer(
+            f"the answer about {tool.name!r} is invalid: {reason}. "
+            "Answer {'type': 'approve'}, {'type': 'edit', 'args': {...}} or {'type': 'reject', 'message': '...'}."
+        )
+        mark_invalid_resume(refusal)
+        raise refusal from None
+    return checked
+
+
+def is_approval(pause: Interrupt) -> bool:
+    return isinstance(pause.response_schema, Mapping) and pause.response_schema.get("title") == "Approval"
+
+
+def sign(raised: GraphInterrupt, path: tuple[str, ...], tool: str | None) -> None:
+    """Note who asks on each pause that a descendant has not signed already."""
+    for pause in raised.args[0]:
+        schema = pause.response_schema or {}
+        if _ASKER not in schema:
+            pause.response_schema = {**schema, _ASKER: {"path": list(path), "tool": tool}}
+
+
+def as_pause(pause: Interrupt, root: str) -> Pause:
+    schema: Any = pause.response_schema or {}
+    asker = schema.get(_ASKER, {"path": [root], "tool": None})
+    return Pause(tuple(asker["path"]), pause.id, pause.value, asker["tool"])

@@ -1,0 +1,84 @@
+"""Composing an agent's schema, and describing the agent to its plugins."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+
+from schemakit.agent.children import fields_for_parent
+from schemakit.agent.plugin import Blueprint
+from schemakit.agent.program import AgentState
+from schemakit.engine.engine import Inherit
+from schemakit.engine.tools import Route
+from schemakit.errors import SchemaError, suggest
+from schemakit.schema.composer import SchemaComposer
+from schemakit.schema.prebuilt import MultiAgentState
+from schemakit.schema.state import StateSchema, layout_of
+
+if TYPE_CHECKING:
+    from schemakit.agent.assembly import Assembly
+    from schemakit.agent.base import BaseAgent
+
+
+def compose(agent: BaseAgent[Any, Any], state: Any) -> Any:
+    is_model = isinstance(state, type) and issubclass(state, BaseModel)
+    name = state.__name__ if state else re.sub(r"[_-]", "", agent.name.title()) + "State"
+    composer: SchemaComposer[Any] = SchemaComposer(name, state if is_model else StateSchema).add_base(AgentState)
+    if state is not None and not is_model:
+        composer.add_fields_from_model(state)
+    for engine in agent.engines.values():
+        composer.add_inputs_of(engine)
+    if agent.children:
+        declared = state.model_fields if is_model else {}
+        composer.add_base(MultiAgentState).add_specs(fields_for_parent(agent.children, declared))
+    for model, specs in agent.hooks.fields():
+        composer.add_specs(specs, rules_from=model)
+    if agent.host:
+        composer.add_specs(agent.host.fields)
+    agent._add_fields(composer)
+    schema = composer.build()
+    layout = layout_of(schema)
+    for engine in agent.engines.values():
+        check_template(engine, layout)
+    return schema
+
+
+def check_template(engine: Any, layout: Any) -> None:
+    where = f"the system prompt of engine {engine.name!r} uses"
+    for name in engine.template_fields:
+        if name not in layout.fields:
+            raise SchemaError(f"{where} {{{name}}}, which {layout.name} does not have. {suggest(name, layout.held)}")
+        if name in layout.live:
+            raise SchemaError(f"{where} {{{name}}}, which is Live, and would reach the provider and its traces.")
+
+
+def blueprint_of(agent: BaseAgent[Any, Any], assembly: Assembly | None) -> Blueprint:
+    """Until the agent has an `assembly`, an inherited tool is known by its name alone."""
+    tools: dict[str, Route] = {
+        name: "function"
+        for each in _family(agent)
+        for engine in each.engines.values()
+        for name in engine.inherited_tools
+    }
+    if assembly:
+        tools |= {name: entry.tool.route for name, entry in assembly.entries.items()}
+        mains = [each.own[each.main] for each in (assembly, *assembly.descendants()) if each.main]
+    else:
+        own = (*(tool for engine in agent.engines.values() for tool in engine.tools), *agent.extra_tools)
+        tools |= {tool.name: tool.route for tool in own}
+        mains = [each.engines[each.main_engine] for each in _family(agent) if each.main_engine]
+    models = [engine.model for engine in mains if not isinstance(engine.model, Inherit)]
+    return Blueprint(agent.name, agent.schema, tools, {child.name: child.schema for child in agent.children}, models)
+
+
+def depth_of(agent: BaseAgent[Any, Any]) -> int:
+    return 1 + max(map(depth_of, agent.children), default=0)
+
+
+def _family(agent: BaseAgent[Any, Any]) -> Iterator[BaseAgent[Any, Any]]:
+    yield agent
+    for child in agent.children:
+        yield from _family(child)

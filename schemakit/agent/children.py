@@ -1,0 +1,162 @@
+"""A child agent as its parent sees it: a tool, some fields of the parent's state, and a call."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Union
+
+from langchain_core.messages import HumanMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphInterrupt
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from schemakit.agent.dispatch import Denied, is_fatal
+from schemakit.agent.frame import Frame, run_usage
+from schemakit.agent.plugin import Call
+from schemakit.agent.running import without_secrets
+from schemakit.engine.tools import Tool, arguments_model
+from schemakit.errors import RunStopped, SchemaError, UpdateError
+from schemakit.graph.children import seated
+from schemakit.graph.run import Caller
+from schemakit.graph.subgraphs import exhaust, handed_up
+from schemakit.graph.task import Task
+from schemakit.modes import Mode
+from schemakit.schema.changes import Validated
+from schemakit.schema.fields import FieldSpec
+from schemakit.schema.layout import Layout
+from schemakit.schema.markers import RUNTIME, Key, Shared
+from schemakit.schema.merging import relabelled
+from schemakit.schema.sources import declaration
+from schemakit.schema.state import ByRuntime, layout_of
+
+if TYPE_CHECKING:
+    from schemakit.agent.assembly import Assembly
+    from schemakit.agent.base import BaseAgent
+
+log = logging.getLogger("schemakit")
+
+
+def shared_fields(layout: Layout) -> dict[str, FieldSpec]:
+    return {name: spec for name, spec in layout.held.items() if Shared in spec.markers}
+
+
+def own_fields(layout: Layout) -> dict[str, FieldSpec]:
+    """What `agent_states` shows of a child."""
+    hidden = {"messages", *shared_fields(layout)}
+    return {name: spec for name, spec in layout.inputs.items() if name not in hidden and spec.stored}
+
+
+def parameters_of(layout: Layout) -> dict[str, FieldSpec]:
+    """The fields that a caller gives a child."""
+    return {name: spec for name, spec in own_fields(layout).items() if spec.required or Key in spec.markers}
+
+
+def fields_for_parent(children: Sequence[BaseAgent[Any, Any]], declared: Mapping[str, Any]) -> list[FieldSpec]:
+    """A field that the parent has `declared` goes on up only if the parent marks it `Shared` itself."""
+    specs, states = [], []
+    for child in children:
+        layout = layout_of(child.schema)
+        for name, spec in shared_fields(layout).items():
+            specs.append(relabelled(spec, f"child {child.name!r}", drop=[Key, Shared] if name in declared else [Key]))
+        own = {name: spec.annotation for name, spec in own_fields(layout).items()}
+        states.append(TypedDict(child.name, own, total=False))  # type: ignore[operator]
+    outputs = tuple(child.schema.model_fields["final_output"].annotation for child in children)
+    for name, members in (("agent_outputs", outputs), ("agent_states", tuple(states))):
+        annotation = Annotated[dict[str, Union[members]], ByRuntime]  # type: ignore[valid-type]  # noqa: UP007
+        specs.append(declaration(name, annotation, {}, source="children"))
+    return specs
+
+
+def as_tool(child: BaseAgent[Any, Any]) -> Tool:
+    brief = Field(description="What to do. The agent sees nothing else of this conversation.")
+    fields: dict[str, tuple[Any, Any]] = {"task": (str, brief)}
+    for name, spec in parameters_of(layout_of(child.schema)).items():
+        if name == "task" and spec.annotation is not str:
+            raise SchemaError(
+                f"the field 'task' of child {child.name!r} is filled with its brief, so it must be a str."
+            )
+        default = {"default": spec.info.default, "default_factory": spec.info.default_factory}
+        info = Field(description=spec.info.description, discriminator=spec.info.discriminator, **default)
+        fields[name] = (Annotated[(spec.annotation, Field(), *spec.info.metadata, *spec.decorators)], info)
+    description = child.description or f"Hand a task to the agent {child.name}."
+    return Tool(child.name, description, "agent", child, arguments_model(child.name, fields))
+
+
+class Child:
+    def __init__(self, assembly: Assembly) -> None:
+        self.assembly, self.name = assembly, assembly.name
+        self.shared = list(shared_fields(assembly.layout))
+        self.own = list(own_fields(assembly.layout))
+
+    async def call(
+        self,
+        mode: Mode,
+        task: Task,
+        config: RunnableConfig,
+        call: Call,
+        args: Mapping[str, Any],
+        key: str | None,
+        conversation: Sequence[Any] | None = None,
+    ) -> Any:
+        """Run the child, and record in the parent what it did. Gives its output, or raises if it has none."""
+        label = label_of(self.name, key)
+        base = task.draft.values
+        inherited = {name: base[name] for name in self.shared if name in base}
+        caller = Caller(task.program.layout, inherited, self.shared, frame=Frame(self.assembly, label, task))
+        input = {name: Validated(value) for name, value in args.items() if name in self.own}
+        input["messages"] = Validated([HumanMessage(args["task"])] if conversation is None else conversation)
+        failure: Exception | None = None
+        try:
+            identity = (call.args, key) if call.caller == "code" else None
+            async with seated(mode, task, config, self.name, key, identity) as seat:
+                await exhaust(mode, self.assembly.graph, input, seat.config | self.assembly.limits, caller=caller)
+        except Exception as error:
+            if caller.run and caller.run.saver and caller.run.saver.failure is error and task.run.saver:
+                task.run.saver.failure = error
+            if isinstance(error, GraphInterrupt) and caller.run:
+                Frame.of(task).paused[task.id] = sum(caller.frame.paused.values(), run_usage(caller.run.values))
+            if is_fatal(error, task) or caller.run is None:
+                raise
+            log.error("child %r failed", label, exc_info=without_secrets(error, task))
+            failure = error
+        return await self._report(mode, task, call, caller, label, failure)
+
+    async def _report(
+        self, mode: Mode, task: Task, call: Call, caller: Caller, label: str, failure: Exception | None
+    ) -> Any:
+        assert caller.run is not None
+        values, draft = caller.run.values, task.draft
+        problem = failure and caller.run.mask(f"raised {type(failure).__name__}: {failure}")
+        if not problem and values["stop_reason"] != "completed":
+            errors = "".join(f"; {name} {text}" for name, text in values.get("agent_errors", {}).items())
+            problem = f"stopped with {values['stop_reason']!r}{errors}"
+        record: dict[str, Any] = {}
+        if caller.run.channel is not None or not failure:  # Otherwise its input was refused, and it never ran.
+            state = {name: values[name] for name in self.own if name in values}
+            record = {"usage": run_usage(values), "agent_states": {label: state}}
+            try:
+                await self._hand_up(mode, task, call, caller)
+            except (UpdateError, Denied) as refusal:
+                problem = problem or f"wrote what was refused: {refusal}"
+        if not problem:
+            record["agent_outputs"] = {label: values["final_output"]}
+        if problem or label in draft.values["agent_errors"]:
+            record["agent_errors"] = {label: problem}
+        with task.lock:
+            draft.write({name: Validated(value) for name, value in record.items()}, owner=RUNTIME)
+        if problem:
+            raise RunStopped(f"agent {label!r} {problem}") from failure
+        return values["final_output"]
+
+    async def _hand_up(self, mode: Mode, task: Task, call: Call, caller: Caller) -> None:
+        if updates := handed_up(task.program.layout, caller):
+            await Frame.of(task).assembly.dispatcher.vet(mode, task, call, [name for each in updates for name in each])
+            with task.lock, task.draft.all_or_nothing(author := f"child {self.name!r}"):
+                for update in updates:
+                    task.draft.write(update, author=author)
+
+
+def label_of(name: str, key: str | None) -> str:
+    return f"{name}:{key}" if key else name

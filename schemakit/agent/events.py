@@ -1,0 +1,81 @@
+"""What `stream` yields before its `Result`.
+
+`path` names the agents from the root to the one that the event is about. A keyed child is `"child:key"`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import ToolMessage
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    path: tuple[str, ...]
+
+    @property
+    def agent(self) -> str:
+        return self.path[-1].partition(":")[0]
+
+    @property
+    def key(self) -> str | None:
+        return self.path[-1].partition(":")[2] or None
+
+
+@dataclass(frozen=True, slots=True)
+class Token(Event):
+    """A piece of a reply's text."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall(Event):
+    name: str
+    args: Any
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult(Event):
+    """A call has a second result if its update then clashes with an earlier call's. The later result stands."""
+
+    message: ToolMessage
+
+    @property
+    def name(self) -> str:
+        return self.message.name or ""
+
+    @property
+    def content(self) -> str:
+        return str(self.message.text)
+
+    @property
+    def ok(self) -> bool:
+        return self.message.status != "error"
+
+
+@dataclass(frozen=True, slots=True)
+class StateChange(Event):
+    """One step's validated writes, without the messages, counts and output that other events carry."""
+
+    update: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Pause(Event):
+    """A question that waits for `resume(thread, {pause.id: answer})`."""
+
+    id: str
+    value: Any
+    tool: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Custom(Event):
+    """What a tool of the root agent wrote to LangGraph's stream writer."""
+
+    data: Any

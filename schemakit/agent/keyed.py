@@ -1,0 +1,94 @@
+"""`keyed`: lasting memory for a graph or agent that a node or tool calls."""
+
+from __future__ import annotations
+
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import merge_configs, var_child_runnable_config
+
+from schemakit.agent.base import BaseAgent
+from schemakit.agent.children import label_of
+from schemakit.agent.frame import Frame, run_usage
+from schemakit.agent.result import Result
+from schemakit.agent.threads import result_of
+from schemakit.errors import SchemaError, UpdateError
+from schemakit.graph.children import seated
+from schemakit.graph.run import Caller
+from schemakit.graph.sends import checked_key
+from schemakit.graph.storage.stores import digest
+from schemakit.graph.task import Task
+from schemakit.modes import ASYNC, SYNC, Mode, drive
+
+_DEFAULT_NAMES = ("LangGraph", "agent", "team")
+_unnamed: WeakKeyDictionary[Any, WeakValueDictionary[str, Any]] = WeakKeyDictionary()
+
+
+def keyed(graph: Any, key: str | None = None) -> Keyed:
+    """Give a graph or agent its own memory for `key`, inside a node or tool.
+
+    With no key it takes that of the `Send` which started the node. The memory belongs to the graph's `name`.
+    """
+    return Keyed(graph, None if key is None else checked_key(key))
+
+
+class Keyed(Runnable[Any, Any]):
+    def __init__(self, child: Any, key: str | None) -> None:
+        self.child, self.key = child, key
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        """The child's output, as its own graph's `invoke` gives it."""
+        return drive(self._call(SYNC, input, config, options))[0]
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        return (await self._call(ASYNC, input, config, options))[0]
+
+    def run(self, input: Any, *, context: Any = None) -> Result[Any, Any]:
+        """An agent's `Result`."""
+        return drive(self._result(SYNC, input, context))
+
+    async def arun(self, input: Any, *, context: Any = None) -> Result[Any, Any]:
+        return await self._result(ASYNC, input, context)
+
+    async def _result(self, mode: Mode, input: Any, context: Any) -> Result[Any, Any]:
+        if not isinstance(self.child, BaseAgent):
+            raise SchemaError("run() is for a keyed agent. Call invoke() on a keyed graph.")
+        caller: Caller = (await self._call(mode, input, None, {"context": context}))[1]
+        assert caller.run is not None
+        return result_of(caller.frame.assembly, caller, str(caller.run.configurable.get("thread_id", "")))
+
+    async def _call(self, mode: Mode, input: Any, given: RunnableConfig | None, options: dict[str, Any]) -> Any:
+        if (task := Task.current(given)) is None:
+            raise UpdateError("keyed() keeps memory in its parent, so call it inside a schemakit graph or agent.")
+        if (key := self.key or task.key) is None:
+            raise UpdateError("keyed() needs a key: pass one, or reach this node by Send(node, arg, key=...).")
+        config = given if given and Task.current(given) and "configurable" in given else None
+        config = config or merge_configs(var_child_runnable_config.get(), given)
+        graph, caller = self.child, None
+        if isinstance(graph, BaseAgent):
+            assembly = Frame.of(task).assembly.adopted(graph)
+            caller = options["caller"] = Caller(frame=Frame(assembly, label_of(graph.name, key), task))
+            graph, config = assembly.graph, config | assembly.limits
+        async with seated(mode, task, config, self._name(task, graph), key) as seat:
+            output = await mode.method(graph, "invoke", input, seat.config, **options)
+        if caller and caller.run and getattr(task.program.layout.held.get("usage"), "owner", None):
+            with task.lock:
+                task.draft.record(usage=run_usage(caller.run.values))
+        return output, caller
+
+    def _name(self, task: Task, graph: Any) -> str:
+        """A name must find the same memory in another process, and must never be two children's."""
+        name: str = graph.name
+        if name in _DEFAULT_NAMES:
+            program = getattr(graph, "program", None)
+            name += "-" + digest(sorted(graph.nodes), sorted(program.layout.fields if program else graph.channels))[:8]
+            known = _unnamed.setdefault(task.program, WeakValueDictionary())
+        else:
+            known = task.step.notes.setdefault(f"children of {task.id}", {})
+        if known.setdefault(name, self.child) is not self.child:
+            raise SchemaError(
+                f"two different keyed children are both known as {graph.name!r}, so they would share memories. "
+                "Give each its own name: compile(name=...) or Agent(name=...)."
+            )
+        return name

@@ -1,0 +1,225 @@
+"""The agent loop. It has two nodes, `model` and `tools`, and hooks run inside them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.constants import END, START
+from langgraph.errors import GraphInterrupt
+from langgraph.types import Command, Send
+
+from schemakit.agent.approval import sign
+from schemakit.agent.asking import ask_model
+from schemakit.agent.events import ToolCall, ToolResult
+from schemakit.agent.turn import Turn
+from schemakit.engine.engine import with_system
+from schemakit.engine.replies import calls_of, cut_short, has_media, last_exchange
+from schemakit.graph.builder import GraphBuilder
+from schemakit.graph.nodes import TaskNode
+from schemakit.graph.task import Task
+from schemakit.modes import Mode
+from schemakit.schema.changes import Validated
+from schemakit.schema.markers import RUNTIME
+
+if TYPE_CHECKING:
+    from schemakit.agent.assembly import Assembly
+
+RETRIES = 3
+Next = Command[Any] | None
+"""Where to go, or None if the run has ended."""
+
+AGAIN: Command[Any] = Command(goto="model")
+
+
+class Loop:
+    def __init__(self, assembly: Assembly, max_steps: int) -> None:
+        assert assembly.main is not None
+        self.max_steps = max_steps
+        self.engine = assembly.own[assembly.main]
+        self.hooks, self.host, self.dispatcher = assembly.hooks, assembly.host, assembly.dispatcher
+        self.entries = entries = assembly.entries
+        own = {*(tool.name for tool in self.engine.tools), *self.engine.inherited_tools}
+        offered = {name: e for name, e in entries.items() if name in own or e.engine == assembly.main}
+        self.tools = dict.fromkeys(name for name, e in offered.items() if e.tool.route != "parse_output")
+        self.output = self.engine.output_schema.__name__ if self.engine.output_schema else None
+        self._all = self.tools | dict.fromkeys(filter(None, [self.output]))
+        self._guarded = bool(self.hooks.allows) or any(entry.lender for entry in entries.values())
+        self._hooked = bool(self.hooks.plugins or self.host)
+        self.dispatcher.accept_output, self.dispatcher.on_offer = self.accept_output, self.on_offer
+
+    def add_to(self, graph: GraphBuilder[Any]) -> None:
+        reviews = bool(self.host and self.host.reviews)
+        graph.add_node(
+            "model", TaskNode(self._model_node), destinations=("review" if reviews else "tools", "model", END)
+        )
+        graph.add_node("tools", TaskNode(self._tools_node))
+        if reviews:  # A hook that may pause cannot share a node with the model call, which would be made again.
+            graph.add_node("review", TaskNode(self._review_node), destinations=("tools", "model", END))
+        graph.add_edge(START, "model")
+        graph.add_edge("tools", "model")
+
+    # A subclass changes what the model is asked for by overriding these five.
+
+    def on_offer(self, task: Task) -> Collection[str]:
+        return self._all
+
+    def expected_output(self, turn: Turn) -> str | None:
+        """The tool that must carry the answer, if prose will not do."""
+        return self.output
+
+    def accept_output(self, task: Task, output: Any) -> None:
+        task.draft.write({"final_output": Validated(output)}, owner=RUNTIME)
+
+    async def take_stock(self, turn: Turn, results: list[ToolMessage]) -> str | None:
+        """Look at the last turn's results before the model is called again, and perhaps give a reason to stop."""
+        if not results:
+            return None
+        if any(result.name == self.output and result.status != "error" for result in results):
+            return "completed"
+        direct = all(
+            r.status != "error" and r.name in self.entries and self.entries[r.name].tool.return_direct for r in results
+        )
+        if not self.output and (direct or any(result.response_metadata.get("ends_run") for result in results)):
+            turn.draft.record(final_output="\n".join(str(result.text) for result in results))
+            return "completed"
+        return self.count_bad_output(turn) if any(result.name == self.output for result in results) else None
+
+    async def on_prose(self, turn: Turn, text: str) -> Next:
+        turn.draft.record(final_output=text)
+        return await self.finish(turn, "completed")
+
+    def count_bad_output(self, turn: Turn) -> str | None:
+        turn.note(bad_outputs=(count := turn.values["run_record"].bad_outputs + 1))
+        return "invalid_output" if count > RETRIES else None
+
+    async def finish(self, turn: Turn, reason: str) -> Next:
+        if self.host and (jump := await self.host.run(turn, "after_agent")) in ("model", "tools"):
+            return await self._jump(turn, jump)
+        turn.draft.record(stop_reason=reason)
+        return None
+
+    async def _model_node(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> Next:
+        return await self._run(self._think, Turn(mode, task, config))
+
+    async def _review_node(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> Next:
+        return await self._run(self._review, Turn(mode, task, config))
+
+    async def _run(self, work: Any, turn: Turn) -> Next:
+        try:
+            with turn.off_the_stream() if self._hooked else nullcontext():
+                after: Next = await work(turn)
+        except GraphInterrupt as raised:
+            sign(raised, turn.frame.path, None)
+            raise
+        if turn.frame.streams:
+            turn.frame.emit_changes(turn.task)
+        return after
+
+    async def _think(self, turn: Turn) -> Next:
+        steps = turn.values["step_count"]
+        results = last_exchange(turn.values["messages"])[1] if steps else []
+        for result in results if turn.frame.streams else ():
+            if result.response_metadata.get("clashed"):
+                turn.frame.emit(ToolResult(turn.frame.path, result))
+        if reason := await self.take_stock(turn, results):
+            return await self.finish(turn, reason)
+        if stop := await turn.stop_before_model():
+            return await self.finish(turn, stop.reason)
+        if steps >= self.max_steps:
+            return await self.finish(turn, "max_steps")
+        if self.host and (jump := await self.host.before_model(turn)):
+            return await self._jump(turn, jump)
+        await self._call_model(turn)
+        turn.draft.record(step_count=steps + 1)
+        return Command(goto="review") if self.host and self.host.reviews else await self._review(turn)
+
+    async def _call_model(self, turn: Turn) -> None:
+        task, engine = turn.task, self.engine
+        names = self.on_offer(task)
+        if self._guarded:
+            names = await self.dispatcher.allowed(turn.mode, task, names)
+        tools = tuple([self.entries[name].tool for name in names])
+        system = engine.instructions(task.peek()) if engine.system else ""
+        if self.hooks.instructions:
+            system = "\n\n".join(filter(None, [system, *self.hooks.instructions]))
+        if self.host and self.host.wraps_model:
+            await self.host.wrap_model(turn, engine, system, tools)
+            return
+        prompt = with_system(system, turn.frame.history.sendable(turn.values["messages"]))
+        reply = await ask_model(turn.mode, turn, engine.model, engine.bound_to(tools), prompt)
+        turn.draft.write({"messages": reply}, author="the model")
+
+    async def _review(self, turn: Turn) -> Next:
+        """Decide what the reply calls for."""
+        if self.host and (jump := await self.host.run(turn, "after_model")):
+            return await self._jump(turn, jump)
+        if stop := await turn.run_hooks("after_model", self.hooks.after_model):
+            return await self.finish(turn, stop.reason)
+        reply = last_exchange(turn.values["messages"])[0] or AIMessage("")
+        if cut := cut_short(reply):
+            return await self.finish(turn, cut)
+        empties = turn.values["run_record"].empty_replies
+        if not calls_of(reply) and not reply.text.strip() and not has_media(reply):
+            if empties >= RETRIES:
+                return await self.finish(turn, "empty_response")
+            turn.note(empty_replies=empties + 1)
+            return say(turn, "Your reply was empty. Call a tool, or give your answer.")
+        if empties:
+            turn.note(empty_replies=0)
+        if calls_of(reply):
+            return self._to_tools(turn)
+        if expected := self.expected_output(turn):
+            if reason := self.count_bad_output(turn):
+                return await self.finish(turn, reason)
+            return say(turn, f"Give your answer by calling the tool {expected}, not as text.")
+        return await self.on_prose(turn, str(reply.text))
+
+    async def _jump(self, turn: Turn, to: str) -> Next:
+        if to != "end":
+            return self._to_tools(turn) if to == "tools" else AGAIN
+        if not self.output:
+            reply = last_exchange(turn.values["messages"])[0]
+            turn.draft.record(final_output=str(reply.text) if reply else "")
+        return await self.finish(turn, "ended_by_middleware" if turn.values["final_output"] is None else "completed")
+
+    def _to_tools(self, turn: Turn) -> Next:
+        """Each of several calls is a task of its own, so that it can pause, and be stored, by itself."""
+        calls = _open_calls(turn.values["messages"])
+        for call in calls.values() if turn.frame.streams else ():
+            turn.frame.emit(ToolCall(turn.frame.path, call.get("name") or "", call["args"], call["id"]))
+        if len(calls) < 2:
+            return Command(goto="tools") if calls else AGAIN
+        return Command(goto=[Send("tools", call_id) for call_id in calls])
+
+    async def _tools_node(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> Any:
+        turn, notes = Turn(mode, task, config), task.step.notes
+        calls = notes.get("calls") or notes.setdefault("calls", _open_calls(turn.values["messages"]))
+        if not task.parts.was_sent:
+            chosen = list(calls.values())
+        else:  # A thread that `create_agent` left paused holds the calls themselves.
+            chosen = (
+                [calls[input]] if isinstance(input, str) else input if isinstance(input, list) else [input["tool_call"]]
+            )
+        for call in chosen:
+            task.draft.author = f"tool {call.get('name')!r}"
+            result = await self.dispatcher.answer(mode, task, call)
+            if turn.frame.streams:
+                turn.frame.emit(ToolResult(turn.frame.path, result))
+                turn.frame.emit_changes(task)
+        return None
+
+
+def say(turn: Turn, text: str) -> Next:
+    """Tell the model something, as the user, and ask it again."""
+    turn.draft.write({"messages": HumanMessage(text)})
+    return AGAIN
+
+
+def _open_calls(messages: list[Any]) -> Mapping[str, Any]:
+    reply, results = last_exchange(messages)
+    answered = {result.tool_call_id for result in results}
+    return {call["id"]: call for call in calls_of(reply) if call["id"] not in answered} if reply else {}

@@ -1,0 +1,128 @@
+"""How an agent's graph takes input, starts a run, and settles calls whose writes clash."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
+from pydantic import BaseModel, ConfigDict
+
+from schemakit.agent.approval import as_pause, checked_answer, is_approval
+from schemakit.agent.children import label_of
+from schemakit.agent.frame import Frame
+from schemakit.engine.usage import Usage
+from schemakit.errors import UpdateError
+from schemakit.graph.gate import Batch, Draft, combine_into
+from schemakit.graph.live import live_values
+from schemakit.graph.program import Program
+from schemakit.graph.run import Run
+from schemakit.graph.storage.checkpoints import Opened
+from schemakit.graph.task import Task
+from schemakit.graph.upstream import TASK
+from schemakit.schema.changes import DEFERRED, Change
+from schemakit.schema.layout import MEMORY
+from schemakit.schema.markers import MIDDLEWARE, RUNTIME, Private
+from schemakit.schema.plain.infer import default_of
+from schemakit.schema.prebuilt import ReactAgentState
+from schemakit.schema.readonly import read_only
+from schemakit.schema.state import ByRuntime
+
+if TYPE_CHECKING:
+    from schemakit.agent.assembly import Assembly
+
+
+class RunRecord(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    usage_before: Usage = Usage()
+    empty_replies: int = 0
+    bad_outputs: int = 0
+    begun: bool = False
+
+
+class AgentState(ReactAgentState):
+    run_record: Annotated[RunRecord, Private, ByRuntime] = RunRecord()
+
+
+class EquippedProgram(Program):
+    """A graph whose state is given engines and tools."""
+
+    assembly: Assembly
+
+    def equip(self, assembly: Assembly) -> None:
+        self.assembly, self.supplied = assembly, assembly.supplied
+
+    def start(self, run: Run) -> None:
+        if run.caller.frame is None:
+            called_by: Task | None = run.configurable.get(TASK) if run.parent else None
+            run.caller.frame = Frame(
+                self.assembly, label_of(self.assembly.name, called_by.key if called_by else None), called_by
+            )
+
+    def bound_to(self, task: Task) -> Mapping[str, Any]:
+        return self.assembly.bound_to(task)
+
+
+class AgentProgram(EquippedProgram):
+    owner = None
+    library_owner = MIDDLEWARE
+    durability = "sync"
+    runs_alone = True
+
+    def equip(self, assembly: Assembly) -> None:
+        super().equip(assembly)
+        if assembly.host:
+            self.inputs = self.inputs | {name: self.layout.held[name] for name in assembly.host.inputs}
+
+    def as_update(self, input: Any) -> Mapping[str, Any]:
+        if isinstance(input, str):
+            return {"messages": [HumanMessage(input)]}
+        return {"messages": input} if isinstance(input, BaseMessage | list | tuple) else super().as_update(input)
+
+    def start(self, run: Run) -> None:
+        super().start(run)
+        for descendant in self.assembly.descendants() if run.parent is None else ():
+            if any(not spec.owner for spec in descendant.layout.live.values()):
+                live_values(descendant.layout, descendant.supplied, run.given, run.context)
+
+    def begin(self, draft: Draft, update: Mapping[str, Any], given: Any, opened: Opened) -> None:
+        if opened.finished:  # LangGraph would drop the calls that finished beside one that paused.
+            combine_into(draft, opened.finished, self.salvage)
+        if isinstance(given, str):
+            required = [self.inputs[name] for name in self.required if name not in draft.values]
+            if len(required) == 1 and required[0].annotation is str:
+                update = {**update, required[0].name: given}
+        for spec in self.layout.per_run:
+            if (default := default_of(spec.info, draft.values)) != draft.values.get(spec.name):
+                draft.apply(Change(spec, "set", read_only(default, spec.name), DEFERRED))
+        draft.record(run_record=RunRecord(usage_before=draft.values["usage"]))
+        super().begin(draft, update, given, opened)
+
+    def check_answers(self, run: Run, opened: Opened, answers: Mapping[str, Any]) -> None:
+        for pause in (pause for pause in opened.pauses if pause.id in answers and is_approval(pause)):
+            asked, asker = as_pause(pause, self.assembly.name), self.assembly
+            for label in asked.path[1:]:
+                if (child := asker.children.get(label.partition(":")[0])) is None:
+                    break  # An agent that a tool runs by itself checks the answer when it gets it.
+                asker = child.assembly
+            else:
+                if entry := asker.entries.get(asked.tool or ""):
+                    checked_answer(answers[pause.id], entry.tool)
+
+    def salvage(self, step: Draft, batch: Batch, error: UpdateError) -> None:
+        """The calls of a turn land in order. One whose writes clash with those before it gets an error instead."""
+        for change in batch.changes:
+            name = change.spec.name
+            if name in ("usage", MEMORY.name):
+                step.apply(change)
+            elif name == "agent_states":
+                step.write(
+                    {"agent_errors": dict.fromkeys(change.value, f"wrote what was refused: {error}")}, owner=RUNTIME
+                )
+            elif name == "messages" and change.reducer:
+                text = f"Error: the call ran, but its update was refused, so nothing of it was recorded: {error}"
+                refused = {"content": text, "status": "error", "artifact": None, "response_metadata": {"clashed": True}}
+                step.write(
+                    {"messages": [m.model_copy(update=refused) for m in change.value if isinstance(m, ToolMessage)]}
+                )

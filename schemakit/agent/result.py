@@ -1,0 +1,53 @@
+"""What a run leaves behind."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from schemakit.agent.events import Pause
+from schemakit.engine.usage import Usage
+from schemakit.errors import RunStopped
+from schemakit.schema.display import html_table
+from schemakit.schema.prebuilt import ReactAgentState
+
+StateT = TypeVar("StateT", default=ReactAgentState, covariant=True)
+OutputT = TypeVar("OutputT", default=str, covariant=True)
+
+
+@dataclass(frozen=True)
+class Result(Generic[StateT, OutputT]):
+    state: StateT = field(repr=False)
+    stop_reason: str
+    usage: Usage
+    """Of this run, its resumes and its children. `state.usage` is the whole thread's."""
+    thread: str
+    pending: list[Pause]
+
+    @property
+    def output(self) -> OutputT:
+        """The answer. Raises `RunStopped` unless the run completed."""
+        if self.stop_reason != "completed":
+            way_out = "Answer result.pending with resume()." if self.pending else "Its work so far is in result.state."
+            raise RunStopped(f"the run has no output, since it stopped with {self.stop_reason!r}. {way_out}")
+        state: Any = self.state
+        return state.final_output  # type: ignore[no-any-return]
+
+    def _repr_html_(self) -> str:
+        state: Any = self.state
+        rows = {"stop_reason": self.stop_reason, "thread": self.thread, "usage": self.usage, "pending": self.pending}
+        return html_table("Result", ("", ""), [*rows.items(), *((f"state.{name}", value) for name, value in state)])
+
+
+@dataclass(frozen=True)
+class Snapshot(Generic[StateT]):
+    """A point in a thread's history. `run(..., checkpoint=snapshot.checkpoint)` forks from it."""
+
+    checkpoint: str
+    state: StateT = field(repr=False)
+    step: int
+    created_at: str
+    next: tuple[str, ...]
+    """The nodes that were to run next. Empty where a run ended."""

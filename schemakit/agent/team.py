@@ -1,0 +1,179 @@
+"""A team: agents that take turns, or work side by side, on one conversation."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Annotated, Any, Literal, Union
+
+from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.constants import END, START
+from langgraph.errors import GraphInterrupt
+from langgraph.types import Command, Send
+from typing_extensions import TypeVar
+
+from schemakit.agent.approval import sign
+from schemakit.agent.assembly import Assembly
+from schemakit.agent.base import BaseAgent
+from schemakit.agent.children import label_of, parameters_of
+from schemakit.agent.dispatch import Denied
+from schemakit.agent.plugin import Call
+from schemakit.agent.program import AgentProgram
+from schemakit.agent.running import result_for
+from schemakit.agent.turn import Turn
+from schemakit.engine.engine import Engine
+from schemakit.engine.tools import BadArguments
+from schemakit.errors import RunStopped, SchemaError, UpdateError, quoted, suggest
+from schemakit.graph.builder import GraphBuilder
+from schemakit.graph.gate import Draft
+from schemakit.graph.nodes import TaskNode
+from schemakit.graph.storage.checkpoints import Opened
+from schemakit.graph.storage.stores import Target
+from schemakit.graph.task import Task
+from schemakit.modes import Mode
+from schemakit.schema.changes import Replace, Validated
+from schemakit.schema.composer import SchemaComposer, output_field
+from schemakit.schema.markers import RUNTIME, PerRun, Private
+from schemakit.schema.prebuilt import MultiAgentState
+from schemakit.schema.reducers import merge
+from schemakit.schema.sources import declaration
+from schemakit.schema.state import ByRuntime, layout_of
+
+StateT = TypeVar("StateT", default=MultiAgentState)
+Choice = str | Sequence[str] | None
+MODES = ("sequential", "parallel", "conditional")
+
+
+class TeamProgram(AgentProgram):
+    def begin(self, draft: Draft, update: Mapping[str, Any], given: Any, opened: Opened) -> None:
+        super().begin(draft, update, given, opened)
+        if draft.values["agent_errors"]:
+            draft.write({"agent_errors": Replace({})}, owner=RUNTIME)
+
+
+class MultiAgent(BaseAgent[StateT, Any]):
+    """Runs agents in rounds. Each sees the conversation, with the answers of earlier rounds.
+
+    `sequential` has a round for each agent, and `parallel` one for all. In `conditional`, `route(state)` names the
+    agent or agents of the next round, or gives None to finish; `max_steps` bounds the rounds. The output is the last
+    round's: one agent's answer, or for a parallel round a dict of answers by name.
+    """
+
+    program_class = TeamProgram
+
+    def __init__(
+        self,
+        agents: Sequence[BaseAgent[Any, Any]],
+        *,
+        mode: Literal["sequential", "parallel", "conditional"] = "sequential",
+        route: Callable[[Any], Choice | Awaitable[Choice]] | None = None,
+        name: str = "team",
+        description: str = "",
+        state: type[StateT] | None = None,
+        plugins: Sequence[Any] = (),
+        engines: Sequence[Engine[Any]] = (),
+        checkpointer: Target | None = None,
+        max_steps: int = 50,
+    ) -> None:
+        if mode not in MODES:
+            raise SchemaError(f"a team has no mode {mode!r}. {suggest(mode, MODES)}")
+        if (route is None) == (mode == "conditional"):
+            raise SchemaError("route= and mode='conditional' go together: give both, or neither.")
+        if not agents:
+            raise SchemaError(f"team {name!r} needs at least one agent.")
+        self.mode, self.route = mode, route
+        super().__init__(
+            name=name,
+            description=description,
+            state=state,
+            plugins=plugins,
+            children=agents,
+            engines=engines,
+            checkpointer=checkpointer,
+            max_steps=max_steps if route else max(max_steps, len(agents)),
+        )
+        if self.host:
+            raise SchemaError(f"team {name!r} calls no model, so it takes no middleware. Give that to its agents.")
+        for agent in agents:
+            self._text_fields(agent)
+
+    def _add_fields(self, composer: SchemaComposer[Any]) -> None:
+        answer: Any = Union[tuple(child.schema.model_fields["final_output"].annotation for child in self.children)]  # noqa: UP007
+        outputs = {"sequential": [answer], "parallel": [dict[str, answer]], "conditional": [answer, dict[str, answer]]}
+        labels = Annotated[dict[str, str], merge, PerRun, Private, ByRuntime]
+        last_round = Annotated[list[str], PerRun, Private, ByRuntime]
+        composer.add_specs(
+            [
+                output_field("final_output", outputs[self.mode], "children"),
+                declaration("team_labels", labels, {}, source="MultiAgent"),
+                declaration("team_round", last_round, [], source="MultiAgent"),
+            ]
+        )
+
+    def _add_nodes(self, builder: GraphBuilder[Any], assembly: Assembly) -> None:
+        assembly.dispatcher.on_offer = lambda task: assembly.children
+        builder.add_node("route", TaskNode(self._route), destinations=("member", END))
+        builder.add_node("member", TaskNode(self._member))
+        builder.add_edge(START, "route")
+        builder.add_edge("member", "route")
+
+    def _text_fields(self, agent: BaseAgent[Any, Any]) -> list[str]:
+        """A member's required fields come from the team's state. One that is a `str` may take the user's message."""
+        needed = parameters_of(layout_of(agent.schema))
+        missing = [name for name, spec in needed.items() if spec.required and name not in layout_of(self.schema).fields]
+        if len(missing) > 1 or any(needed[name].annotation is not str for name in missing):
+            raise SchemaError(f"{agent.name!r} requires {quoted(missing)}. Declare that on the state of {self.name!r}.")
+        return missing
+
+    async def _route(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> Command[Any] | None:
+        turn = Turn(mode, task, config)
+        values = turn.values
+        if values["agent_errors"]:
+            over = await turn.frame.over_limit(mode)
+            turn.draft.record(stop_reason=over.reason if over else "child_failed")
+        elif not (names := await self._next_round(turn)):
+            answers = {name: values["agent_outputs"][values["team_labels"][name]] for name in values["team_round"]}
+            output = answers if len(answers) > 1 or self.mode == "parallel" else next(iter(answers.values()), None)
+            turn.draft.record(final_output=output, stop_reason="completed")
+        elif (stop := await turn.stop_before_model()) or values["step_count"] >= self.max_steps:
+            turn.draft.record(stop_reason=stop.reason if stop else "max_steps")
+        else:
+            turn.draft.record(step_count=values["step_count"] + 1, team_round=names)
+            return Command(goto=[Send("member", name) for name in names])
+        return None
+
+    async def _next_round(self, turn: Turn) -> list[str]:
+        everyone, done = [child.name for child in self.children], turn.values["step_count"]
+        if self.route is None:
+            return everyone[done : done + 1] if self.mode == "sequential" else [] if done else everyone
+        choice = await turn.mode.call(self.route, turn.task.peek())
+        names = [] if choice in (None, END) else list(choice) if isinstance(choice, list | tuple) else [choice]
+        for name in names:
+            if name not in everyone or names.count(name) > 1:
+                problem = "twice" if name in everyone else f"and has no such agent. {suggest(name, everyone)}"
+                raise UpdateError(f"team {self.name!r} was routed to {name!r} {problem}")
+        return names
+
+    async def _member(self, mode: Mode, task: Task, name: Any, config: RunnableConfig) -> None:
+        turn = Turn(mode, task, config)
+        assembly, draft, values = turn.frame.assembly, turn.draft, turn.values
+        child, entry = assembly.children[name], assembly.entries[name]
+        draft.author = f"child {name!r}"
+        brief = next((str(m.text) for m in reversed(values["messages"]) if isinstance(m, HumanMessage)), "")
+        args = dict.fromkeys(["task", *self._text_fields(entry.tool.target)], brief)
+        args |= {field: values[field] for field in parameters_of(child.assembly.layout) if field in values}
+        try:
+            call, parsed, key = await assembly.dispatcher.permit(mode, task, entry, Call(name, args, task.id))
+            output = await child.call(mode, task, config, call, entry.tool.keywords(parsed), key, values["messages"])
+        except GraphInterrupt as raised:
+            sign(raised, turn.frame.path, name)
+            raise
+        except (Denied, BadArguments) as refusal:
+            draft.write({"agent_errors": {name: f"was refused: {refusal}"}}, owner=RUNTIME)
+        except RunStopped:
+            pass  # The call has recorded it.
+        else:
+            draft.record(team_labels={name: label_of(name, key)})
+            draft.write({"messages": Validated(AIMessage(result_for(call, output).text, name=name))})
+        if turn.frame.streams:
+            turn.frame.emit_changes(task)

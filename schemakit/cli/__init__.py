@@ -1,0 +1,1 @@
+"""The `schemakit` command."""

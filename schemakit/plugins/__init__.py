@@ -1,0 +1,34 @@
+"""The built-in plugins, and what a plugin of your own works with."""
+
+from schemakit.agent.plugin import Ask, Blueprint, Call, Deny, ModelCall, Plugin, Remember, Stop
+from schemakit.plugins.approval import Approval
+from schemakit.plugins.batch import BatchCalls
+from schemakit.plugins.budget import Budget, Price
+from schemakit.plugins.guard import Guard
+from schemakit.plugins.keys import Keys
+from schemakit.plugins.loop import LoopGuard
+from schemakit.plugins.replan import ReplanTrigger
+from schemakit.plugins.stall import StallGuard
+from schemakit.schema.markers import PerRun, Tally
+
+__all__ = [
+    "Approval",
+    "Ask",
+    "BatchCalls",
+    "Blueprint",
+    "Budget",
+    "Call",
+    "Deny",
+    "Guard",
+    "Keys",
+    "LoopGuard",
+    "ModelCall",
+    "PerRun",
+    "Plugin",
+    "Price",
+    "Remember",
+    "ReplanTrigger",
+    "StallGuard",
+    "Stop",
+    "Tally",
+]

@@ -1,0 +1,23 @@
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from schemakit.agent.plugin import Ask, Blueprint, Call, Plugin
+from schemakit.plugins import options
+
+
+class Approval(Plugin):
+    """Pauses before each call of a listed tool or child, with `value={"tool": ..., "args": ...}`.
+
+    Answer `{"type": "approve"}`, `{"type": "edit", "args": ...}` or `{"type": "reject", "message": ...}`.
+    """
+
+    def __init__(self, tools: Iterable[str]) -> None:
+        self.tools = options.names("Approval", tools)
+
+    def check(self, agent: Blueprint) -> None:
+        agent.require_tools(self, sorted(self.tools))
+
+    def before_tool(self, state: Any, call: Call) -> Ask | None:
+        return Ask() if call.name in self.tools else None

@@ -1,0 +1,20 @@
+"""Checks on a plugin's options, so that a slip never turns a guard off."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from schemakit.errors import SchemaError
+
+
+def names(option: str, given: Iterable[str]) -> frozenset[str]:
+    listed = list(given)
+    if isinstance(given, str) or not all(isinstance(name, str) for name in listed):
+        raise SchemaError(f"{option} takes a list of names, not {given!r}.")
+    return frozenset(listed)
+
+
+def count(option: str, given: int, least: int) -> int:
+    if type(given) is not int or given < least:
+        raise SchemaError(f"{option} must be a whole number from {least}, not {given!r}.")
+    return given

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from typing import Any
-from uuid import uuid4
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, BaseMessage
@@ -18,6 +17,7 @@ from schemakit.engine.usage import Usage
 from schemakit.errors import UpdateError
 from schemakit.modes import Mode
 from schemakit.schema.plain.anything import simplified
+from schemakit.schema.reducers import new_id
 
 
 class _Tokens(BaseCallbackHandler):
@@ -69,7 +69,7 @@ def storable(reply: AIMessage, turn: Turn) -> AIMessage:
         if (value := getattr(reply, name)) and not isinstance(value, str):
             changes[name] = simplified(value)
     if not reply.id or holds_id(turn.values["messages"], reply.id):
-        changes["id"] = str(uuid4())
+        changes["id"] = new_id()
     return with_unique_ids(reply.model_copy(update=changes) if changes else reply, turn.frame.history)
 
 

@@ -104,7 +104,9 @@ class Child:
         label = label_of(self.name, key)
         base = task.draft.values
         inherited = {name: base[name] for name in self.shared if name in base}
-        caller = Caller(task.program.layout, inherited, self.shared, frame=Frame(self.assembly, label, task))
+        caller = Caller(
+            task.program.layout, inherited, self.shared, direct=True, frame=Frame(self.assembly, label, task)
+        )
         input = {name: Validated(value) for name, value in args.items() if name in self.own}
         input["messages"] = Validated([HumanMessage(args["task"])] if conversation is None else conversation)
         failure: Exception | None = None

@@ -24,6 +24,7 @@ from schemakit.errors import Refused, RunStopped, SchemaError, UpdateError, quot
 from schemakit.graph.task import Task
 from schemakit.graph.upstream import TASK
 from schemakit.modes import SYNC, Mode, drive
+from schemakit.schema.limits import is_short_text
 
 if TYPE_CHECKING:
     from schemakit.agent.assembly import Assembly
@@ -169,7 +170,9 @@ class Dispatcher:
             await self.vet(mode, task, call, [field for update in outcome.updates for field in update])
         draft, author = task.draft, f"tool {call.name!r}"
         with task.lock, draft.all_or_nothing(author):
-            if keep_result:
+            if keep_result and not outcome.foreign and is_short_text(outcome.result.content):
+                draft.record(messages=[outcome.result])
+            elif keep_result:
                 draft.write({"messages": outcome.result}, author=author)
             for update in outcome.updates:
                 draft.write(update, author=author, owner=task.program.library_owner if outcome.foreign else None)

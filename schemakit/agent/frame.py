@@ -60,7 +60,8 @@ class Frame:
             self._write(event)
 
     def emit_changes(self, task: Task) -> None:
-        changes = [c for c in task.draft.changes if c.spec.name not in _ROUTINE]
+        fresh, task.shown = task.draft.changes[task.shown :], len(task.draft.changes)
+        changes = [c for c in fresh if c.spec.name not in _ROUTINE]
         if update := dict(Batch("", [c for c in changes if c.spec.name in task.program.outputs])):
             self.emit(StateChange(self.path, update))
 

@@ -32,8 +32,8 @@ class Outcome:
 
 
 def outcome_of(call: Call, value: Any) -> Outcome:
-    if isinstance(value, Outcome):
-        return value
+    if type(value) is str:
+        return Outcome(value, result_for(call, value))
     if isinstance(value, Update):
         return Outcome(value.content, result_for(call, value.content), [value.fields])
     parts = value if isinstance(value, list) else [value]

@@ -19,7 +19,7 @@ from schemakit.agent.turn import Turn
 from schemakit.engine.engine import with_system
 from schemakit.engine.replies import calls_of, cut_short, has_media, last_exchange
 from schemakit.graph.builder import GraphBuilder
-from schemakit.graph.nodes import TaskNode
+from schemakit.graph.nodes import TaskNode, is_observed
 from schemakit.graph.task import Task
 from schemakit.modes import Mode
 from schemakit.schema.changes import Validated
@@ -56,11 +56,10 @@ class Loop:
         graph.add_node(
             "model", TaskNode(self._model_node), destinations=("review" if reviews else "tools", "model", END)
         )
-        graph.add_node("tools", TaskNode(self._tools_node))
+        graph.add_node("tools", TaskNode(self._tools_node), destinations=("model",))
         if reviews:  # A hook that may pause cannot share a node with the model call, which would be made again.
             graph.add_node("review", TaskNode(self._review_node), destinations=("tools", "model", END))
         graph.add_edge(START, "model")
-        graph.add_edge("tools", "model")
 
     # A subclass changes what the model is asked for by overriding these five.
 
@@ -210,7 +209,18 @@ class Loop:
             if turn.frame.streams:
                 turn.frame.emit(ToolResult(turn.frame.path, result))
                 turn.frame.emit_changes(task)
-        return None
+        if task.run.caller.scratch and not (task.parts.was_sent or task.commands or self.host or is_observed(config)):
+            return await self._think_on(turn)
+        return None if task.commands else AGAIN
+
+    async def _think_on(self, turn: Turn) -> Next:
+        """A run that stores nothing has no use for a step between a lone call and the next model call."""
+        try:
+            with turn.draft.all_or_nothing():
+                turn.draft.author = "node 'model'"
+                return await self._run(self._think, turn)
+        except GraphInterrupt:  # A resume would run the call again, so the hook pauses in a step of its own.
+            return AGAIN
 
 
 def say(turn: Turn, text: str) -> Next:

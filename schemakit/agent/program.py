@@ -67,6 +67,8 @@ class EquippedProgram(Program):
 class AgentProgram(EquippedProgram):
     owner = None
     library_owner = MIDDLEWARE
+    entry = "model"
+    after_update = {"tools": "model"}
     durability = "sync"
     runs_alone = True
 

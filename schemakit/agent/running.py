@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from traceback import format_exception
 from typing import Any
-from uuid import uuid4
 
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
@@ -20,12 +19,15 @@ from schemakit.agent.plugin import Call
 from schemakit.agent.toolbox import wanted_state
 from schemakit.engine.injection import Injection
 from schemakit.engine.tools import Tool, Update
+from schemakit.graph.nodes import is_observed
 from schemakit.graph.task import Task
 from schemakit.graph.upstream import RUNTIME
 from schemakit.modes import Mode
 from schemakit.schema.layout import visible
 from schemakit.schema.markers import MIDDLEWARE
+from schemakit.schema.plain.anything import MESSAGE
 from schemakit.schema.readonly import writable
+from schemakit.schema.reducers import new_id
 
 HIDDEN_PREFIX = "hidden"
 """Pydantic takes no field whose name starts with an underscore, so such a key of a middleware's gets this before it."""
@@ -78,7 +80,7 @@ async def observed(
     mode: Mode, task: Task, config: RunnableConfig, tool: Tool, call: Call, work: Callable[[RunnableConfig], Any]
 ) -> Any:
     """Show a call to callbacks and tracing, as a LangChain tool would show itself."""
-    if not getattr(config.get("callbacks"), "handlers", None):
+    if not is_observed(config):
         return await work(config)
     manager: Any = (async_callbacks if mode.is_async else sync_callbacks)(config)
     about = {"name": tool.name, "description": tool.description}
@@ -115,9 +117,10 @@ def result_for(call: Call, value: Any, *, ok: bool = True) -> ToolMessage:
             value = to_json(value, fallback=str).decode()
         except ValueError:
             value = str(value)
-    return ToolMessage(
-        value, tool_call_id=call.id, name=call.name, id=str(uuid4()), status="success" if ok else "error"
-    )
+    about = {"tool_call_id": call.id, "name": call.name, "id": new_id(), "status": "success" if ok else "error"}
+    if type(value) is str:
+        return MESSAGE.load({"type": "tool", "content": value, **about})  # type: ignore[no-any-return]
+    return ToolMessage(value, **about)
 
 
 def tool_runtime(task: Task, config: RunnableConfig, call_id: str) -> Any:

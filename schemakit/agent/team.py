@@ -45,6 +45,8 @@ MODES = ("sequential", "parallel", "conditional")
 
 
 class TeamProgram(AgentProgram):
+    entry = "route"
+
     def begin(self, draft: Draft, update: Mapping[str, Any], given: Any, opened: Opened) -> None:
         super().begin(draft, update, given, opened)
         if draft.values["agent_errors"]:

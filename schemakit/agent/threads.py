@@ -53,7 +53,7 @@ class Invocation:
         self.named = thread is not None
         self.thread = str(thread if self.named else uuid4())
         self.input: Any = None
-        self.caller = Caller(frame=Frame(self.assembly, agent.name, streams=streams))
+        self.caller = Caller(direct=True, frame=Frame(self.assembly, agent.name, streams=streams))
         self.options: dict[str, Any] = {"context": context, "caller": self.caller}
         self.configurable = {**given, "thread_id": thread_key(self.thread), CHECKPOINTER: agent._store}
         self.config: RunnableConfig = {**(config or {}), "configurable": self.configurable}

@@ -19,6 +19,7 @@ from schemakit.engine.replies import calls_of
 NO_RESULT = "This call did not finish, so it has no result. Make it again if it is still needed."
 
 _CONTINUE = HumanMessage("Continue.")
+_NOT_THE_USER = (AIMessage, SystemMessage)
 _legal_id = re.compile(r"[A-Za-z0-9_-]{1,40}").fullmatch
 _THINKING = {"reasoning", "thinking", "redacted_thinking", "reasoning_content"}
 
@@ -35,39 +36,46 @@ class History:
 
     def _forget(self) -> None:
         self._source: list[BaseMessage] = []
-        self._repaired: list[BaseMessage] = []
+        self._prompt: list[BaseMessage] = []
         self._ids: set[str] = set()
-        self._open_ids: set[str] = set()
+        self._last_exchange: tuple[int, int, set[str]] = 0, 0, set()
+        """Where it starts in the source and in the prompt, and the ids that it uses."""
 
     def sendable(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
-        settled = len(self._source)
-        if messages[:settled] != self._source:
+        """An exchange is a reply and what follows it, and is repaired as a whole."""
+        start = len(self._source)
+        if messages[:start] != self._source:
             self._forget()
-            settled = 0
-        # An exchange is a reply and what follows it. The last may still grow, so it is repaired but not kept.
-        start = settled
-        for end in range(settled + 1, len(messages)):
-            if isinstance(messages[end], AIMessage):
-                self._ids |= self._repair(messages[start:end], self._repaired)
-                start = end
-        self._source += messages[settled:start]
-        prompt = self._repaired.copy()
-        self._open_ids = self._repair(messages[start:], prompt)
-        if not prompt or isinstance(prompt[-1], AIMessage | SystemMessage):
+            start = 0
+        if start < len(messages) and not isinstance(messages[start], AIMessage):  # The last exchange has grown.
+            start, sent, used = self._last_exchange
+            del self._source[start:], self._prompt[sent:]
+            self._ids -= used
+        self._source += messages[start:]
+        for end in range(start + 1, len(messages) + 1):
+            if end == len(messages) or isinstance(messages[end], AIMessage):
+                sent = len(self._prompt)
+                self._ids |= (used := self._repair(messages[start:end], self._prompt))
+                self._last_exchange, start = (start, sent, used), end
+        prompt = self._prompt.copy()
+        if not prompt or isinstance(prompt[-1], _NOT_THE_USER):
             prompt.append(_CONTINUE)
         return prompt
 
     def __contains__(self, call_id: object) -> bool:
         """Whether the last history sent has a call with this id."""
-        return call_id in self._ids or call_id in self._open_ids
+        return call_id in self._ids
 
     def _repair(self, exchange: Sequence[BaseMessage], prompt: list[BaseMessage]) -> set[str]:
         """Add one exchange to the prompt, and return the call ids that it uses."""
         used: set[str] = set()
         if exchange and isinstance(reply := exchange[0], AIMessage):
             exchange = exchange[1:]
+            if _is_clean(reply, exchange, self._ids) and prompt and not isinstance(prompt[-1], _NOT_THE_USER):
+                prompt += (reply, *exchange)
+                return {call["id"] or "" for call in reply.tool_calls}
             if calls_of(reply) or _says_something(reply):
-                if not prompt or isinstance(prompt[-1], AIMessage | SystemMessage):
+                if not prompt or isinstance(prompt[-1], _NOT_THE_USER):
                     prompt.append(_CONTINUE)
                 sent = with_unique_ids(reply, self._ids)
                 prompt.append(_without_blank_text(_with_well_formed_calls(sent)))
@@ -82,9 +90,33 @@ class History:
         return used
 
 
+def _is_clean(reply: AIMessage, following: Sequence[Any], taken: Container[str]) -> bool:
+    """The usual exchange: well-formed calls, each followed by its result in plain text."""
+    calls = reply.tool_calls
+    if not calls or len(calls) != len(following) or reply.invalid_tool_calls or not _has_usable_ids(calls, taken):
+        return False
+    for call, result in zip(calls, following, strict=True):
+        if type(result) is not ToolMessage or (result.tool_call_id, result.name) != (call["id"], call["name"]):
+            return False
+        if type(result.content) is not str or _is_blank(result.content) or not _legal_id(call["name"]):
+            return False
+    return type(reply.content) is str and not reply.content.isspace()
+
+
+def _has_usable_ids(calls: Sequence[Any], taken: Container[str]) -> bool:
+    seen = set()
+    for call in calls:
+        if not (call_id := call.get("id")) or call_id in taken or call_id in seen or not _legal_id(call_id):
+            return False
+        seen.add(call_id)
+    return True
+
+
 def with_unique_ids(reply: AIMessage, taken: Container[str]) -> AIMessage:
     """Give a new id to each call whose own is missing, taken, or of a form that some provider refuses."""
     calls = calls_of(reply)
+    if _has_usable_ids(calls, taken):
+        return reply
     ids: dict[str, None] = {}
     for call in calls:
         new = call.get("id") or ""
@@ -95,8 +127,6 @@ def with_unique_ids(reply: AIMessage, taken: Container[str]) -> AIMessage:
             while new in taken or new in ids:
                 new = f"{stem}_{_digest(new, attempt := attempt + 1)}"
         ids[new] = None
-    if all(call.get("id") == new for call, new in zip(calls, ids, strict=True)):
-        return reply
     return _renamed(reply, list(ids))
 
 

@@ -18,6 +18,8 @@ _REFUSED = {
 def cut_short(reply: AIMessage) -> Literal["truncated", "refused"] | None:
     """Say why a reply is not a whole answer, if the provider reports that it is not."""
     about = reply.response_metadata
+    if not about and not reply.additional_kwargs and isinstance(reply.content, str):
+        return None
     reasons = {str(about[key]).lower() for key in _REASON_KEYS if key in about}
     if incomplete := about.get("incomplete_details"):
         reasons.add(str(incomplete.get("reason")))

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from operator import add, itemgetter, sub
+from typing import Any
+
 from langchain_core.messages import AIMessage
 from pydantic import BaseModel, ConfigDict
 
@@ -43,7 +47,14 @@ class Usage(BaseModel):
         return self.tool_calls / self.model_calls if self.model_calls else 0.0
 
     def __add__(self, other: Usage) -> Usage:
-        return Usage(**{name: count + other.__dict__[name] for name, count in self.__dict__.items()})
+        return self._with(other, add)
 
     def __sub__(self, other: Usage) -> Usage:
-        return Usage(**{name: count - other.__dict__[name] for name, count in self.__dict__.items()})
+        return self._with(other, sub)
+
+    def _with(self, other: Usage, operation: Callable[[Any, Any], Any]) -> Usage:
+        mine = self.__dict__
+        return Usage(**dict(zip(mine, map(operation, mine.values(), _counts(other.__dict__)), strict=True)))
+
+
+_counts = itemgetter(*Usage.model_fields)

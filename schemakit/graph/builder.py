@@ -57,6 +57,7 @@ class GraphBuilder(Builder, Generic[StateT]):
         schema = self.nodes[name].input_schema if name != START else self.state_schema
         view = program.view(schema)
         function = body or (node.bound if name != START else None)
+        own = isinstance(function, TaskNode)
         subgraphs = [body] if body else node.subgraphs
         if isinstance(function, Pregel):
             program.children += getattr(getattr(function, "builder", None), "schemas", ())
@@ -73,7 +74,7 @@ class GraphBuilder(Builder, Generic[StateT]):
                 writers.append(writer)
         changed: dict[str, Any] = {"writers": [*writers, Seal(name)], "subgraphs": subgraphs}
         if name != START:
-            changed |= {"channels": STATE, "mapper": lambda values: view(values, None)}
+            changed |= {"channels": STATE, "mapper": None if own else lambda values: view(values, None)}
         if node.cache_policy:
             changed["cache_policy"] = replace(node.cache_policy, key_func=_cache_key(node.cache_policy.key_func))
         kept = {

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, closing
 from dataclasses import replace
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,6 +14,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.errors import ParentCommand
 from langgraph.types import Command, Send, StateUpdate
 
+from schemakit.graph.channels import Entry
 from schemakit.graph.program import Program
 from schemakit.graph.run import Caller, Run
 from schemakit.graph.storage.cache import WritesCache
@@ -28,6 +30,7 @@ from schemakit.graph.upstream import (
     RUN,
     STREAM,
     TASK_ID,
+    TRIGGER,
     Compiled,
     ensure_config,
     writes_of,
@@ -49,6 +52,11 @@ class CompiledGraph(Compiled):
     def __init__(self, *, program: Program, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.program = program
+
+    @cached_property
+    def direct(self) -> CompiledGraph:
+        """The same graph, taking its input as a write to the state and a trigger for the entry node."""
+        return self.copy({"input_channels": [STATE, f"{TRIGGER}{self.program.entry}"], "auto_validate": False})
 
     @property
     def stream_channels_list(self) -> Sequence[str]:
@@ -85,7 +93,7 @@ class CompiledGraph(Compiled):
         session = _Session(self, config, options.pop("caller", None))
         try:
             input, reshape = drive(session.start(SYNC, input, options))
-            with closing(super().stream(input, session.config, **options)) as chunks:  # type: ignore[type-var]
+            with closing(Compiled.stream(session.runner, input, session.config, **options)) as chunks:  # type: ignore[type-var]
                 for chunk in chunks:
                     yield reshape(chunk) if reshape else chunk
         except ParentCommand as raised:
@@ -97,7 +105,7 @@ class CompiledGraph(Compiled):
         session = _Session(self, config, options.pop("caller", None))
         try:
             input, reshape = await session.start(ASYNC, input, options)
-            async with aclosing(super().astream(input, session.config, **options)) as chunks:  # type: ignore[type-var]
+            async with aclosing(Compiled.astream(session.runner, input, session.config, **options)) as chunks:  # type: ignore[type-var]
                 async for chunk in chunks:
                     yield reshape(chunk) if reshape else chunk
         except ParentCommand as raised:
@@ -138,7 +146,8 @@ class _Session:
     """What happens around one call of the graph: the thread is reserved, and the run is set up and wound down."""
 
     def __init__(self, graph: CompiledGraph, config: RunnableConfig | None, caller: Caller | None) -> None:
-        self.graph, self.given = graph, config or {}
+        self.graph = self.runner = graph
+        self.given = config or {}
         self.merged = ensure_config(graph.config, config)
         self.configurable = self.merged["configurable"]
         self.run = Run(graph.program, self.configurable, caller)
@@ -167,6 +176,9 @@ class _Session:
             if run.caller.scratch:
                 run.saver.worth_storing = lambda: bool(run.pauses)
             options["durability"] = run.durability
+        if run.caller.direct and program.entry and isinstance(input, Entry):
+            self.runner, input = self.graph.direct, {STATE: input, TRIGGER + program.entry: None}
+            run.entering = run.durability == "sync"
         if options.get("stream_mode") is None:
             options["stream_mode"] = (
                 "values" if TASK_ID in self.given.get("configurable", {}) else self.graph.stream_mode

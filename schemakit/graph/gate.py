@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from langgraph.types import Overwrite
@@ -62,8 +62,8 @@ class Draft:
     def write(self, update: Mapping[str, Any], *, author: str | None = None, owner: str | None = None) -> None:
         """Validate and apply an update. Fields that have an owner are open only to `owner`."""
         author = author or self.author
-        writes = [(self.spec_for(name, author, owner), value) for name, value in ordered(update, self.layout)]
-        for spec, value in writes:
+        for name, value in ordered(update, self.layout):
+            spec = self.spec_for(name, author, owner)
             try:
                 self.apply(change_for(spec, value, self.values))
             except Misfit as misfit:
@@ -92,7 +92,7 @@ class Draft:
         """Hold the values to the model validators."""
         if self.values is self._checked:
             return
-        if len(self.values) < len(self.layout.writable):
+        if not self.values.keys() >= self.layout.defaulted:
             self.values = self.values.copy()
             self.layout.fill_defaults(self.values)
         if self.layout.rules:
@@ -103,16 +103,8 @@ class Draft:
                 raise UpdateError(f"{author or self.author} wrote {fields}, after which {misfit}.") from None
         self._checked = self.values
 
-    @contextmanager
-    def all_or_nothing(self, author: str | None = None) -> Iterator[None]:
-        values, count = self.values, len(self.changes)
-        try:
-            yield
-            self.check(author)
-        except BaseException:
-            self.values = values
-            del self.changes[count:]
-            raise
+    def all_or_nothing(self, author: str | None = None) -> Attempt:
+        return Attempt(self, author)
 
     def batch(self) -> Batch:
         self.check()
@@ -131,6 +123,29 @@ class Draft:
         if spec.info.frozen and author != INPUT:
             raise UpdateError(f"{author} wrote {name!r}, which is frozen: only a run's input sets it.")
         return spec
+
+
+class Attempt:
+    """Undoes the writes made inside it, unless all of them are valid together."""
+
+    __slots__ = ("author", "count", "draft", "values")
+
+    def __init__(self, draft: Draft, author: str | None) -> None:
+        self.draft, self.author, self.values, self.count = draft, author, draft.values, len(draft.changes)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, failure: object, *details: object) -> None:
+        valid = False
+        try:
+            if failure is None:
+                self.draft.check(self.author)
+                valid = True
+        finally:
+            if not valid:
+                self.draft.values = self.values
+                del self.draft.changes[self.count :]
 
 
 def ordered(update: Mapping[str, Any], layout: Layout) -> Iterable[tuple[str, Any]]:

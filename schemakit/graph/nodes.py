@@ -10,6 +10,7 @@ from typing import Any
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
+from langgraph.types import Command
 
 from schemakit.graph.program import View
 from schemakit.graph.sends import Envelope, refuse_repeated_keys, with_live
@@ -22,10 +23,12 @@ from schemakit.graph.upstream import (
     TASK,
     TASK_ID,
     TASKS,
+    ChannelWrite,
     PregelNode,
     RunnableSeq,
     TaskParts,
     recast_checkpoint_ns,
+    write_routes,
 )
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.schema.state import StateSchema
@@ -97,7 +100,16 @@ class Gate(Body):
         self.name, self.call = name, call
 
     async def run(self, mode: Mode, input: Any, config: RunnableConfig) -> Any:
-        return _task_of(config, self.name).admit(input)
+        task = _task_of(config, self.name)
+        output = task.admit(input)
+        by_update = task is not config["configurable"].get(TASK)
+        if (
+            by_update
+            and not isinstance(output, Command | list)
+            and (to := task.program.after_update.get(self.name or ""))
+        ):
+            return Command(update=output, goto=to)
+        return output
 
 
 class Seal(Body):
@@ -109,6 +121,11 @@ class Seal(Body):
     async def run(self, mode: Mode, input: Any, config: RunnableConfig) -> Any:
         _task_of(config, self.name).seal()
         return input
+
+
+def is_observed(config: RunnableConfig) -> bool:
+    """Whether any callback, tracer or stream of messages is listening."""
+    return bool(getattr(config.get("callbacks"), "handlers", None))
 
 
 def _task_of(config: RunnableConfig, node: str | None) -> Task:
@@ -142,8 +159,10 @@ class Execution(Body):
 
     async def run(self, mode: Mode, input: Any, config: RunnableConfig) -> Any:
         task = Task(config, self.author)
+        if task.run.entering:
+            await task.run.entered(mode)
         try:
-            if getattr(config.get("callbacks"), "handlers", None):
+            if is_observed(config):
                 output = await mode.method(self.traced, "invoke", input, task.config)
             else:
                 output = await self._unobserved(mode, task, input)
@@ -155,6 +174,8 @@ class Execution(Body):
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
         task = Task(config or {}, self.author)
+        if task.run.entering:
+            await task.run.entered(ASYNC)
         try:
             async for chunk in self.traced.astream(input, task.config):
                 yield chunk
@@ -173,7 +194,10 @@ class Execution(Body):
         finally:
             var_child_runnable_config.reset(token)
         for route in self.routes:
-            await mode.method(route, "invoke", output, config)
+            if isinstance(route, ChannelWrite):
+                write_routes(route, output, task.configurable)
+            else:
+                await mode.method(route, "invoke", output, config)
         task.seal()
         return output
 

@@ -36,6 +36,10 @@ class Program:
     library_owner: str | None = None
     """Whose fields a library may write through LangGraph's config, if not the nodes' own."""
     durability: str | None = None
+    entry: str | None = None
+    """The node that every run starts at. schemakit's own callers go straight to it, which saves a step."""
+    after_update: Mapping[str, str] = {}
+    """For nodes that route themselves, where the graph goes after `update_state` has written as one of them."""
     runs_alone = False
     """Whether a node that an edge starts is always the only task of its step."""
     salvage: Salvage | None = None

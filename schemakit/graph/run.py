@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,7 @@ from schemakit.graph.storage.checkpoints import Codec, Opened
 from schemakit.graph.storage.log import STATE
 from schemakit.graph.storage.saver import ThreadSaver
 from schemakit.graph.upstream import CHECKPOINTER, READ, RUN, RUNTIME, TASK, TASK_ID, TaskParts, writes_of
+from schemakit.modes import Mode
 from schemakit.schema.changes import DEFERRED, Change, Replace, Validated
 from schemakit.schema.layout import OUTBOX, Layout, Values
 
@@ -37,6 +39,8 @@ class Caller:
     """The fields whose writes the parent wants back."""
     answers: Mapping[str, Any] | None = None
     """Set for a resume, which must find its thread and each pause that it answers."""
+    direct: bool = False
+    """Whether the run may skip LangGraph's step for the input, which only its own streams show."""
     scratch: bool = False
     """Whether the thread is worth storing only if it pauses."""
     frame: Any = None
@@ -68,6 +72,8 @@ class Run:
         self.live: dict[str, Any] = {name: program.supplied.get(name) for name in program.layout.live}
         self.saver: ThreadSaver | None = None
         self.durability: str | None = None
+        self.admitted = self.entering = False
+        """Whether the input has passed the gate, and whether it is still on its way to the saver."""
         self.channel: StateChannel | None = None
         self.pauses: dict[Any, tuple[Interrupt, ...]] = {}
         self.notes: dict[str, Any] = {}
@@ -90,6 +96,16 @@ class Run:
             except UpdateError:
                 pass
         return values
+
+    async def entered(self, mode: Mode) -> None:
+        """Wait until the input is stored. LangGraph waits for a step's checkpoint, but not for the input's."""
+        self.entering = False
+        if self.saver is None or not self.admitted:  # A resumed child ignores its input.
+            return
+        if mode.is_async:
+            await asyncio.wrap_future(self.saver.first_save)
+        else:
+            self.saver.first_save.result()
 
     def step(self, checkpoint: str) -> Step:
         if (step := self._steps.get(checkpoint)) is None:
@@ -155,6 +171,7 @@ class Run:
             draft = Draft(self.program.layout, self.opened.values, INPUT, self.live)
             self._inherit(draft)
             self.program.begin(draft, update, input, self.opened)
+            self.admitted = True
             return draft.batch()
 
         return Entry(_shown(update), admit)

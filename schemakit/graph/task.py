@@ -45,6 +45,8 @@ class Task:
         """May refuse a write to a field that does not come through what the node returns."""
         self.commands: list[Command[Any]] = []
         """Commands for the parent graph that tools have returned."""
+        self.shown = 0
+        """How many of the draft's changes have been sent as events."""
         self.ended = False
         self._live: Mapping[str, Any] | None = None
         own = {TASK: self, SEND: self._send, READ: self._read, READ_STATE: self.state}

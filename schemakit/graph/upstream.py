@@ -104,6 +104,13 @@ def control_writer(writer: ChannelWrite) -> ChannelWrite:
     return ChannelWrite(writer.writes[1:])
 
 
+def write_routes(writer: ChannelWrite, output: Any, configurable: Mapping[str, Any]) -> None:
+    """What invoking the writer does: follow the output's `goto`, and then the node's edges."""
+    entries: Any = writer.writes
+    for entry in entries:
+        configurable[SEND](entry.mapper(output) if entry.mapper else [(entry.channel, entry.value)])
+
+
 def with_reader(router: Any, reader: Callable[[RunnableConfig], Any]) -> Any:
     """Change how a conditional edge reads the state."""
     router.kwargs["reader"] = reader

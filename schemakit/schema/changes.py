@@ -111,11 +111,12 @@ def applied(change: Change, state: Mapping[str, Any]) -> Any:
         old = state[spec.name] if spec.name in state else _starting_value(spec, state)
         if isinstance(change.reducer, Reducer):
             value = change.reducer.reduce(old, change.value)
-            if change.reducer is add and spec.stored:
+            if change.reducer is add and spec.stored and not spec.owner:
                 spec.shape.dump(value)
         else:
             value = change.outcome = _custom_result(change, old, state)
-        _check_whole(spec, value, state)
+        if spec.constraints or spec.validators:
+            _check_whole(spec, value, state)
     except Exception as error:
         raise _as_misfit(spec, error) from _cause(error)
     return read_only(value, spec.name)

@@ -64,6 +64,7 @@ class Layout:
         self.aliases = {alias: name for name, spec in self.fields.items() for alias in _aliases(spec.info)}
         self.required = [name for name, spec in self.held.items() if spec.required]
         self.managed = {name: spec.managed for name, spec in self.live.items() if spec.managed}
+        self.defaulted = self.held.keys() - self.required
         self.fleeting = [name for name, spec in self.held.items() if spec.lifetime == "step"]
         self.per_run = [spec for spec in self.held.values() if PerRun in spec.markers]
         self.tallies = {name: spec.tallies for name, spec in self.held.items() if spec.tallies}

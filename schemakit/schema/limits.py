@@ -6,8 +6,6 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from pydantic import BaseModel
-
 from schemakit.schema.plain.base import Misfit
 
 MAX_BYTES = 32 * 2**20
@@ -15,6 +13,10 @@ MAX_VALUES = 2_000_000
 MAX_DEPTH = 100
 
 _ATOMS = frozenset({type(None), bool, int, float})
+
+
+def is_short_text(value: Any) -> bool:
+    return type(value) is str and len(value) <= MAX_BYTES
 
 
 def check_size(value: Any) -> None:
@@ -39,7 +41,7 @@ def check_size(value: Any) -> None:
 
 
 def _parts(item: Any) -> Collection[Any]:
-    if isinstance(item, BaseModel):
+    if hasattr(item, "__pydantic_extra__") and not isinstance(item, type):
         return [*item.__dict__.values(), *(item.__pydantic_extra__ or {}).values()]
     if isinstance(item, Mapping):
         return [*item, *item.values()]

@@ -5,8 +5,8 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from os import urandom
 from typing import Any, get_args, get_origin
-from uuid import uuid4
 
 from langchain_core.messages import BaseMessage, BaseMessageChunk, RemoveMessage
 from langchain_core.messages.utils import convert_to_messages, message_chunk_to_message
@@ -106,14 +106,21 @@ def _upsert(old: Sequence[Any] | None, new: Iterable[Any], key_of: Callable[[Any
         at = positions.get(key, len(items))
         while at < len(items) and key_of(items[at]) != key:
             at += 1
-        at = min(at, len(items))
-        list.__setitem__(items, slice(at, at + 1), [item])
+        if at < len(items):
+            list.__setitem__(items, at, item)
+        else:
+            at = len(items)
+            list.append(items, item)
         if positions.setdefault(key, at) > at:
             positions[key] = at
     return items
 
 
 _id_of = operator.attrgetter("id")
+
+
+def new_id() -> str:
+    return urandom(16).hex()
 
 
 def as_messages(value: Any) -> list[BaseMessage]:
@@ -123,12 +130,12 @@ def as_messages(value: Any) -> list[BaseMessage]:
         message = item if isinstance(item, BaseMessage) else convert_to_messages([item])[0]
         if isinstance(message, BaseMessageChunk):
             message = message_chunk_to_message(message)
-        found.append(message if message.id else message.model_copy(update={"id": str(uuid4())}))
+        found.append(message if message.id else message.model_copy(update={"id": new_id()}))
     return found
 
 
 def _add_messages(old: Any, new: list[BaseMessage]) -> Any:
-    if not any(type(message) is RemoveMessage for message in new):
+    if RemoveMessage not in map(type, new):
         return _upsert(old, new, _id_of)
     by_id = {message.id: message for message in old or ()}
     known = set(by_id)

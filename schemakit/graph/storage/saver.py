@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any
 
@@ -34,6 +35,7 @@ class ThreadSaver(Bridge):
         self.hold_lone_writes = False
         """Keep back the writes of a step's only task. The checkpoint that follows at once holds them anyway."""
         self.worth_storing: Callable[[], bool] = lambda: True
+        self.first_save: Future[None] = Future()
         self._namespace = recast_checkpoint_ns(namespace)
         self._head: tuple[Link, Values] | None = None
         self._held: dict[str, tuple[Any, ...]] = {}
@@ -63,6 +65,14 @@ class ThreadSaver(Bridge):
             raise self.failure
         if not self.worth_storing():
             return config
+        try:
+            with self._noting_failure():
+                return await self._put(mode, config, checkpoint, metadata, new_versions)
+        finally:
+            if not self.first_save.done():
+                self.first_save.set_exception(self.failure) if self.failure else self.first_save.set_result(None)
+
+    async def _put(self, mode: Mode, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
         layout = self.codec.program.layout
         parent, known = self._head or (None, EMPTY)
         if parent and parent.id != config["configurable"].get("checkpoint_id"):
@@ -78,8 +88,7 @@ class ThreadSaver(Bridge):
         if STATE not in new_versions:  # Some savers keep one value for each version, and every record is different.
             new_versions = {**new_versions, STATE: self._unused_version(checkpoint["channel_versions"])}
             stored["channel_versions"] = checkpoint["channel_versions"] | new_versions
-        with self._noting_failure():
-            result = await self.forward(mode, "put", config, stored, metadata, new_versions)
+        result = await self.forward(mode, "put", config, stored, metadata, new_versions)
         self._head = link, values
         for superseded in [at for at in list(self._held) if at < link.id]:
             del self._held[superseded]

@@ -1,0 +1,1 @@
+"""schemakit beside its peers. docs/benchmarks.md gives the method."""

@@ -1,0 +1,42 @@
+"""`python -m benchmarks [GROUP ...] [--write]`."""
+
+import argparse
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from benchmarks import children, graphs, growth, loop, report, serving, startup, threads
+from benchmarks.measure import Row
+
+GROUPS: dict[str, Callable[[], Iterator[Any]]] = {
+    "turns": loop.headline,
+    "interfaces": loop.interfaces,
+    "frameworks": loop.other_frameworks,
+    "graphs": graphs.steps,
+    "one-more-turn": threads.one_more_turn,
+    "opening": threads.opening,
+    "late-turns": growth.late_turns,
+    "children": children.children,
+    "concurrency": serving.concurrent_runs,
+    "many-runs": growth.many_runs,
+    "tokens": serving.tokens,
+    "startup": startup.startup,
+    "examples": startup.examples,
+}
+
+parser = argparse.ArgumentParser(description="Time schemakit beside its peers.")
+parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}; all if none is given")
+parser.add_argument("--write", action="store_true", help="put the results into docs/benchmarks.md")
+arguments = parser.parse_args()
+if unknown := set(arguments.groups) - set(GROUPS):
+    parser.error(f"there is no group {unknown.pop()!r}")
+
+for group in arguments.groups or GROUPS:
+    print(f"\n{group} (milliseconds)\n{report.HEADER}", flush=True)
+    results = []
+    for result in GROUPS[group]():
+        results.append(result)
+        print("\n".join([report.line(result), *result.notes]) if isinstance(result, Row) else result, flush=True)
+    if arguments.write:
+        report.write(group, results)
+        if group == "turns":
+            report.chart(results)

@@ -1,0 +1,91 @@
+"""A hand-built graph's step and router, beside the same graph on a TypedDict and on a pydantic model."""
+
+import operator
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
+from langgraph import graph as langgraph
+from langgraph.graph import END, START, add_messages
+from pydantic import BaseModel
+from typing_extensions import TypedDict
+
+import schemakit
+from benchmarks.measure import OURS, Row, compare
+from benchmarks.workload import LIMIT, LOOP
+
+
+class Item(BaseModel):
+    number: int
+    name: str
+
+
+class Unchecked(TypedDict):
+    messages: Annotated[list[AnyMessage], add_messages]
+    rows: Annotated[list[Item], operator.add]
+    left: int
+
+
+class Fields(BaseModel):
+    messages: Annotated[list[AnyMessage], add_messages] = []
+    rows: Annotated[list[Item], operator.add] = []
+    left: int = 0
+
+
+class Checked(Fields, schemakit.StateSchema):
+    pass
+
+
+def _left(state: Any) -> int:
+    return state["left"] if isinstance(state, dict) else state.left  # type: ignore[no-any-return]
+
+
+def _step(state: Any) -> dict[str, Any]:
+    left = _left(state)
+    return {"messages": [AIMessage("step")], "rows": [Item(number=left, name="row")], "left": left - 1}
+
+
+async def _async_step(state: Any) -> dict[str, Any]:
+    return _step(state)
+
+
+def _route(state: Any) -> str:
+    return "step" if _left(state) else END
+
+
+async def _async_route(state: Any) -> str:
+    return _route(state)
+
+
+def step_cost(size: int, steps: int, interface: str, goal: float) -> Row:
+    """The time includes taking in the input, which schemakit alone validates."""
+    messages = [HumanMessage("hello", id=str(at)) for at in range(size)]
+    input = {"messages": messages, "rows": [Item(number=at, name="row") for at in range(size)], "left": steps}
+
+    def contender(builder: Any) -> Any:
+        is_async = interface == "ainvoke"
+        builder.add_node("step", _async_step if is_async else _step).add_edge(START, "step")
+        graph = builder.add_conditional_edges("step", _async_route if is_async else _route, ["step", END]).compile()
+
+        def work() -> Any:
+            if interface == "stream":
+                return sum(len(chunk["step"]["rows"]) for chunk in graph.stream(input, LIMIT))
+            output = LOOP.run_until_complete(graph.ainvoke(input, LIMIT)) if is_async else graph.invoke(input, LIMIT)
+            return len(output["messages"]), len(output["rows"]), output["rows"][-1]
+
+        return work
+
+    contenders = {
+        OURS: contender(schemakit.StateGraph(Checked)),
+        "TypedDict": contender(langgraph.StateGraph(Unchecked)),
+    }
+    if interface == "invoke":
+        contenders["pydantic"] = contender(langgraph.StateGraph(Fields))
+    label = f"{size:,} messages and {size:,} rows, `{interface}`"
+    return compare(label, contenders, per=steps, rounds=11 if size < 1000 else 3, goal=goal, also=("pydantic",))
+
+
+def steps() -> Iterator[Row]:
+    for interface in ("invoke", "ainvoke", "stream"):
+        yield step_cost(10, 50, interface, 0.85)
+        yield step_cost(10_000, 500, interface, 1.5)

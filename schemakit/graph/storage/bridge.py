@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from copy import copy
 from typing import Any, Self
 
@@ -15,9 +15,10 @@ from schemakit.modes import ASYNC, SYNC, Mode, drive
 class Bridge(BaseCheckpointSaver[Any]):
     """Each operation has one body, `on_<name>`, which a subclass may override."""
 
+    _sync_only = False
+
     def __init__(self, inner: BaseCheckpointSaver[Any]) -> None:
         self.inner = inner
-        self._sync_only = False
 
     @property
     def serde(self) -> Any:  # type: ignore[override]
@@ -75,19 +76,31 @@ class Bridge(BaseCheckpointSaver[Any]):
         await self.on_put_writes(ASYNC, config, writes, task_id, task_path)
 
     def delete_thread(self, thread_id: str) -> None:
-        self.inner.delete_thread(thread_id)
+        drive(self.forward(SYNC, "delete_thread", thread_id))
 
     async def adelete_thread(self, thread_id: str) -> None:
         await self.forward(ASYNC, "delete_thread", thread_id)
 
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        self.inner.copy_thread(source_thread_id, target_thread_id)
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await self.forward(ASYNC, "copy_thread", source_thread_id, target_thread_id)
+
+    def prune(self, thread_ids: Sequence[str], **options: Any) -> None:
+        self.inner.prune(thread_ids, **options)
+
+    async def aprune(self, thread_ids: Sequence[str], **options: Any) -> None:
+        await self.forward(ASYNC, "prune", thread_ids, **options)
+
     def get_delta_channel_history(self, **options: Any) -> Any:
-        return self.inner.get_delta_channel_history(**options)
+        return drive(self.forward(SYNC, "get_delta_channel_history", **options))
 
     async def aget_delta_channel_history(self, **options: Any) -> Any:
         return await self.forward(ASYNC, "get_delta_channel_history", **options)
 
     def get_transcript(self, **options: Any) -> Any:
-        return self.inner.get_transcript(**options)
+        return drive(self.forward(SYNC, "get_transcript", **options))
 
     async def aget_transcript(self, **options: Any) -> Any:
         return await self.forward(ASYNC, "get_transcript", **options)
@@ -99,3 +112,25 @@ class Bridge(BaseCheckpointSaver[Any]):
         twin = copy(self)
         twin.inner = self.inner.with_allowlist(extra_allowlist)
         return twin
+
+
+class Renamed(Bridge):
+    """Stores one thread under another id."""
+
+    def __init__(self, inner: BaseCheckpointSaver[Any], thread: str, stored_as: str) -> None:
+        super().__init__(inner)
+        self._thread, self._stored_as = thread, stored_as
+
+    async def forward(self, mode: Mode, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        args = tuple(_with_thread(arg, self._stored_as) for arg in args)
+        kwargs = {key: _with_thread(arg, self._stored_as) for key, arg in kwargs.items()}
+        return _with_thread(await super().forward(mode, name, *args, **kwargs), self._thread)
+
+
+def _with_thread(value: Any, thread: str) -> Any:
+    if isinstance(value, dict) and isinstance(value.get("configurable"), dict):
+        return {**value, "configurable": {**value["configurable"], "thread_id": thread}}
+    if isinstance(value, CheckpointTuple):
+        config, parent = _with_thread(value.config, thread), _with_thread(value.parent_config, thread)
+        return value._replace(config=config, parent_config=parent)
+    return [_with_thread(item, thread) for item in value] if isinstance(value, list) else value

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
-from langgraph.constants import START
+from langgraph.constants import END, START
 from langgraph.types import Interrupt, Send
 
 from schemakit.errors import StoredStateError, UpdateError, quoted
@@ -16,13 +16,10 @@ from schemakit.graph.gate import EMPTY, Batch, combine
 from schemakit.graph.program import Program
 from schemakit.graph.sends import Envelope
 from schemakit.graph.storage.log import STATE, Link
-from schemakit.graph.storage.writes import dump_changes, load_changes
+from schemakit.graph.storage.loose import dump_loose, load_loose
+from schemakit.graph.storage.writes import dump_batch, load_batches
 from schemakit.graph.upstream import ERROR, INTERRUPT, NO_TASK, RESUME, TASKS, TRIGGER, read_task_statuses
 from schemakit.schema.layout import Values
-from schemakit.schema.plain.base import Misfit, SecretMisfit
-from schemakit.schema.plain.containers import pack, unpack
-
-_MARK = "$schemakit"
 
 
 @dataclass(frozen=True)
@@ -44,38 +41,40 @@ class Codec:
         self.program, self.mask = program, mask
 
     def dump(self, channel: str, value: Any, link: Link | None) -> Any:
+        if value is None:
+            return None
         if isinstance(value, Batch | Entry):
             batch = value.batch() if isinstance(value, Entry) else value
-            layout = self.program.layout
-            state = link.plain if link and link.version == layout.version else None
-            return pack([layout.version, batch.author, dump_changes(batch.changes, state)])
+            return dump_batch(self.program.layout, batch.author, batch.changes, link)
         if channel == TASKS:
-            return self._each(self._dump_send, value)
+            return _each(self._dump_send, value)
         if channel == INTERRUPT:
-            return self._each(lambda pause: _with_value(pause, self._dump_loose(pause.value)), value)
-        if channel == RESUME:
-            return self._dump_loose(value)
-        return self.mask(repr(value)) if channel == ERROR else value
+            return _each(lambda pause: _with_value(pause, self._dump_loose(pause.value)), value)
+        return self.mask(repr(value)) if channel == ERROR else self._dump_loose(value)
 
     def load(self, channel: str, value: Any, link: Link | None) -> Any:
         if channel in (STATE, START) and isinstance(value, bytes):
-            version, author, writes = unpack(value)
-            return Batch(author, load_changes(self.program.layout, writes, version, link.plain if link else {}))
+            return Batch(*load_batches(self.program.layout, [value], link)[0])
         if channel == TASKS:
-            return self._each(self._load_send, value)
+            return _each(self._load_send, value)
         if channel == INTERRUPT:
-            return self._each(lambda pause: _with_value(pause, self._load_loose(pause.value)), value)
-        return self._load_loose(value) if channel == RESUME else value
+            return _each(lambda pause: _with_value(pause, self._load_loose(pause.value)), value)
+        return self._load_loose(value)
 
-    @staticmethod
-    def _each(convert: Callable[[Any], Any], value: Any) -> Any:
-        return [convert(item) for item in value] if isinstance(value, list | tuple) else convert(value)
+    def load_pending(self, writes: list[Any], link: Link | None) -> list[Any]:
+        """The writes to the state are loaded together, since a migration must see each on top of the others."""
+        stored = [value for _, channel, value in writes if channel == STATE]
+        batches = (Batch(*each) for each in load_batches(self.program.layout, stored, link))
+        return [
+            (task, channel, next(batches) if channel == STATE else self.load(channel, value, link))
+            for task, channel, value in writes
+        ]
 
     def _dump_send(self, send: Send) -> Any:
         arg = send.arg
         if isinstance(arg, Envelope):
-            arg = {_MARK: pack(self.program.loose.dump([arg.arg, arg.key, arg.live])), "envelope": True}
-        elif not (type(arg) is str and arg.isascii()):
+            arg = self._dump_loose([arg.arg, arg.key, arg.live]) | {"envelope": True}
+        else:
             arg = self._dump_loose(arg)
         return Send(send.node, arg, timeout=send.timeout) if send.timeout else {"to": send.node, "arg": arg}
 
@@ -85,21 +84,15 @@ class Codec:
         return Send(node, Envelope(*arg) if arg is not stored and "envelope" in stored else arg, timeout=timeout)
 
     def _dump_loose(self, value: Any) -> Any:
-        """A pause's value or answer may be of a class that the graph never names. LangGraph then stores it its way."""
-        try:
-            return {_MARK: pack(self.program.loose.dump(value))}
-        except SecretMisfit as misfit:
-            raise UpdateError(f"a pause, or its answer, would be stored with a secret in it: {misfit}.") from None
-        except Misfit:
-            return value
+        is_plain_text = type(value) is str and value.isascii() and "\0" not in value
+        return value if is_plain_text else dump_loose(self.program.loose, value)
 
     def _load_loose(self, value: Any) -> Any:
-        if not (isinstance(value, dict) and isinstance(value.get(_MARK), bytes)):
-            return value
-        try:
-            return self.program.loose.load(unpack(value[_MARK]))
-        except Misfit as misfit:
-            raise StoredStateError(f"a stored Send, pause or answer no longer fits: {misfit}.") from None
+        return load_loose(self.program.loose, value) if isinstance(value, dict) else value
+
+
+def _each(convert: Callable[[Any], Any], value: Any) -> Any:
+    return [convert(item) for item in value] if isinstance(value, list | tuple) else convert(value)
 
 
 def _parts(send: Send) -> tuple[str, Any, Any]:
@@ -112,7 +105,11 @@ def _with_value(pause: Interrupt, value: Any) -> Interrupt:
 
 def opened(program: Program, saved: CheckpointTuple) -> tuple[CheckpointTuple, Opened]:
     """Check a checkpoint that is about to be continued, and drop what could only do harm."""
-    _refuse_missing_nodes(program, saved.checkpoint["channel_values"])
+    if gone := sorted(waiting_nodes(saved) - program.nodes):
+        raise StoredStateError(
+            f"the thread is paused at {quoted(gone)}, which the graph no longer has. "
+            "Keep a node of that name until such threads have finished."
+        )
     # An answer that names no pause stays stored after it is used, and would be given to the next question too.
     writes = [write for write in saved.pending_writes or () if write[:2] != (NO_TASK, RESUME)]
     values = saved.checkpoint["channel_values"][STATE]
@@ -128,11 +125,15 @@ def opened(program: Program, saved: CheckpointTuple) -> tuple[CheckpointTuple, O
     return saved._replace(pending_writes=writes), Opened(values, list(finished.values()), pauses, exists=True)
 
 
-def _refuse_missing_nodes(program: Program, channels: dict[str, Any]) -> None:
-    waiting = [name.removeprefix(TRIGGER) for name in channels if name.startswith(TRIGGER)]
-    waiting += [send.node for send in channels.get(TASKS, ())]
-    if gone := sorted(set(waiting) - program.nodes):
-        raise StoredStateError(
-            f"the thread is paused at {quoted(gone)}, which the graph no longer has. "
-            "Keep a node of that name until such threads have finished."
-        )
+def waiting_nodes(saved: CheckpointTuple) -> set[str]:
+    """The nodes that are due to run, and those that the finished tasks of the step lead to."""
+    nodes: set[str] = set()
+    for channel, value in [*saved.checkpoint["channel_values"].items(), *(w[1:] for w in saved.pending_writes or ())]:
+        if channel.startswith(TRIGGER):
+            nodes.add(channel.removeprefix(TRIGGER))
+        elif channel == TASKS:
+            nodes.update(send.node for send in (value if isinstance(value, list) else [value]))
+        elif channel.startswith("join:") and isinstance(value, set):
+            _, sources, node = channel.split(":")
+            nodes.update([node] if value == set(sources.split("+")) else [])
+    return nodes - {END}

@@ -8,11 +8,13 @@ from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.constants import START
+from langgraph.types import Overwrite
 from pydantic import ValidationError
 
 from schemakit.errors import StoredStateError, UpdateError
 from schemakit.graph.gate import EMPTY, INPUT, Draft, as_update
 from schemakit.graph.storage.log import STATE, Link
+from schemakit.graph.storage.pruning import DELTA_COUNTERS
 from schemakit.graph.storage.values import load_values
 from schemakit.graph.upstream import NO_TASK, DeltaSnapshot
 from schemakit.modes import Mode
@@ -34,11 +36,12 @@ async def moved_in(
     held = checkpoint["channel_values"]
     names = [name for name in checkpoint["channel_versions"] if _is_field(name)]
     found = {name: _bare(held[name]) for name in names if name in held}
-    if deltas := [name for name in names if name not in held and name not in _LOOP_CONTROL]:
+    # A channel with no value may also be one that is cleared after a step, or is never stored.
+    counted = saved.metadata.get(DELTA_COUNTERS) or ()
+    reduced = {name for name, spec in layout.held.items() if spec.reducer and spec.lifetime == "thread"}
+    if deltas := [name for name in names if name not in held and (name in counted or name in reduced)]:
         histories = await mode.method(saver, "get_delta_channel_history", config=saved.config, channels=deltas)
-        found |= {
-            name: _replayed(layout, name, each) for name, each in histories.items() if _was_kept(layout, name, each)
-        }
+        found |= {name: _replayed(layout, name, h) for name, h in histories.items() if h["writes"] or "seed" in h}
     plain = {}
     for name, value in found.items():
         name = name if name in layout.fields else _RENAMED.get(name, name)
@@ -63,18 +66,20 @@ def _bare(value: Any) -> Any:
     return value.value if isinstance(value, DeltaSnapshot) else value
 
 
-def _was_kept(layout: Layout, name: str, history: Any) -> bool:
-    """A channel with no value is a `DeltaChannel`, or one that is never stored."""
-    spec = layout.held.get(name)
-    return bool(history["writes"] or "seed" in history) and (spec is None or spec.lifetime == "thread")
-
-
 def _replayed(layout: Layout, name: str, history: Any) -> Any:
     if (spec := layout.held.get(name)) is None or spec.reducer is None:
-        return history["writes"][-1][2] if history["writes"] else _bare(history["seed"])
+        if not history["writes"]:
+            return _bare(history["seed"])
+        raise StoredStateError(
+            f"the thread holds {name!r} as a DeltaChannel's writes, which only a reducer can join. "
+            f"Declare the field on {layout.name}, with its reducer."
+        )
     value = _bare(history["seed"]) if "seed" in history else empty_of(spec.annotation)
     for _, _, written in history["writes"]:
-        value = spec.reducer(value, as_messages(written) if spec.reducer is messages else written)
+        if isinstance(written, Overwrite):
+            value = as_messages(written.value) if spec.reducer is messages else written.value
+        else:
+            value = spec.reducer(value, as_messages(written) if spec.reducer is messages else written)
     return value
 
 

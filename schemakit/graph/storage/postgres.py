@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -13,86 +15,139 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from psycopg.rows import dict_row
 from psycopg_pool import ConnectionPool
 
-from schemakit.errors import ThreadBusy
-from schemakit.graph.storage.stores import Connected, Release, busy, digest
+from schemakit.graph.storage.bridge import Bridge
+from schemakit.graph.storage.stores import Release, Store, Target, busy, digest
+from schemakit.modes import SYNC, Mode, drive
 
 POOL_SIZE = 8
 _SETUP = 0x736368656D61
+_OPTIONS: dict[str, Any] = {"autocommit": True, "row_factory": dict_row}
+# By default the server would keep the locks of a machine that has vanished for two hours.
+_KEEPALIVE = "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3"
+
+Connection = psycopg.Connection[Any]
 
 
-class PostgresStore(Connected):
-    """All of a process's advisory locks are on one connection, so that a thousand runs need no more than ten do."""
+class PostgresStore(Store):
+    """All of a store's advisory locks are on one connection, so that a thousand runs need no more than ten do."""
 
-    def __init__(self, url: str) -> None:
-        super().__init__()
-        self._url = url
-        self._locking: psycopg.Connection[Any] | None = None
-        self._locked_on: dict[str, psycopg.Connection[Any]] = {}
-        self._reconnecting = threading.Lock()
+    blocks = True
 
-    def for_thread(self, thread: str) -> BaseCheckpointSaver[Any]:
-        # A `PostgresSaver` lets one caller in at a time, so each run has its own on the shared pool.
-        return _WhileLocked(self.inner.conn, self._locked_on.get(thread))
+    def __init__(self, target: Target) -> None:
+        super().__init__(target if isinstance(target, BaseCheckpointSaver) else None)
+        self._url = str(target)
+        self._locking: Connection | None = None
+        self._locked_on: dict[str, Connection] = {}
+        self._changing = threading.Lock()
 
     def close(self) -> None:
         super().close()
         if self._locking is not None:
             self._locking.close()
 
+    def after_fork(self) -> None:
+        super().after_fork()
+        self._inherited.append(self._locking)
+        self._locking, self._locked_on, self._changing = None, {}, threading.Lock()
+
     def _connect(self) -> BaseCheckpointSaver[Any]:
-        with psycopg.connect(self._url, autocommit=True, row_factory=dict_row) as connection:
+        with self._new_connection() as connection:
             # Waiting inside a statement would block the `CREATE INDEX CONCURRENTLY` of whoever holds the lock.
             while not _try_lock(connection, _SETUP):
                 time.sleep(0.05)
             PostgresSaver(connection).setup()
-        options = {"autocommit": True, "row_factory": dict_row}
-        pool: Any = ConnectionPool(self._url, min_size=1, max_size=POOL_SIZE, kwargs=options, open=True)
+        # A pool that kept retrying through an outage would back off for minutes after it.
+        pool: Any = ConnectionPool(
+            self._url, min_size=1, max_size=POOL_SIZE, kwargs=_OPTIONS, reconnect_timeout=2, open=True
+        )
         return PostgresSaver(pool)
 
+    def _saver_for(self, thread: str) -> BaseCheckpointSaver[Any]:
+        if self.given is not None:
+            return _Guarded(self.given, self._locked_on.get(thread), None)
+        pool = self.inner.conn  # A `PostgresSaver` lets one caller in at a time, so each run has its own.
+        return _Guarded(PostgresSaver(pool), self._locked_on.get(thread), partial(self._revive, pool))
+
+    def _revive(self, pool: ConnectionPool[Any]) -> None:
+        self._new_connection().close()  # If the server is down, this says so at once.
+        pool.check()
+
     def _lock(self, thread: str) -> Release:
+        _ = self.inner  # Connect now, while this is off the event loop.
         key = int(digest(thread)[:15], 16)
-        try:
-            taken = _try_lock(connection := self._lock_connection(), key)
-        except psycopg.OperationalError:  # The server restarted while this process was idle.
-            self.inner.conn.check()
-            taken = _try_lock(connection := self._lock_connection(), key)
-        if not taken:
-            raise busy(thread)
-        self._locked_on[thread] = connection
+        # The server frees a killed process's locks a moment after its death.
+        for pause in (0, 0.01, 0.02, 0.04):
+            time.sleep(pause)
+            if self._take(thread, key):
+                return partial(self._release, thread, key)
+        raise busy(thread)
 
-        def release() -> None:
-            del self._locked_on[thread]
+    def _take(self, thread: str, key: int) -> bool:
+        with self._changing:
+            try:
+                taken = _try_lock(connection := self._lock_connection(), key)
+            except psycopg.OperationalError:  # The server restarted while this process was idle.
+                taken = _try_lock(connection := self._lock_connection(), key)
+            if taken:
+                self._locked_on[thread] = connection
+            self._hang_up_if_idle()
+            return taken
+
+    def _release(self, thread: str, key: int) -> None:
+        with self._changing:
             with suppress(psycopg.OperationalError):  # A lost connection has released it already.
-                connection.execute("SELECT pg_advisory_unlock(%s)", (key,))
+                self._locked_on.pop(thread).execute("SELECT pg_advisory_unlock(%s)", (key,))
+            self._hang_up_if_idle()
 
-        return release
+    def _hang_up_if_idle(self) -> None:
+        """Whoever passes a saver in does not expect to have to close the agent."""
+        if self.given is not None and self._locking is not None and not self._locked_on:
+            self._locking.close()
 
-    def _lock_connection(self) -> psycopg.Connection[Any]:
-        with self._reconnecting:
-            if self._locking is None or self._locking.closed:
-                self._locking = psycopg.connect(self._url, autocommit=True, row_factory=dict_row)
-            return self._locking
+    def _lock_connection(self) -> Connection:
+        if self._locking is None or self._locking.closed:
+            self._locking = self._new_connection()
+            self._locking.execute(_KEEPALIVE)
+        return self._locking
+
+    def _new_connection(self) -> Connection:
+        if self.given is None:
+            return psycopg.connect(self._url, **_OPTIONS)
+        source = self.inner.conn
+        if isinstance(source, psycopg.BaseConnection):
+            return psycopg.connect(source.info.dsn, password=source.info.password or None, **_OPTIONS)
+        url, options = (drive(SYNC.call(each)) if callable(each) else each for each in (source.conninfo, source.kwargs))
+        return psycopg.connect(url, **(options or {}) | _OPTIONS)
 
 
-class _WhileLocked(PostgresSaver):
-    """Stops saving once the connection that holds the thread's lock is lost, since another worker may have taken it."""
+class _Guarded(Bridge):
+    """Stops saving once the thread's lock is lost, since another worker may have taken it."""
 
-    def __init__(self, pool: Any, locking: psycopg.Connection[Any] | None) -> None:
-        super().__init__(pool)
-        self._locking = locking
+    def __init__(self, inner: Any, locking: Connection | None, revive: Callable[[], None] | None) -> None:
+        super().__init__(inner)
+        self._locking, self._revive = locking, revive
 
-    def put(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
+    async def forward(self, mode: Mode, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        saves = name in ("put", "put_writes")
+        if saves and self._locking is not None:
+            await mode.call(_check_lock, self._locking, args[0]["configurable"]["thread_id"])
         try:
-            if self._locking is not None:
-                self._locking.execute("")
-        except psycopg.OperationalError as error:
-            thread = config["configurable"]["thread_id"]
-            raise ThreadBusy(
-                f"the lock on thread {thread!r} was lost with its connection. Resume the thread."
-            ) from error
-        return super().put(config, checkpoint, metadata, new_versions)
+            return await super().forward(mode, name, *args, **kwargs)
+        except psycopg.OperationalError:  # The pool's idle connections may be from before a restart.
+            if saves or self._revive is None:
+                raise
+        await mode.call(self._revive)
+        return await super().forward(mode, name, *args, **kwargs)
 
 
-def _try_lock(connection: psycopg.Connection[Any], key: int) -> bool:
+def _check_lock(connection: Connection, thread: str) -> None:
+    try:
+        connection.execute("")
+    except psycopg.OperationalError as error:
+        message = f"the lock on thread {thread!r} was lost with its connection. Resume the thread."
+        raise psycopg.OperationalError(message) from error
+
+
+def _try_lock(connection: Connection, key: int) -> bool:
     row = connection.execute("SELECT pg_try_advisory_lock(%s) AS taken", (key,)).fetchone()
     return bool(row and row["taken"])

@@ -3,74 +3,138 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Iterator
+import threading
+from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.constants import START
 
 from schemakit.graph.gate import EMPTY
+from schemakit.graph.storage.access import access_to, wait_for_clock
 from schemakit.graph.storage.bridge import Bridge
-from schemakit.graph.storage.checkpoints import Codec, Opened, opened
-from schemakit.graph.storage.foreign import moved_in
-from schemakit.graph.storage.log import STATE, Link, Plain, Reader, next_record
-from schemakit.graph.storage.values import dump_values, load_values
-from schemakit.graph.storage.writes import outbox_changes, outbox_entry
+from schemakit.graph.storage.checkpoints import Codec, Opened
+from schemakit.graph.storage.log import STATE, Link, gone, next_record
+from schemakit.graph.storage.pruning import marked
+from schemakit.graph.storage.reading import Head, read_history, read_to_continue
+from schemakit.graph.storage.values import dump_values
 from schemakit.graph.upstream import recast_checkpoint_ns, was_triggered
 from schemakit.modes import Mode
-from schemakit.schema.layout import OUTBOX, Values
+
+
+class _Writes(NamedTuple):
+    config: Any
+    writes: Any
+    task_id: str
+    task_path: str
+
+    @property
+    def checkpoint(self) -> Any:
+        return self.config["configurable"]["checkpoint_id"]
 
 
 class ThreadSaver(Bridge):
     """Converts the checkpoints of one graph's namespace. Those of its children pass through as they are."""
 
     def __init__(self, inner: BaseCheckpointSaver[Any], codec: Codec, namespace: str) -> None:
-        super().__init__(inner)
-        self.raw = Bridge(inner)
+        self.inner = self.raw = access_to(inner)
         self.codec = codec
         self.opened: Opened | None = None
         """What the first read found."""
         self.on_open: Callable[[Opened], None] | None = None
+        """Set for a run, and not for a mere read."""
         self.hold_lone_writes = False
         """Keep back the writes of a step's only task. The checkpoint that follows at once holds them anyway."""
         self.worth_storing: Callable[[], bool] = lambda: True
         self.first_save: Future[None] = Future()
         self._namespace = recast_checkpoint_ns(namespace)
-        self._head: tuple[Link, Values] | None = None
-        self._held: dict[str, tuple[Any, ...]] = {}
+        self._stored_in = namespace
+        self._head: Head | None = None
+        self._recent: deque[Link] = deque(maxlen=8)
+        self._held: dict[str, _Writes] = {}
         self._saved_early: set[str] = set()
-        self.failure: BaseException | None = None
-        """The error that a read or a save of this graph's own ended in."""
+        self._stored = ""
+        """The id of the latest checkpoint that is stored."""
+        self._ahead: list[_Writes] = []
+        """Writes that have overtaken their checkpoint. They wait for it, to be stored as patches on its state."""
+        self._ordering = threading.Lock()
+
+    @property
+    def failure(self) -> BaseException | None:
+        """The first error that a read or a save ended in, anywhere in the run."""
+        return self.raw.failure
+
+    @failure.setter
+    def failure(self, error: BaseException) -> None:
+        self.raw.failure = error
+
+    async def forward(self, mode: Mode, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        return await self.raw.forward(mode, name, *args, **kwargs)
 
     async def on_get_tuple(self, mode: Mode, config: Any) -> Any:
         saved = await self.forward(mode, "get_tuple", config)
-        return await self._open(mode, saved) if self._is_own(config) else saved
+        if not self._is_own(config):
+            return saved
+        where = config["configurable"]
+        if self.on_open and saved:
+            with self.raw.noting_failure():
+                await wait_for_clock(mode, saved)
+            if self.opened and where.get("checkpoint_id", "") is None:  # A fork only asks whether it is the latest.
+                return saved
+        elif self.on_open and self._namespace and where.get("checkpoint_id"):  # The child's memory would start afresh.
+            with self.raw.noting_failure():
+                raise gone(where["checkpoint_id"], where["thread_id"])
+        return await self._open(mode, saved)
 
     async def on_list(self, mode: Mode, config: Any, **options: Any) -> Any:
-        found: list[CheckpointTuple] = await self.forward(mode, "list", config, **options)
         if self.on_open and self.opened is None and self._is_own(config):  # A replayed subgraph opens this way.
+            found = await self.forward(mode, "list", config, **options)
             return list(filter(None, [await self._open(mode, next(iter(found), None))]))
-        reader, newer = Reader(self.raw, found), None
-        for at, saved in enumerate(found):
-            if self._is_own(saved.config):
-                found[at], head = await self._load(mode, reader, saved, newer)
-                newer = head and (head[0].plain, head[1])
-        return found
+        return await read_history(mode, self.raw, self.codec, config, self._is_own, options)
 
     async def on_put(self, mode: Mode, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
         if not self._is_own(config):
             return await self.forward(mode, "put", config, checkpoint, metadata, new_versions)
-        if self.failure:
-            raise self.failure
-        if not self.worth_storing():
-            return config
         try:
-            with self._noting_failure():
+            with self.raw.noting_failure():
+                if self.failure:
+                    raise self.failure
+                if not self.worth_storing():
+                    return config
                 return await self._put(mode, config, checkpoint, metadata, new_versions)
         finally:
             if not self.first_save.done():
                 self.first_save.set_exception(self.failure) if self.failure else self.first_save.set_result(None)
+
+    async def on_put_writes(self, mode: Mode, config: Any, writes: Any, task_id: str, task_path: str) -> Any:
+        pending = _Writes(config, writes, task_id, task_path)
+        if not self._is_own(config):
+            await self.forward(mode, "put_writes", *pending)
+        elif task_id in self._saved_early:
+            self._saved_early.remove(task_id)
+        elif self.hold_lone_writes and was_triggered(task_path) and writes[0][0] == STATE:
+            self._held[pending.checkpoint] = pending
+        elif self.worth_storing():
+            with self._ordering:
+                if pending.checkpoint > self._stored:
+                    return self._ahead.append(pending)
+            await self._put_writes(mode, pending)
+        return None
+
+    async def save_early(self, mode: Mode, config: Any, writes: Any, task_id: str, task_path: str) -> None:
+        """Store a task's writes from the task itself. LangGraph would queue them behind the tasks yet to run."""
+        await self._put_writes(mode, _Writes(config, writes, task_id, task_path))
+        self._saved_early.add(task_id)
+
+    async def flush(self, mode: Mode) -> None:
+        """End the run: store the writes that were kept back for a checkpoint that never came."""
+        self.raw.heads.pop(self._stored_in, None)
+        if held := self._held.pop(self._stored, None):
+            await self._put_writes(mode, held)
+        while self._ahead and not self.failure:
+            await self._put_writes(mode, self._ahead.pop(0))
 
     async def _put(self, mode: Mode, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
         layout = self.codec.program.layout
@@ -79,94 +143,63 @@ class ThreadSaver(Bridge):
             parent, known = None, EMPTY
         values = checkpoint["channel_values"].get(STATE, EMPTY)
         plain = dump_values(layout, values, known, parent.plain if parent else {})
-        record, link = next_record(parent, checkpoint["id"], layout.version, plain)
+        lender = self.raw.lender_for(config["configurable"]["checkpoint_ns"])
+        base = None if self.raw.shallow else parent
+        record, link = next_record(base, checkpoint["id"], layout.version, plain, lender)
         channels = {
             name: record if name == STATE else self.codec.dump(name, value, link)
             for name, value in (checkpoint["channel_values"] | {STATE: values}).items()
         }
         stored = {**checkpoint, "channel_values": channels}
-        if STATE not in new_versions:  # Some savers keep one value for each version, and every record is different.
-            new_versions = {**new_versions, STATE: self._unused_version(checkpoint["channel_versions"])}
+        # Some savers keep one value for each version, and these two are stored differently in every checkpoint.
+        if stale := [name for name in (STATE, START) if name in channels and name not in new_versions]:
+            new_versions = new_versions | dict.fromkeys(stale, self._unused_version(checkpoint["channel_versions"]))
             stored["channel_versions"] = checkpoint["channel_versions"] | new_versions
+        metadata = marked(metadata, link) if self.raw.prunes else metadata
         result = await self.forward(mode, "put", config, stored, metadata, new_versions)
-        self._head = link, values
+        self._advance(config, Head(link, values))
         for superseded in [at for at in list(self._held) if at < link.id]:
             del self._held[superseded]
+        while pending := self._next_due(link.id):
+            await self._put_writes(mode, pending)
         return result
 
-    async def on_put_writes(self, mode: Mode, config: Any, writes: Any, task_id: str, task_path: str) -> Any:
-        if not self._is_own(config):
-            await self.forward(mode, "put_writes", config, writes, task_id, task_path)
-        elif task_id in self._saved_early:
-            self._saved_early.remove(task_id)
-        elif self.hold_lone_writes and was_triggered(task_path) and writes[0][0] == STATE:
-            self._held[config["configurable"]["checkpoint_id"]] = (config, writes, task_id, task_path)
-        elif self.worth_storing():
-            await self._put_writes(mode, config, writes, task_id, task_path)
+    def _advance(self, config: Any, head: Head) -> None:
+        self._head, self._stored_in = head, config["configurable"].get("checkpoint_ns", "")
+        self._recent.append(head.link)
+        self.raw.heads[self._stored_in] = head.link
 
-    async def save_early(self, mode: Mode, config: Any, writes: Any, task_id: str, task_path: str) -> None:
-        """Store a task's writes from the task itself. LangGraph would queue them behind the tasks yet to run."""
-        await self._put_writes(mode, config, writes, task_id, task_path)
-        self._saved_early.add(task_id)
+    def _next_due(self, stored: str) -> _Writes | None:
+        with self._ordering:
+            for at, pending in enumerate(self._ahead):
+                if pending.checkpoint <= stored:
+                    return self._ahead.pop(at)
+            self._stored = stored
+        return None
 
-    async def flush(self, mode: Mode) -> None:
-        """Store the writes that were kept back for a checkpoint that never came."""
-        if self._head and (held := self._held.pop(self._head[0].id, None)) and not self.failure:
-            await self._put_writes(mode, *held)
-
-    async def _put_writes(self, mode: Mode, config: Any, writes: Any, task_id: str, task_path: str) -> None:
-        head = self._head
-        link = head[0] if head and head[0].id == config["configurable"]["checkpoint_id"] else None
-        with self._noting_failure():  # LangGraph would report it only when the run ends.
-            stored = [(channel, self.codec.dump(channel, value, link)) for channel, value in writes]
-            await self.forward(mode, "put_writes", config, stored, task_id, task_path)
-
-    @contextmanager
-    def _noting_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self.failure = error
-            raise
+    async def _put_writes(self, mode: Mode, pending: _Writes) -> None:
+        link = next((link for link in tuple(self._recent) if link.id == pending.checkpoint), None)
+        with self.raw.noting_failure():  # LangGraph would report it only when the run ends.
+            writes = [(channel, self.codec.dump(channel, value, link)) for channel, value in pending.writes]
+            await self.forward(mode, "put_writes", *pending._replace(writes=writes))
 
     async def _open(self, mode: Mode, saved: CheckpointTuple | None) -> CheckpointTuple | None:
         found, head = Opened(), None
         if saved is not None:
-            with self._noting_failure():
-                saved, head = await self._load(mode, Reader(self.raw), saved, None)
-                saved, found = opened(self.codec.program, saved)
+            with self.raw.noting_failure():
+                saved, head, found = await read_to_continue(mode, self.raw, self.codec, saved, runs=bool(self.on_open))
         if self.opened is None:
-            self.opened, self._head = found, head
+            self.opened, self._stored = found, saved.checkpoint["id"] if saved else ""
+            if saved and head:
+                self._advance(saved.config, head)
             if self.on_open:
                 self.on_open(found)
         return saved
-
-    async def _load(
-        self, mode: Mode, reader: Reader, saved: CheckpointTuple, newer: tuple[Plain, Values] | None
-    ) -> tuple[CheckpointTuple, tuple[Link, Values] | None]:
-        layout = self.codec.program.layout
-        link = await reader.link(mode, saved)
-        load = self.codec.load
-        pending = saved.pending_writes or []
-        if link is None:
-            ours = [(task, channel, load(channel, value, None)) for task, channel, value in pending]
-            return await moved_in(mode, self.raw, layout, saved._replace(pending_writes=ours)), None
-        values, known = load_values(layout, link, newer)
-        if link.version != layout.version and (outbox := values.get(OUTBOX.name)):
-            values[OUTBOX.name] = [list(layout.held), *map(outbox_entry, outbox_changes(layout, outbox, link))]
-        channels = {
-            name: (values or EMPTY) if name == STATE else load(name, value, link)
-            for name, value in saved.checkpoint["channel_values"].items()
-        }
-        checkpoint: Any = {**saved.checkpoint, "channel_values": channels}
-        writes = [(task, channel, load(channel, value, link)) for task, channel, value in pending]
-        return saved._replace(checkpoint=checkpoint, pending_writes=writes), (link, known)
 
     def _is_own(self, config: Any) -> bool:
         namespace = config["configurable"].get("checkpoint_ns") or "" if config else ""
         return namespace == self._namespace or recast_checkpoint_ns(namespace) == self._namespace
 
     def _unused_version(self, versions: dict[str, Any]) -> Any:
-        latest = max(versions.values(), default=None)
-        version = self.inner.get_next_version(latest, None)
+        version = self.get_next_version(max(versions.values(), default=None), None)
         return version if isinstance(version, str) else version - random.uniform(0.1, 0.9)

@@ -5,28 +5,28 @@ from __future__ import annotations
 import asyncio
 import os
 import re
-import sqlite3
 import threading
 from collections.abc import Callable
 from hashlib import blake2b
-from pathlib import Path
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import Any, Self
+from weakref import WeakKeyDictionary, WeakSet
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 
-from schemakit.errors import SchemaError, StoredStateError, ThreadBusy
-from schemakit.graph.storage.bridge import Bridge
+from schemakit.errors import SchemaError, ThreadBusy
+from schemakit.graph.storage.bridge import Bridge, Renamed
 from schemakit.modes import Mode
-
-_storable_id = re.compile(r"(?!\$id:)[^\x00\ud800-\udfff]{1,512}").fullmatch
 
 Release = Callable[[], None]
 Target = str | os.PathLike[str] | BaseCheckpointSaver[Any]
 
+_DIGEST = "$id:"
+_is_text = re.compile(r"[^\x00\ud800-\udfff]+").fullmatch
+
 # Two agents on one saver must see each other's runs.
 _busy_on: WeakKeyDictionary[Any, dict[str, object]] = WeakKeyDictionary()
+_stores: WeakSet[Store] = WeakSet()
 
 
 class Store(Bridge):
@@ -35,30 +35,43 @@ class Store(Bridge):
     blocks = False
     """Whether reserving a thread waits for a disk or a network."""
 
-    def __init__(self, inner: BaseCheckpointSaver[Any]) -> None:
-        super().__init__(inner)
-        self._busy = _busy_on.setdefault(inner, {})
+    def __init__(self, given: BaseCheckpointSaver[Any] | None) -> None:
+        """If no saver is `given`, the store connects on first use."""
+        self.given = given
+        self._saver: Any = given
+        self._busy = {} if given is None else _busy_on.setdefault(given, {})
+        self._opening = threading.Lock()
+        self._inherited: list[object] = []
+        _stores.add(self)
+
+    @property
+    def inner(self) -> Any:  # type: ignore[override]
+        with self._opening:
+            if self._saver is None:
+                self._saver = self._connect()
+            return self._saver
 
     def for_thread(self, thread: str) -> BaseCheckpointSaver[Any]:
         """The saver that one run uses."""
-        return self.inner
+        saver = self._saver_for(stored_as := _storable(thread))
+        return saver if stored_as == thread else Renamed(saver, thread, stored_as)
 
     def reserve(self, thread: str) -> Release:
-        """Take the thread, or raise `ThreadBusy`. It never waits."""
-        token = object()
-        if self._busy.setdefault(thread, token) is not token:
+        """Take the thread, or raise `ThreadBusy`. It never waits for another run."""
+        token, taken, thread = object(), self._busy, _storable(thread)
+        if taken.setdefault(thread, token) is not token:
             raise busy(thread)
         try:
             unlock = self._lock(thread)
         except BaseException:
-            del self._busy[thread]
+            del taken[thread]
             raise
 
         def release() -> None:
             try:
                 unlock()
             finally:
-                del self._busy[thread]
+                taken.pop(thread, None)
 
         return release
 
@@ -81,70 +94,50 @@ class Store(Bridge):
         finally:
             release()
 
-    def close(self) -> None:
-        """Release the connections that this store opened. A later use opens new ones."""
+    async def forward(self, mode: Mode, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if name == "delete_thread":
+            thread = _storable(str(args[0]))
+            return await Bridge(self._saver_for(thread)).forward(mode, name, thread)
+        config = args[0] if args and isinstance(args[0], dict) else {}
+        thread = config.get("configurable", {}).get("thread_id")
+        saver = self.inner if thread is None else self.for_thread(str(thread))
+        return await Bridge(saver).forward(mode, name, *args, **kwargs)
 
-    def _lock(self, thread: str) -> Release:
-        """Keep other processes off the thread."""
-        connection = getattr(self.inner, "conn", None)
-        if isinstance(connection, sqlite3.Connection):
-            with self.inner.lock:  # type: ignore[attr-defined]
-                path = connection.execute("PRAGMA database_list").fetchone()[2]
-            if path:
-                return _lock_file(Path(path), thread)
-        return lambda: None
-
-
-class Connected(Store):
-    """A store that connects on first use."""
-
-    blocks = True
-
-    def __init__(self) -> None:
-        self._busy = {}
-        self._sync_only = True
-        self._saver: Any = None
-        self._opening = threading.Lock()
-
-    @property
-    def inner(self) -> Any:  # type: ignore[override]
-        if self._saver is None:
-            with self._opening:
-                self._saver = self._saver or self._connect()
-        return self._saver
-
-    def with_allowlist(self, extra_allowlist: Any) -> Any:
+    def with_allowlist(self, extra_allowlist: Any) -> Self:
+        """schemakit's own data needs no class to be allowed."""
         return self
 
     def close(self) -> None:
-        saver, self._saver = self._saver, None
-        if saver is not None:
+        """Release the connections that this store opened. A later use opens new ones."""
+        with self._opening:
+            saver, self._saver = self._saver, self.given
+        if saver is not self.given:
             saver.conn.close()
+
+    def after_fork(self) -> None:
+        """A forked process must neither use its parent's connections nor close them."""
+        self._inherited.append(self._saver)
+        self._saver, self._opening = self.given, threading.Lock()
+        self._busy.clear()
 
     def _connect(self) -> BaseCheckpointSaver[Any]:
         raise NotImplementedError
 
-
-class SqliteStore(Connected):
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        super().__init__()
-        self.path = Path(path).expanduser().resolve()
-
-    def _connect(self) -> BaseCheckpointSaver[Any]:
-        from filelock import FileLock
-        from langgraph.checkpoint.sqlite import SqliteSaver
-
-        # Two processes that both switch a new database to WAL fail at once, whatever their timeout.
-        with FileLock(_locks_of(self.path) / "setup"):
-            try:
-                saver = SqliteSaver(sqlite3.connect(self.path, timeout=60, check_same_thread=False))
-                saver.setup()
-            except sqlite3.DatabaseError as error:
-                raise StoredStateError(f"{self.path} cannot be opened as a SQLite database: {error}.") from error
-        return saver
+    def _saver_for(self, thread: str) -> BaseCheckpointSaver[Any]:
+        return self.inner  # type: ignore[no-any-return]
 
     def _lock(self, thread: str) -> Release:
-        return _lock_file(self.path, thread)
+        """Keep other processes off the thread."""
+        return lambda: None
+
+
+def _after_fork() -> None:
+    for store in _stores:
+        store.after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 class MemoryStore(Store):
@@ -152,22 +145,22 @@ class MemoryStore(Store):
 
     def __init__(self) -> None:
         super().__init__(InMemorySaver())
-        self._threads: dict[str, BaseCheckpointSaver[Any]] = {}
-
-    def for_thread(self, thread: str) -> BaseCheckpointSaver[Any]:
-        return self._threads.get(thread) or self.inner
+        self._threads: dict[str, InMemorySaver] = {}
 
     def delete_thread(self, thread_id: str) -> None:
-        self._threads.pop(thread_id, None)
+        self._threads.pop(_storable(str(thread_id)), None)
 
     async def adelete_thread(self, thread_id: str) -> None:
         self.delete_thread(thread_id)
+
+    def _saver_for(self, thread: str) -> BaseCheckpointSaver[Any]:
+        return self._threads.get(thread) or InMemorySaver()
 
     def _lock(self, thread: str) -> Release:
         saver = self._threads.get(thread) or self._threads.setdefault(thread, InMemorySaver())
 
         def drop_if_empty() -> None:
-            if not any(saved for spaces in saver.storage.values() for saved in spaces.values()):  # type: ignore[attr-defined]
+            if not any(saved for spaces in saver.storage.values() for saved in spaces.values()):
                 self.delete_thread(thread)
 
         return drop_if_empty
@@ -176,28 +169,44 @@ class MemoryStore(Store):
 def open_store(target: Target) -> Store:
     if isinstance(target, Store):
         return target
-    if isinstance(target, BaseCheckpointSaver):
-        return Store(target)
-    if not isinstance(target, str | os.PathLike):
-        raise SchemaError(
-            f"checkpointer= takes a SQLite path, a PostgreSQL URL or a saver, not {type(target).__name__}."
-        )
+    if target == ":memory:":
+        return MemoryStore()
+    if (database := _database_of(target)) == "sqlite":
+        from schemakit.graph.storage.sqlite import SqliteStore
+
+        return SqliteStore(target)
+    if database == "postgres":
+        try:
+            from schemakit.graph.storage.postgres import PostgresStore
+        except ImportError as error:
+            raise SchemaError("a PostgreSQL URL needs schemakit's 'postgres' extra.") from error
+        return PostgresStore(target)
+    assert isinstance(target, BaseCheckpointSaver)
+    return Store(target)
+
+
+def _database_of(target: object) -> str | None:
+    if isinstance(target, BaseCheckpointSaver):  # By name, so that no driver is imported for it.
+        modules = " ".join(cls.__module__ for cls in type(target).__mro__)
+        return next((name for name in ("sqlite", "postgres") if f"langgraph.checkpoint.{name}" in modules), None)
+    if not isinstance(target, str | os.PathLike) or target == "":
+        found = type(target).__name__ if target != "" else "an empty string"
+        raise SchemaError(f"checkpointer= takes a SQLite path, a PostgreSQL URL or a saver, not {found}.")
     scheme, is_url, _ = os.fspath(target).partition("://")
-    if not is_url:
-        return MemoryStore() if target == ":memory:" else SqliteStore(target)
-    if scheme not in ("postgresql", "postgres"):
+    if is_url and scheme not in ("postgresql", "postgres"):
         raise SchemaError(f"checkpointer= takes a SQLite path or a postgresql:// URL, not a {scheme}:// URL.")
-    try:
-        from schemakit.graph.storage.postgres import PostgresStore
-    except ImportError as error:
-        raise SchemaError("a PostgreSQL URL needs schemakit's 'postgres' extra.") from error
-    return PostgresStore(os.fspath(target))
+    return "postgres" if is_url else "sqlite"
 
 
 def thread_key(thread: object) -> str:
-    """The id under which a thread is stored: its own, unless some database could not hold that."""
+    """The id under which an agent stores a thread. No two threads have the same."""
     text = str(thread)
-    return text if _storable_id(text) else "$id:" + digest(text)
+    return _DIGEST + digest(text) if text.startswith(_DIGEST) else _storable(text)
+
+
+def _storable(thread: str) -> str:
+    """The id itself, unless some database could not hold it or index it."""
+    return thread if _is_text(thread) and len(thread.encode()) <= 1024 else _DIGEST + digest(thread)
 
 
 def digest(*parts: object) -> str:
@@ -206,18 +215,3 @@ def digest(*parts: object) -> str:
 
 def busy(thread: str) -> ThreadBusy:
     return ThreadBusy(f"thread {thread!r} is in use by another run. Try again when that run has ended.")
-
-
-def _locks_of(database: Path) -> Path:
-    return database.with_name(database.name + ".locks")
-
-
-def _lock_file(database: Path, thread: str) -> Release:
-    from filelock import FileLock, Timeout
-
-    lock = FileLock(_locks_of(database) / digest(thread), blocking=False, thread_local=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise busy(thread) from None
-    return lock.release

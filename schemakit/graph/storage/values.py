@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from copy import copy
 from operator import is_
 from typing import Any
 
@@ -12,12 +13,14 @@ from schemakit.errors import StoredStateError
 from schemakit.graph.storage.log import Link, Plain
 from schemakit.schema.layout import Layout, Values
 from schemakit.schema.plain.base import Misfit
-from schemakit.schema.plain.containers import pack, unpack
 from schemakit.schema.readonly import read_only
 from schemakit.schema.versions import migrated
 
 OWNED = "$owned"
 """The stored fields that belong to the runtime or a plugin, and so may outlive their declaration."""
+
+UNSET = "$unset"
+"""The required fields that had no value yet, as against those that the state did not have."""
 
 
 def dump_values(layout: Layout, values: Values, known: Values, known_plain: Plain) -> Plain:
@@ -32,6 +35,8 @@ def dump_values(layout: Layout, values: Values, known: Values, known_plain: Plai
             plain[name] = shape.redump(value, known[name], known_plain[name]) if name in known else shape.dump(value)
             if bool(spec.owner) != (name in owned):
                 owned = plain[OWNED] = sorted({name} ^ set(owned))
+    if values and (unset := [name for name in layout.required if name not in values]):
+        plain[UNSET] = unset
     return plain
 
 
@@ -46,7 +51,7 @@ def load_values(layout: Layout, link: Link, newer: tuple[Plain, Values] | None =
     values: Values = {}
     for name, item in plain.items():
         spec = layout.writable.get(name)
-        if name == OWNED or (name in owned and (spec is None or not spec.stored)):
+        if name in (OWNED, UNSET) or (name in owned and (spec is None or not spec.stored)):
             continue
         if newer and not moved and name in newer[1] and (shared := _shared(item, newer[0][name], newer[1][name])):
             values[name] = read_only(shared[0], name)
@@ -78,12 +83,28 @@ def loaded_value(layout: Layout, name: str, plain: Any, *, migrated: bool, whole
         raise StoredStateError(f"a stored value no longer fits: {misfit.at(name)}. {advice} converts it.") from None
 
 
-def migrate(layout: Layout, plain: Plain, version: int) -> Plain:
-    fields = unpack(pack({name: item for name, item in plain.items() if name[0] != "$"}))
-    if not fields and version < layout.version:
+def lacking(layout: Layout, link: Link, values: Values) -> list[str]:
+    """The required fields that the state has gained since the link was stored."""
+    unset = link.plain.get(UNSET, ())
+    if not values or (unset and link.version != layout.version):  # A migration may have renamed those.
+        return []
+    return [name for name in layout.required if name not in values and name not in unset and layout.held[name].stored]
+
+
+def migrate(layout: Layout, plain: Plain, version: int, to: int | None = None) -> Plain:
+    to = to or layout.version
+    fields = {name: item for name, item in plain.items() if name[0] != "$"}
+    if not fields and version < to:
         return plain
     hidden = {name: item for name, item in plain.items() if name[0] == "$"}
-    return migrated(fields, version, layout.version, layout.migrations, layout.name) | hidden
+    return migrated(_copied(fields), version, to, layout.migrations, layout.name) | hidden
+
+
+def _copied(plain: Any) -> Any:
+    """A migration may change what it is given. Unlike `deepcopy`, this leaves no list or dict in two places."""
+    if type(plain) is dict:
+        return {key: _copied(item) for key, item in plain.items()}
+    return [_copied(item) for item in plain] if type(plain) is list else copy(plain)
 
 
 def _shared(plain: Any, newer_plain: Any, newer: Any) -> tuple[Any] | None:

@@ -1,0 +1,91 @@
+"""The saver as one run and all of its children reach it."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+
+from schemakit.errors import StoredStateError
+from schemakit.graph.storage.bridge import Bridge
+from schemakit.graph.storage.log import Lender, Link
+from schemakit.graph.storage.pruning import can_prune, keeps_one_checkpoint
+from schemakit.modes import Mode
+
+MAX_CLOCK_LAG = 5.0
+"""How many seconds a run waits for its machine's clock to reach the thread's latest checkpoint."""
+
+_PADDING = "0" * 23
+
+
+class Access(Bridge):
+    """Remembers the first failure of storage, so that it ends the whole run and is never taken for a tool's error."""
+
+    def __init__(self, inner: BaseCheckpointSaver[Any]) -> None:
+        super().__init__(inner)
+        self.failure: BaseException | None = None
+        self.heads: dict[str, Link] = {}
+        """For the namespace of each graph that is running, its latest stored state."""
+
+    def lender_for(self, namespace: str) -> Lender | None:
+        """A memory, whose namespace has no ':', outlives the checkpoint that started it, and so borrows nothing."""
+        outer = namespace if ":" in namespace and not self.shallow else ""
+        while outer:
+            outer = outer.rpartition("|")[0]
+            if link := self.heads.get(outer):
+                return Lender(outer, link)
+        return None
+
+    @cached_property
+    def prunes(self) -> bool:
+        return can_prune(self.inner)
+
+    @cached_property
+    def shallow(self) -> bool:
+        return keeps_one_checkpoint(self.inner)
+
+    async def forward(self, mode: Mode, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return await super().forward(mode, name, *args, **kwargs)
+        except Exception as error:
+            self.failure = self.failure or error
+        raise self.failure
+
+    @contextmanager
+    def noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.failure = self.failure or error
+        else:
+            return
+        raise self.failure
+
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        """LangGraph's savers make versions of 51 characters, and a checkpoint holds many. These sort the same way."""
+        version = self.inner.get_next_version(current, channel)
+        if isinstance(version, str) and version.startswith(_PADDING):
+            return f"{version[len(_PADDING) : 32]}.{os.urandom(5).hex()}"
+        return version
+
+
+def access_to(saver: BaseCheckpointSaver[Any]) -> Access:
+    return saver if isinstance(saver, Access) else Access(saver)
+
+
+async def wait_for_clock(mode: Mode, latest: CheckpointTuple) -> None:
+    """Checkpoints are ordered by their writers' clocks, so what a slow clock adds would not count as the latest."""
+    lag = datetime.fromisoformat(latest.checkpoint["ts"]).timestamp() - time.time()
+    if lag > MAX_CLOCK_LAG:
+        raise StoredStateError(
+            f"the thread was last written at {latest.checkpoint['ts']}, which is {lag:.0f} s ahead of this machine's "
+            "clock, so new steps would be lost. Set the clocks right."
+        )
+    if lag > 0:
+        await mode.call(time.sleep, lag)

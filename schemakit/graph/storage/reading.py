@@ -1,0 +1,81 @@
+"""Reading stored checkpoints as today's graph sees them: typed, migrated, or moved in from another library."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from langgraph.checkpoint.base import CheckpointTuple
+
+from schemakit.errors import StoredStateError, quoted
+from schemakit.graph.gate import EMPTY
+from schemakit.graph.storage.access import Access
+from schemakit.graph.storage.checkpoints import Codec, Opened, opened, waiting_nodes
+from schemakit.graph.storage.foreign import moved_in
+from schemakit.graph.storage.log import STATE, Link, Reader, listed
+from schemakit.graph.storage.pruning import unmarked
+from schemakit.graph.storage.values import lacking, load_values
+from schemakit.graph.storage.writes import outbox_changes, outbox_entry
+from schemakit.modes import Mode
+from schemakit.schema.layout import OUTBOX, Values
+
+
+class Head(NamedTuple):
+    link: Link
+    known: Values
+    """The values whose stored form is the link's, and so need not be converted again."""
+
+
+async def read_to_continue(
+    mode: Mode, saver: Access, codec: Codec, saved: CheckpointTuple, *, runs: bool
+) -> tuple[CheckpointTuple, Head | None, Opened]:
+    program = codec.program
+    saved, head = await _read(mode, saver, codec, saved, await Reader(saver).link(mode, saved), None)
+    saved, found = opened(program, saved)
+    if head and program.required and (not runs or waiting_nodes(saved)):  # A new run's input can give them.
+        layout = program.layout
+        if missing := [name for name in lacking(layout, head.link, found.values) if name in program.required]:
+            raise StoredStateError(
+                f"the thread has no value for {quoted(missing)}, which {layout.name} requires. "
+                "Give the field a default, or raise the version and add a @migration that sets it."
+            )
+    return saved, head, found
+
+
+async def read_history(
+    mode: Mode, saver: Access, codec: Codec, config: Any, is_own: Callable[[Any], bool], options: dict[str, Any]
+) -> list[CheckpointTuple]:
+    """Checkpoints of other namespaces stay as they are stored."""
+    found = await _matching(mode, saver, config, options)
+    reader, newer = Reader(saver, found), None
+    for at, saved in enumerate(found):
+        if is_own(saved.config):
+            found[at], newer = await _read(mode, saver, codec, saved, await reader.link(mode, saved), newer)
+    return found
+
+
+async def _matching(mode: Mode, saver: Access, config: Any, options: dict[str, Any]) -> list[CheckpointTuple]:
+    wanted = dict(options.get("filter") or {})
+    if wanted.pop("source", None) != "loop":
+        return await listed(mode, saver, config, **options)
+    found = await listed(mode, saver, config, **options | {"filter": wanted, "limit": None})
+    return [saved for saved in found if unmarked(saved.metadata).get("source") == "loop"][: options.get("limit")]
+
+
+async def _read(
+    mode: Mode, saver: Access, codec: Codec, saved: CheckpointTuple, link: Link | None, newer: Head | None
+) -> tuple[CheckpointTuple, Head | None]:
+    layout, pending = codec.program.layout, saved.pending_writes or []
+    if link is None:
+        saved = await moved_in(mode, saver, layout, saved._replace(pending_writes=codec.load_pending(pending, None)))
+        return saved._replace(metadata=unmarked(saved.metadata)), None
+    values, known = load_values(layout, link, newer and (newer.link.plain, newer.known))
+    if link.version != layout.version and (outbox := values.get(OUTBOX.name)):
+        values[OUTBOX.name] = [list(layout.held), *map(outbox_entry, outbox_changes(layout, outbox, link))]
+    channels = {
+        name: (values or EMPTY) if name == STATE else codec.load(name, value, link)
+        for name, value in saved.checkpoint["channel_values"].items()
+    }
+    checkpoint: Any = {**saved.checkpoint, "channel_values": channels}
+    writes, metadata = codec.load_pending(pending, link), unmarked(saved.metadata)
+    return saved._replace(checkpoint=checkpoint, metadata=metadata, pending_writes=writes), Head(link, known)

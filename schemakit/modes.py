@@ -7,6 +7,7 @@ Under `SYNC` none of those awaits suspends, so `drive` runs it to its end on the
 from __future__ import annotations
 
 import asyncio
+import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
@@ -17,8 +18,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-# The loop's default executor has a handful of threads, which would cap how many blocking tools overlap.
-_threads = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="schemakit")
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
 _loop_depth: ContextVar[int] = ContextVar("schemakit_loop_depth", default=0)
 
 
@@ -51,7 +51,14 @@ class Mode:
         if value is None or not isawaitable(value):
             return value
         depth = _loop_depth.get()
-        return asyncio.run_coroutine_threadsafe(_at_depth(value, depth + 1), _background_loop(depth)).result()
+        future = asyncio.run_coroutine_threadsafe(_settled(value, depth + 1), _background_loop(depth))
+        try:
+            result, leaving = future.result()
+        finally:
+            future.cancel()  # Ctrl-C ends the wait, and the work must not go on unseen.
+        if leaving:
+            raise leaving
+        return result
 
 
 class _Async(Mode):
@@ -62,9 +69,9 @@ class _Async(Mode):
 
     async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if iscoroutinefunction(function):
-            return await function(*args, **kwargs)
+            return await _without_stray_cancel(function(*args, **kwargs))
         work = partial(copy_context().run, _without_stop_iteration, function, *args, **kwargs)
-        return await self.resolve(await asyncio.get_running_loop().run_in_executor(_threads, work))
+        return await self.resolve(await asyncio.get_running_loop().run_in_executor(_threads(), work))
 
     async def resolve(self, value: Any) -> Any:
         return await value if value is not None and isawaitable(value) else value
@@ -82,18 +89,46 @@ def _without_stop_iteration(function: Callable[..., T], /, *args: Any, **kwargs:
         raise RuntimeError("the function raised StopIteration") from error
 
 
-async def _at_depth(value: Awaitable[T], depth: int) -> T:
+async def _without_stray_cancel(value: Awaitable[T]) -> T:
+    """Code that awaits a cancelled task has failed. Its caller, whom nobody cancelled, must not take it for more."""
+    try:
+        return await value
+    except asyncio.CancelledError as error:
+        if (task := asyncio.current_task()) is None or task.cancelling():
+            raise
+        raise RuntimeError("something that the function awaited was cancelled") from error
+
+
+async def _settled(value: Awaitable[Any], depth: int) -> tuple[Any, BaseException | None]:
+    """The result, or else one of the two errors that would stop the loop for good if they were raised on it."""
     _loop_depth.set(depth)
-    return await value
+    try:
+        return await _without_stray_cancel(value), None
+    except (KeyboardInterrupt, SystemExit) as leaving:
+        return None, leaving
 
 
 @cache
+def _threads() -> ThreadPoolExecutor:
+    """A loop's default executor has a handful of threads, which would cap how many blocking tools overlap."""
+    return ThreadPoolExecutor(max_workers=1024, thread_name_prefix="schemakit")
+
+
 def _background_loop(depth: int) -> asyncio.AbstractEventLoop:
     """The loop on which sync runs await.
 
     It outlives each call, because async clients stay bound to the loop that first used them. An async tool that
     starts a sync run blocks its loop, so each level of such nesting has its own.
     """
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name=f"schemakit-loop-{depth}", daemon=True).start()
-    return loop
+    if depth not in _loops:
+        loop = asyncio.new_event_loop()
+        if _loops.setdefault(depth, loop) is loop:
+            threading.Thread(target=loop.run_forever, name=f"schemakit-loop-{depth}", daemon=True).start()
+        else:  # Parallel calls got here together.
+            loop.close()
+    return _loops[depth]
+
+
+if hasattr(os, "register_at_fork"):  # A forked process has none of its parent's threads.
+    os.register_at_fork(after_in_child=_loops.clear)
+    os.register_at_fork(after_in_child=_threads.cache_clear)

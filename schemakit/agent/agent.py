@@ -9,7 +9,7 @@ from schemakit.agent.assembly import Assembly
 from schemakit.agent.base import BaseAgent
 from schemakit.agent.loop import Loop
 from schemakit.agent.result import OutputT, StateT
-from schemakit.engine.engine import Engine
+from schemakit.engine.engine import Engine, by_name
 from schemakit.errors import SchemaError
 from schemakit.graph.builder import GraphBuilder
 from schemakit.graph.storage.stores import Target
@@ -48,7 +48,7 @@ class Agent(BaseAgent[StateT, OutputT]):
             state=state,
             plugins=plugins,
             children=subagents,
-            engines=[engine, *engines],
+            engines=[engine, *by_name(engines).values()],
             checkpointer=checkpointer,
             max_steps=max_steps,
         )

@@ -8,20 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableConfig
 
-from schemakit.agent.children import Child, parameters_of
+from schemakit.agent.children import Child
 from schemakit.agent.dispatch import Dispatcher
 from schemakit.agent.handles import Handle
 from schemakit.agent.hooks import Hooks
-from schemakit.agent.toolbox import Entry, check_state_parameter
-from schemakit.engine.engine import Engine, Inherit, refuse_duplicates
-from schemakit.engine.tools import Tool
+from schemakit.agent.toolbox import Entry, check_state_parameter, own_entries
+from schemakit.engine.engine import Engine, Inherit
 from schemakit.errors import SchemaError, suggest
 from schemakit.graph.compiled import CompiledGraph
 from schemakit.graph.task import Task
 from schemakit.schema.layout import Layout
-from schemakit.schema.markers import Key
 from schemakit.schema.readonly import read_only
-from schemakit.schema.state import layout_of
 
 if TYPE_CHECKING:
     from schemakit.agent.base import BaseAgent
@@ -49,12 +46,12 @@ class Assembly:
         self.own = {key: each.resolved(real | above, f"engine {key!r} of {name!r}") for key, each in engines.items()}
         self.visible: dict[str, Engine[Any]] = above | ({"main": self.own[self.main]} if self.main else {}) | self.own
         """The engines that a bare name finds. An agent's own engine is `main`, whatever else it is called."""
-        self.entries = self._entries()
-        for entry in self.entries.values():
-            check_state_parameter(entry.tool, layout)
+        self.entries = own_entries(name, layout, engines, self.main, agent.extra_tools if agent else ())
+        for key, engine in engines.items():
+            self.entries |= {tool: self._borrowed(tool, key) for tool in engine.inherited_tools}
         self.dispatcher = Dispatcher(self, self.entries)
         self.children = {child.name: Child(child.assembled(self)) for child in (agent.children if agent else ())}
-        self._adopted: dict[int, tuple[Any, Assembly]] = {}
+        self._adopted: dict[BaseAgent[Any, Any], Assembly] = {}
 
     @cached_property
     def graph(self) -> CompiledGraph:
@@ -65,7 +62,7 @@ class Assembly:
     def limits(self) -> RunnableConfig:
         """`max_steps` bounds a run. LangGraph's own limit is only there for middleware that jumps in circles."""
         assert self.agent is not None
-        return {"recursion_limit": 4 * self.agent.max_steps + 1000}
+        return {"recursion_limit": 4 * (self.agent.max_steps + len(self.children)) + 1000}
 
     @cached_property
     def supplied(self) -> dict[str, Any]:
@@ -92,11 +89,11 @@ class Assembly:
 
     def adopted(self, agent: BaseAgent[Any, Any]) -> Assembly:
         """An agent that a node or tool runs, with this one's engines and tools to inherit."""
-        if id(agent) not in self._adopted:
+        if (assembly := self._adopted.get(agent)) is None:
             if len(self._adopted) > 64:  # A node may build a new agent for each call.
                 self._adopted.clear()
-            self._adopted[id(agent)] = agent, agent.assembled(self)
-        return self._adopted[id(agent)][1]
+            assembly = self._adopted[agent] = agent.assembled(self)
+        return assembly
 
     def descendants(self) -> Iterator[Assembly]:
         for child in self.children.values():
@@ -111,35 +108,15 @@ class Assembly:
         for name, child in self.children.items():
             yield from ((f"{name}.{path}", engine) for path, engine in child.assembly._engines_by_path())
 
-    def _entries(self) -> dict[str, Entry]:
-        found: list[Entry] = []
-        for name, engine in self.own.items():
-            # An agent parses only its own engine's output, and a tool that two engines share is one tool.
-            tools = [t for t in engine.tools if t.route != "parse_output" or self.main in (name, None)]
-            found += [Entry(t, name) for t in tools if not any(t.target is other.tool.target for other in found)]
-            borrowed = [
-                tool for tool in engine.inherited_tools if not any(e.lender and e.tool.name == tool for e in found)
-            ]
-            found += [self._borrowed(tool, name) for tool in borrowed]
-        for tool in self.agent.extra_tools if self.agent else ():
-            found.append(Entry(tool, self.main or "", keys=_keys_of(tool)))
-        refuse_duplicates([entry.tool.name for entry in found], f"tools of {self.name!r}")
-        return {entry.tool.name: entry for entry in found}
-
     def _borrowed(self, name: str, engine: str) -> Entry:
         options: list[str] = []
         ancestor = self.parent
         while ancestor:
             lendable = {n: e for n, e in ancestor.entries.items() if e.tool.route not in ("agent", "parse_output")}
             if entry := lendable.get(name):
+                check_state_parameter(entry.tool, self.layout)
                 return Entry(entry.tool, engine, entry.lender or ancestor)
             options += lendable
             ancestor = ancestor.parent
         way_out = suggest(name, options) if self.parent else "Give it the tool, or run it as a child."
         raise SchemaError(f"{self.name!r} inherits the tool {name!r}, which no parent has. {way_out}")
-
-
-def _keys_of(tool: Tool) -> tuple[str, ...]:
-    if tool.route != "agent":
-        return ()
-    return tuple(name for name, spec in parameters_of(layout_of(tool.target.schema)).items() if Key in spec.markers)

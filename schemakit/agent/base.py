@@ -4,23 +4,25 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing
+from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Self
 
 from langchain_core.runnables import RunnableConfig
 
 from schemakit.agent.assembly import MAX_PARALLEL, Assembly
-from schemakit.agent.blueprint import blueprint_of, compose, depth_of
+from schemakit.agent.blueprint import blueprint_of, compose, depth_of, needs_parent
 from schemakit.agent.children import as_tool
 from schemakit.agent.events import Event
 from schemakit.agent.hooks import Hooks
 from schemakit.agent.program import AgentProgram
 from schemakit.agent.result import OutputT, Result, Snapshot, StateT
 from schemakit.agent.threads import Invocation, history_of, state_of
-from schemakit.engine.engine import Engine, Inherit, by_name, refuse_duplicates
+from schemakit.agent.toolbox import own_entries
+from schemakit.engine.engine import Engine, by_name, refuse_duplicates
 from schemakit.engine.portable import check_tool_name
 from schemakit.engine.tools import Tool
-from schemakit.errors import SchemaError
+from schemakit.errors import SchemaError, suggest
 from schemakit.graph.builder import GraphBuilder
 from schemakit.graph.compiled import CompiledGraph
 from schemakit.graph.storage.stores import MemoryStore, Store, Target, open_store, thread_key
@@ -57,13 +59,16 @@ class BaseAgent(Generic[StateT, OutputT]):
         max_steps: int,
     ) -> None:
         check_tool_name(name)
+        for option, given in (("plugins", plugins), ("agents", children)):
+            if not isinstance(given, list | tuple):
+                raise SchemaError(f"{name!r} takes a list of {option}, not a {type(given).__name__}.")
         if type(max_steps) is not int or max_steps < 1:
             raise SchemaError(f"max_steps of {name!r} must be a whole number from 1, not {max_steps!r}.")
         if strangers := [child for child in children if not isinstance(child, BaseAgent)]:
             raise SchemaError(f"{strangers[0]!r} is not an agent. Call a graph from a tool, through keyed().")
         refuse_duplicates([child.name for child in children], f"children of {name!r}")
         self.name, self.description, self.max_steps = name, description, max_steps
-        self.children = list(children)
+        self.children, self.plugins, self._state = list(children), list(plugins), state
         if depth_of(self) > MAX_DEPTH:
             raise SchemaError(f"{name!r} nests agents more than {MAX_DEPTH} deep. Flatten the team.")
         self.engines = engines_of(state) | by_name(engines)
@@ -81,11 +86,11 @@ class BaseAgent(Generic[StateT, OutputT]):
         self.schema: type[StateT] = compose(self, state)
         self._store = MemoryStore() if checkpointer is None else open_store(checkpointer)
         self._has_checkpointer = checkpointer is not None
-        inherits = any(isinstance(e.model, Inherit) or e.inherited_tools for e in self.engines.values())
-        if self.engines and not inherits:  # It can be a root, so what its children inherit must be here.
-            _ = self._root
-        else:
+        if needs_parent(self):  # What it inherits is resolved when a parent is built, or when it is run alone.
+            own_entries(name, layout_of(self.schema), self.engines, self.main_engine, self.extra_tools)
             self._check(None)
+        else:
+            _ = self._root
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(name={self.name!r})"
@@ -94,6 +99,18 @@ class BaseAgent(Generic[StateT, OutputT]):
     def graph(self) -> CompiledGraph:
         """A compiled LangGraph graph. It has a saver only if `checkpointer=` was given."""
         return self._root.graph
+
+    def with_options(self, **changes: Any) -> Self:
+        """A new agent like this one, with another `checkpointer`, `max_steps` or list of `plugins`."""
+        store = self._store if self._has_checkpointer else None
+        options: dict[str, Any] = {"checkpointer": store, "max_steps": self.max_steps, "plugins": self.plugins}
+        if unknown := sorted(changes.keys() - options.keys()):
+            raise SchemaError(f"with_options cannot change {unknown[0]!r}. {suggest(unknown[0], options)}")
+        twin = copy(self)  # A subclass's constructor may take anything, so it is not called again.
+        vars(twin).pop("_root", None)
+        same: dict[str, Any] = {"name": self.name, "description": self.description, "state": self._state}
+        BaseAgent.__init__(twin, children=self.children, engines=[*self.engines.values()], **same, **options | changes)
+        return twin
 
     def run(
         self,
@@ -151,9 +168,10 @@ class BaseAgent(Generic[StateT, OutputT]):
     ) -> Iterator[Event | Result[StateT, OutputT]]:
         """Yield events, and last the `Result`. With no input it resumes the thread."""
         call = Invocation(self, thread, context, config, streams=True).either(input, checkpoint, answers)
-        with closing(call.chunks(self.graph.stream)) as chunks:
-            yield from map(call.event, chunks)
-        yield from call.ending()
+        with call:
+            with closing(call.chunks(self.graph.stream)) as chunks:
+                yield from map(call.event, chunks)
+            yield from call.ending()
 
     async def astream(
         self,
@@ -166,11 +184,12 @@ class BaseAgent(Generic[StateT, OutputT]):
         config: RunnableConfig | None = None,
     ) -> AsyncIterator[Event | Result[StateT, OutputT]]:
         call = Invocation(self, thread, context, config, streams=True).either(input, checkpoint, answers)
-        async with aclosing(call.chunks(self.graph.astream)) as chunks:
-            async for chunk in chunks:
-                yield call.event(chunk)
-        for last in call.ending():
-            yield last
+        with call:
+            async with aclosing(call.chunks(self.graph.astream)) as chunks:
+                async for chunk in chunks:
+                    yield call.event(chunk)
+            for last in call.ending():
+                yield last
 
     def get_state(self, thread: str, *, child: Names = None, key: Names = None) -> StateT:
         """The thread's state, or a keyed child's memory. For a child of a child, give a sequence of each."""

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 
 def compose(agent: BaseAgent[Any, Any], state: Any) -> Any:
+    if not isinstance(state, type | None):
+        raise SchemaError(f"state= takes a class, not a {type(state).__name__}. Values go in the input of run().")
     is_model = isinstance(state, type) and issubclass(state, BaseModel)
     name = state.__name__ if state else re.sub(r"[_-]", "", agent.name.title()) + "State"
     composer: SchemaComposer[Any] = SchemaComposer(name, state if is_model else StateSchema).add_base(AgentState)
@@ -71,7 +73,18 @@ def blueprint_of(agent: BaseAgent[Any, Any], assembly: Assembly | None) -> Bluep
         tools |= {tool.name: tool.route for tool in own}
         mains = [each.engines[each.main_engine] for each in _family(agent) if each.main_engine]
     models = [engine.model for engine in mains if not isinstance(engine.model, Inherit)]
-    return Blueprint(agent.name, agent.schema, tools, {child.name: child.schema for child in agent.children}, models)
+    children = {child.name: child.schema for child in agent.children}
+    return Blueprint(agent.name, agent.schema, tools, children, models, is_team=agent.main_engine is None)
+
+
+def needs_parent(agent: BaseAgent[Any, Any]) -> bool:
+    """Whether it lacks a model or a tool. A team with no engines passes on those of its own parent."""
+    engines = agent.engines.values()
+    if not engines:
+        return any(map(needs_parent, agent.children))
+    wanted = {engine.model.name for engine in engines if isinstance(engine.model, Inherit)}
+    real = {engine.name for engine in engines if not isinstance(engine.model, Inherit)}
+    return not wanted <= real or any(engine.inherited_tools for engine in engines)
 
 
 def depth_of(agent: BaseAgent[Any, Any]) -> int:

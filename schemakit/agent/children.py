@@ -9,17 +9,21 @@ from typing import TYPE_CHECKING, Annotated, Any, Union
 from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
+from langgraph.types import Interrupt
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from schemakit.agent.dispatch import Denied, is_fatal
+from schemakit.agent.dispatch import Denied, reaches_root
+from schemakit.agent.events import Custom
 from schemakit.agent.frame import Frame, run_usage
 from schemakit.agent.plugin import Call
+from schemakit.agent.result import why_stopped
 from schemakit.agent.running import without_secrets
 from schemakit.engine.tools import Tool, arguments_model
 from schemakit.errors import RunStopped, SchemaError, UpdateError
-from schemakit.graph.children import seated
-from schemakit.graph.run import Caller
+from schemakit.graph import upstream
+from schemakit.graph.children import pointer_in, seated
+from schemakit.graph.run import Caller, Run
 from schemakit.graph.subgraphs import exhaust, handed_up
 from schemakit.graph.task import Task
 from schemakit.modes import Mode
@@ -36,6 +40,9 @@ if TYPE_CHECKING:
     from schemakit.agent.base import BaseAgent
 
 log = logging.getLogger("schemakit")
+
+ANSWERED_BY = "answered_by"
+"""In the metadata of an answer in a team's conversation, the label of the member that gave it."""
 
 
 def shared_fields(layout: Layout) -> dict[str, FieldSpec]:
@@ -77,8 +84,8 @@ def as_tool(child: BaseAgent[Any, Any]) -> Tool:
             raise SchemaError(
                 f"the field 'task' of child {child.name!r} is filled with its brief, so it must be a str."
             )
-        default = {"default": spec.info.default, "default_factory": spec.info.default_factory}
-        info = Field(description=spec.info.description, discriminator=spec.info.discriminator, **default)
+        # A default_factory is left out: it could give a paused call another key when that is resumed.
+        info = Field(spec.info.default, description=spec.info.description, discriminator=spec.info.discriminator)
         fields[name] = (Annotated[(spec.annotation, Field(), *spec.info.metadata, *spec.decorators)], info)
     description = child.description or f"Hand a task to the agent {child.name}."
     return Tool(child.name, description, "agent", child, arguments_model(child.name, fields))
@@ -89,6 +96,7 @@ class Child:
         self.assembly, self.name = assembly, assembly.name
         self.shared = list(shared_fields(assembly.layout))
         self.own = list(own_fields(assembly.layout))
+        self.parameters = parameters_of(assembly.layout)
 
     async def call(
         self,
@@ -107,19 +115,21 @@ class Child:
         caller = Caller(
             task.program.layout, inherited, self.shared, direct=True, frame=Frame(self.assembly, label, task)
         )
-        input = {name: Validated(value) for name, value in args.items() if name in self.own}
-        input["messages"] = Validated([HumanMessage(args["task"])] if conversation is None else conversation)
+        input = {name: Validated(value) for name, value in args.items() if name in self.parameters}
+        messages = [HumanMessage(args["task"])] if conversation is None else conversation
+        if key is not None and pointer_in(base, self.name, key):  # It remembers its own answers.
+            messages = [message for message in messages if message.response_metadata.get(ANSWERED_BY) != label]
+        input["messages"] = Validated(messages)
         failure: Exception | None = None
         try:
             identity = (call.args, key) if call.caller == "code" else None
             async with seated(mode, task, config, self.name, key, identity) as seat:
-                await exhaust(mode, self.assembly.graph, input, seat.config | self.assembly.limits, caller=caller)
+                config = _labelling(seat.config, caller.frame) | self.assembly.limits
+                await exhaust(mode, self.assembly.graph, input, config, caller=caller)
         except Exception as error:
-            if caller.run and caller.run.saver and caller.run.saver.failure is error and task.run.saver:
-                task.run.saver.failure = error
             if isinstance(error, GraphInterrupt) and caller.run:
-                Frame.of(task).paused[task.id] = sum(caller.frame.paused.values(), run_usage(caller.run.values))
-            if is_fatal(error, task) or caller.run is None:
+                _pass_on(error, task, caller.run)
+            if reaches_root(error, task) or caller.run is None:
                 raise
             log.error("child %r failed", label, exc_info=without_secrets(error, task))
             failure = error
@@ -132,8 +142,7 @@ class Child:
         values, draft = caller.run.values, task.draft
         problem = failure and caller.run.mask(f"raised {type(failure).__name__}: {failure}")
         if not problem and values["stop_reason"] != "completed":
-            errors = "".join(f"; {name} {text}" for name, text in values.get("agent_errors", {}).items())
-            problem = f"stopped with {values['stop_reason']!r}{errors}"
+            problem = why_stopped(values["stop_reason"], values.get("agent_errors", {}))
         record: dict[str, Any] = {}
         if caller.run.channel is not None or not failure:  # Otherwise its input was refused, and it never ran.
             state = {name: values[name] for name in self.own if name in values}
@@ -158,6 +167,28 @@ class Child:
             with task.lock, task.draft.all_or_nothing(author := f"child {self.name!r}"):
                 for update in updates:
                     task.draft.write(update, author=author)
+
+
+def _pass_on(raised: GraphInterrupt, task: Task, child: Run) -> None:
+    """LangGraph lists a step's pauses as its tasks end. They go up in call order, with what has been used so far."""
+    if child.pauses:
+        raised.args = (tuple(pauses_of(child)),)
+    frame, draft = Frame.of(task), task.draft
+    frame.note_pause(task, raised, child.caller.frame, child.values)
+    frame.paused[task.id] += draft.values["usage"] - draft.base["usage"]  # Children that this task called earlier.
+
+
+def _labelling(config: RunnableConfig, frame: Frame) -> RunnableConfig:
+    """What the child's tools write to LangGraph's stream becomes an event with the child's path."""
+    if not frame.streams:
+        return config
+    configurable = config["configurable"]
+    runtime = configurable[upstream.RUNTIME].override(stream_writer=lambda data: frame.emit(Custom(frame.path, data)))
+    return {**config, "configurable": configurable | {upstream.RUNTIME: runtime}}
+
+
+def pauses_of(run: Run) -> list[Interrupt]:
+    return [pause for path in sorted(run.pauses) for pause in run.pauses[path]]
 
 
 def label_of(name: str, key: str | None) -> str:

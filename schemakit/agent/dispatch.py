@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -12,15 +13,17 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, is_invalid_resume
 
-from schemakit.agent.approval import Edit, Reject, ask, sign
+from schemakit.agent.approval import Approve, Edit, Reject, ask, sign, was_asked, with_edit_notice
 from schemakit.agent.frame import Frame
 from schemakit.agent.hooks import Hooks, owner_of
 from schemakit.agent.landing import Outcome, outcome_of
 from schemakit.agent.plugin import Ask, Call, Deny, Remember
-from schemakit.agent.running import observed, result_for, run_tool, without_secrets
+from schemakit.agent.running import ends_run, observed, result_for, run_tool, without_secrets
 from schemakit.agent.toolbox import Entry
+from schemakit.agent.turn import Turn
 from schemakit.engine.tools import BadArguments, Tool
 from schemakit.errors import Refused, RunStopped, SchemaError, UpdateError, quoted, suggest
+from schemakit.graph.nodes import is_observed
 from schemakit.graph.task import Task
 from schemakit.graph.upstream import TASK
 from schemakit.modes import SYNC, Mode, drive
@@ -63,26 +66,26 @@ class Dispatcher:
         try:
             if not isinstance(args, dict):
                 raise BadArguments(f"they are not a JSON object ({_first_line(asked.get('error'))})")
-            if entry := self.entries.get(name):
-                call = (
-                    replace(call, args=restored)
-                    if (restored := entry.tool.portable.restore(args)) is not args
-                    else call
-                )
+            if (entry := self.entries.get(name)) and (restored := entry.tool.portable.restore(args)) is not args:
+                call = replace(call, args=restored)
             if (host := self.assembly.host) and host.wraps_tools and caller == "model":
                 value = await host.wrap_tool(mode, task, config, call)
             else:
                 value = await self.execute(mode, task, config, call)
-            return await self._land(mode, task, call, outcome_of(call, value), keep_result=caller == "model")
+            outcome = outcome_of(call, value)
+            if task.id in task.step.notes and not (entry and entry.tool.return_direct):
+                outcome.result = _noting_edit(task, call, outcome.result)
+            return await self._land(mode, task, call, outcome, keep_result=caller == "model")
         except GraphInterrupt as raised:
             sign(raised, Frame.of(task).path, name)
             raise
         except Exception as error:
             if is_fatal(error, task) or (caller == "code" and isinstance(error, Refused)):
                 raise
-            result = self.error_result(task, call, error)
+            result = _noting_edit(task, call, self.error_result(task, call, error))
             if caller == "model":
-                task.draft.write({"messages": result})
+                with task.lock:
+                    task.draft.write({"messages": result})
             return result
 
     async def call_from_code(self, mode: Mode, task: Task, name: str, args: dict[str, Any], call_id: str) -> Any:
@@ -119,24 +122,32 @@ class Dispatcher:
                 )
             if call.caller == "code":
                 return parsed
-            self.accept_output(task, parsed)
+            with task.lock, task.draft.all_or_nothing():
+                self.accept_output(task, parsed)
             return "Accepted."
 
         return await observed(mode, task, config, tool, call, work)
 
     async def permit(self, mode: Mode, task: Task, entry: Entry, call: Call) -> tuple[Call, Any, str | None]:
         """The call as it will run, its validated arguments, and the key of the memory that it uses."""
-        if not (entry.lender or self.hooks.allows or self.hooks.before_tool):
+        waiting = (pauses := task.run.opened.pauses) and was_asked(pauses, Frame.of(task).path, call)
+        if not (waiting or entry.lender or self.hooks.allows or self.hooks.before_tool):
             return call, entry.tool.parse(call.args), None
+        with _off_the_stream(mode, task):
+            return await self._judge(mode, task, entry, call, waiting=bool(waiting))
+
+    async def _judge(
+        self, mode: Mode, task: Task, entry: Entry, call: Call, *, waiting: bool
+    ) -> tuple[Call, Any, str | None]:
         if not await self._allows(mode, task, entry, {}):
             others = await self.allowed(mode, task, self.on_offer(task))
             raise Denied(Deny(f"{call.name!r} is not allowed now. You may use: {quoted(others) or 'no tool'}."))
         parsed = entry.tool.parse(call.args)
         verdicts = await self._verdicts(mode, task, entry, call)
-        if any(isinstance(verdict, Ask) for verdict in verdicts):
+        if waiting or any(isinstance(verdict, Ask) for verdict in verdicts):
             if call.caller == "code":  # Answers go to pauses by position, so one could reach the wrong call.
                 raise Denied(Deny(f"{call.name!r} needs approval, so only the model can call it, and code cannot."))
-            answer = ask(call, entry.tool)
+            answer = _ask_once(task, call, entry.tool)
             if isinstance(answer, Reject):
                 raise Denied(Deny(f"the user rejected this call of {call.name!r}. {answer.message}".strip()))
             if isinstance(answer, Edit):
@@ -148,8 +159,9 @@ class Dispatcher:
         aliases = task.program.layout.aliases
         names = {aliases.get(field, field) for field in fields}
         for plugin in self.hooks.before_write if names else ():
-            if verdict := await mode.resolve(plugin.before_write(task.peek(), call, names)):
-                raise Denied(verdict)
+            with _off_the_stream(mode, task):
+                if verdict := await mode.resolve(plugin.before_write(task.peek(), call, names)):
+                    raise Denied(verdict)
 
     def error_result(self, task: Task, call: Call, error: Exception) -> ToolMessage:
         if isinstance(error, BadArguments):
@@ -211,9 +223,33 @@ class Dispatcher:
 
 
 def is_fatal(error: Exception, task: Task) -> bool:
-    """Pauses, refused answers and failures of storage are not a tool's doing, and are no result for the model."""
+    """Whether an error is not a tool's doing, and so is no result for the model."""
+    return reaches_root(error, task) or ends_run(error)
+
+
+def reaches_root(error: Exception, task: Task) -> bool:
+    """A pause, a refused answer or a failure of storage is not a child's failure either."""
     saver = task.run.saver
-    return isinstance(error, GraphBubbleUp) or is_invalid_resume(error) or bool(saver and saver.failure is error)
+    unsaved = saver is not None and saver.failure is error
+    return unsaved or isinstance(error, GraphBubbleUp) or is_invalid_resume(error)
+
+
+def _noting_edit(task: Task, call: Call, result: ToolMessage) -> ToolMessage:
+    _, answer = task.step.notes.get(task.id, {}).get(call.id, (None, None))
+    return with_edit_notice(result, answer.args) if isinstance(answer, Edit) else result
+
+
+def _ask_once(task: Task, call: Call, tool: Tool) -> Approve | Edit | Reject:
+    """Middleware may try a call several times, and one answer serves them all."""
+    answers: dict[str, tuple[Call, Approve | Edit | Reject]] = task.step.notes.setdefault(task.id, {})
+    if call.id not in answers or answers[call.id][0] != call:
+        answers[call.id] = call, ask(call, tool)
+    return answers[call.id][1]
+
+
+def _off_the_stream(mode: Mode, task: Task) -> AbstractContextManager[None]:
+    config = _config_of(task)
+    return Turn(mode, task, config).off_the_stream() if is_observed(config) else nullcontext()
 
 
 def _config_of(task: Task) -> RunnableConfig:

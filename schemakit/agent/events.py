@@ -76,6 +76,6 @@ class Pause(Event):
 
 @dataclass(frozen=True, slots=True)
 class Custom(Event):
-    """What a tool of the root agent wrote to LangGraph's stream writer."""
+    """What a tool wrote to LangGraph's stream writer."""
 
     data: Any

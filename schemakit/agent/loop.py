@@ -49,6 +49,8 @@ class Loop:
         self._all = self.tools | dict.fromkeys(filter(None, [self.output]))
         self._guarded = bool(self.hooks.allows) or any(entry.lender for entry in entries.values())
         self._hooked = bool(self.hooks.plugins or self.host)
+        self._revisits = bool(self.host or self.hooks.after_model)
+        self._can_think_on = not (self.host or assembly.layout.fleeting)
         self.dispatcher.accept_output, self.dispatcher.on_offer = self.accept_output, self.on_offer
 
     def add_to(self, graph: GraphBuilder[Any]) -> None:
@@ -96,8 +98,14 @@ class Loop:
         return "invalid_output" if count > RETRIES else None
 
     async def finish(self, turn: Turn, reason: str) -> Next:
-        if self.host and (jump := await self.host.run(turn, "after_agent")) in ("model", "tools"):
-            return await self._jump(turn, jump)
+        if self.host:  # Middleware may rewrite an answer, or send the model back to work, but it undoes no stop.
+            in_prose = reason == "completed" and not self.output and _new_reply(turn)
+            jump = await self.host.run(turn, "after_agent")
+            if reason == "completed" and jump in ("model", "tools"):
+                turn.draft.record(final_output=None)
+                return await self._jump(turn, jump)
+            if in_prose:
+                reason = self._take_answer(turn)
         turn.draft.record(stop_reason=reason)
         return None
 
@@ -119,22 +127,36 @@ class Loop:
         return after
 
     async def _think(self, turn: Turn) -> Next:
-        steps = turn.values["step_count"]
-        results = last_exchange(turn.values["messages"])[1] if steps else []
-        for result in results if turn.frame.streams else ():
-            if result.response_metadata.get("clashed"):
-                turn.frame.emit(ToolResult(turn.frame.path, result))
-        if reason := await self.take_stock(turn, results):
+        if turn.values["run_record"].unreviewed:
+            turn.note(unreviewed=False)
+            return await self._review(turn)
+        if reason := await self.take_stock(turn, self._new_results(turn)):
             return await self.finish(turn, reason)
+        if (steps := turn.values["step_count"]) >= self.max_steps:
+            return await self.finish(turn, "max_steps")
         if stop := await turn.stop_before_model():
             return await self.finish(turn, stop.reason)
-        if steps >= self.max_steps:
-            return await self.finish(turn, "max_steps")
         if self.host and (jump := await self.host.before_model(turn)):
             return await self._jump(turn, jump)
         await self._call_model(turn)
         turn.draft.record(step_count=steps + 1)
-        return Command(goto="review") if self.host and self.host.reviews else await self._review(turn)
+        if self.host and self.host.reviews:
+            return Command(goto="review")
+        return await (self._review_or_defer(turn) if self.hooks.after_model else self._review(turn))
+
+    def _new_results(self, turn: Turn) -> list[ToolMessage]:
+        """The results of this run's last reply, once: a hook may jump back, or remove the reply after it."""
+        reply, results = last_exchange(turn.values["messages"])
+        if reply is None or reply.id == turn.values["run_record"].settled:
+            return []
+        if self._revisits:
+            turn.note(settled=reply.id)
+        if not turn.values["step_count"]:
+            return []
+        for result in results if turn.frame.streams else ():
+            if result.response_metadata.get("clashed"):
+                turn.frame.emit(ToolResult(turn.frame.path, result))
+        return results
 
     async def _call_model(self, turn: Turn) -> None:
         task, engine = turn.task, self.engine
@@ -152,15 +174,25 @@ class Loop:
         reply = await ask_model(turn.mode, turn, engine.model, engine.bound_to(tools), prompt)
         turn.draft.write({"messages": reply}, author="the model")
 
+    async def _review_or_defer(self, turn: Turn) -> Next:
+        """A resume would call the model again, so a hook that pauses does so in a step of its own."""
+        try:
+            with turn.draft.all_or_nothing():
+                return await self._review(turn)
+        except GraphInterrupt:
+            turn.note(unreviewed=True)
+            return AGAIN
+
     async def _review(self, turn: Turn) -> Next:
         """Decide what the reply calls for."""
-        if self.host and (jump := await self.host.run(turn, "after_model")):
-            return await self._jump(turn, jump)
+        jump = self.host and await self.host.run(turn, "after_model")
         if stop := await turn.run_hooks("after_model", self.hooks.after_model):
             return await self.finish(turn, stop.reason)
-        reply = last_exchange(turn.values["messages"])[0] or AIMessage("")
+        reply = _new_reply(turn) or AIMessage("")
         if cut := cut_short(reply):
             return await self.finish(turn, cut)
+        if jump:
+            return await self._jump(turn, jump)
         empties = turn.values["run_record"].empty_replies
         if not calls_of(reply) and not reply.text.strip() and not has_media(reply):
             if empties >= RETRIES:
@@ -180,10 +212,14 @@ class Loop:
     async def _jump(self, turn: Turn, to: str) -> Next:
         if to != "end":
             return self._to_tools(turn) if to == "tools" else AGAIN
-        if not self.output:
-            reply = last_exchange(turn.values["messages"])[0]
-            turn.draft.record(final_output=str(reply.text) if reply else "")
-        return await self.finish(turn, "ended_by_middleware" if turn.values["final_output"] is None else "completed")
+        return await self.finish(turn, "ended_by_middleware" if self.output else self._take_answer(turn))
+
+    @staticmethod
+    def _take_answer(turn: Turn) -> str:
+        """The output is the reply as middleware has left it."""
+        reply = _new_reply(turn)
+        turn.draft.record(final_output=str(reply.text) if reply else None)
+        return "completed" if reply else "ended_by_middleware"
 
     def _to_tools(self, turn: Turn) -> Next:
         """Each of several calls is a task of its own, so that it can pause, and be stored, by itself."""
@@ -197,19 +233,14 @@ class Loop:
     async def _tools_node(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> Any:
         turn, notes = Turn(mode, task, config), task.step.notes
         calls = notes.get("calls") or notes.setdefault("calls", _open_calls(turn.values["messages"]))
-        if not task.parts.was_sent:
-            chosen = list(calls.values())
-        else:  # A thread that `create_agent` left paused holds the calls themselves.
-            chosen = (
-                [calls[input]] if isinstance(input, str) else input if isinstance(input, list) else [input["tool_call"]]
-            )
-        for call in chosen:
+        was_sent = task.parts.was_sent
+        for call in _calls_in(input, calls) if was_sent else calls.values():
             task.draft.author = f"tool {call.get('name')!r}"
             result = await self.dispatcher.answer(mode, task, call)
             if turn.frame.streams:
                 turn.frame.emit(ToolResult(turn.frame.path, result))
                 turn.frame.emit_changes(task)
-        if task.run.caller.scratch and not (task.parts.was_sent or task.commands or self.host or is_observed(config)):
+        if task.run.caller.scratch and self._can_think_on and not (was_sent or task.commands or is_observed(config)):
             return await self._think_on(turn)
         return None if task.commands else AGAIN
 
@@ -227,6 +258,19 @@ def say(turn: Turn, text: str) -> Next:
     """Tell the model something, as the user, and ask it again."""
     turn.draft.write({"messages": HumanMessage(text)})
     return AGAIN
+
+
+def _new_reply(turn: Turn) -> AIMessage | None:
+    """None if there is only an earlier step's, as when a hook has removed this one's."""
+    reply = last_exchange(turn.values["messages"])[0]
+    return reply if reply and reply.id != turn.values["run_record"].settled else None
+
+
+def _calls_in(sent: Any, open_calls: Mapping[str, Any]) -> list[Any]:
+    """A `Send` names its call. In a thread that `create_agent` left paused, it holds the calls themselves."""
+    if isinstance(sent, str):
+        return [open_calls[sent]]
+    return sent if isinstance(sent, list) else [sent["tool_call"]]
 
 
 def _open_calls(messages: list[Any]) -> Mapping[str, Any]:

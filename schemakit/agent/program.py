@@ -39,6 +39,10 @@ class RunRecord(BaseModel):
     empty_replies: int = 0
     bad_outputs: int = 0
     begun: bool = False
+    settled: str | None = None
+    """The id of the last reply that the loop has finished with. Kept only if a hook could bring the loop back to it."""
+    unreviewed: bool = False
+    """Whether a hook has yet to see the last reply, since it pauses."""
 
 
 class AgentState(ReactAgentState):
@@ -89,8 +93,8 @@ class AgentProgram(EquippedProgram):
                 live_values(descendant.layout, descendant.supplied, run.given, run.context)
 
     def begin(self, draft: Draft, update: Mapping[str, Any], given: Any, opened: Opened) -> None:
-        if opened.finished:  # LangGraph would drop the calls that finished beside one that paused.
-            combine_into(draft, opened.finished, self.salvage)
+        if opened.finished:
+            self._keep_finished(draft, opened)
         if isinstance(given, str):
             required = [self.inputs[name] for name in self.required if name not in draft.values]
             if len(required) == 1 and required[0].annotation is str:
@@ -100,6 +104,12 @@ class AgentProgram(EquippedProgram):
                 draft.apply(Change(spec, "set", read_only(default, spec.name), DEFERRED))
         draft.record(run_record=RunRecord(usage_before=draft.values["usage"]))
         super().begin(draft, update, given, opened)
+
+    def _keep_finished(self, draft: Draft, opened: Opened) -> None:
+        """LangGraph would drop the calls that finished beside one that paused or failed."""
+        inherited = {change.spec.name for change in draft.changes}  # A child has handed up its writes to these.
+        own = [Batch(b.author, [c for c in b.changes if c.spec.name not in inherited]) for b in opened.finished]
+        combine_into(draft, own, self.salvage)
 
     def check_answers(self, run: Run, opened: Opened, answers: Mapping[str, Any]) -> None:
         for pause in (pause for pause in opened.pauses if pause.id in answers and is_approval(pause)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
@@ -17,6 +18,10 @@ StateT = TypeVar("StateT", default=ReactAgentState, covariant=True)
 OutputT = TypeVar("OutputT", default=str, covariant=True)
 
 
+def why_stopped(reason: str, errors: Mapping[str, str]) -> str:
+    return f"stopped with {reason!r}" + "".join(f"; {child} {error}" for child, error in errors.items())
+
+
 @dataclass(frozen=True)
 class Result(Generic[StateT, OutputT]):
     state: StateT = field(repr=False)
@@ -29,10 +34,11 @@ class Result(Generic[StateT, OutputT]):
     @property
     def output(self) -> OutputT:
         """The answer. Raises `RunStopped` unless the run completed."""
-        if self.stop_reason != "completed":
-            way_out = "Answer result.pending with resume()." if self.pending else "Its work so far is in result.state."
-            raise RunStopped(f"the run has no output, since it stopped with {self.stop_reason!r}. {way_out}")
         state: Any = self.state
+        if self.stop_reason != "completed":
+            why = why_stopped(self.stop_reason, state.get("agent_errors", {}))
+            way_out = "Answer result.pending with resume()." if self.pending else "Its work so far is in result.state."
+            raise RunStopped(f"the run has no output, since it {why}. {way_out}")
         return state.final_output  # type: ignore[no-any-return]
 
     def _repr_html_(self) -> str:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal, Union
 
 from langchain_core.messages import AIMessage, HumanMessage
@@ -15,7 +16,7 @@ from typing_extensions import TypeVar
 from schemakit.agent.approval import sign
 from schemakit.agent.assembly import Assembly
 from schemakit.agent.base import BaseAgent
-from schemakit.agent.children import label_of, parameters_of
+from schemakit.agent.children import ANSWERED_BY, label_of, parameters_of
 from schemakit.agent.dispatch import Denied
 from schemakit.agent.plugin import Call
 from schemakit.agent.program import AgentProgram
@@ -40,7 +41,7 @@ from schemakit.schema.sources import declaration
 from schemakit.schema.state import ByRuntime, layout_of
 
 StateT = TypeVar("StateT", default=MultiAgentState)
-Choice = str | Sequence[str] | None
+Choice = str | Sequence[str] | Set[str] | None
 MODES = ("sequential", "parallel", "conditional")
 
 
@@ -81,6 +82,8 @@ class MultiAgent(BaseAgent[StateT, Any]):
             raise SchemaError(f"a team has no mode {mode!r}. {suggest(mode, MODES)}")
         if (route is None) == (mode == "conditional"):
             raise SchemaError("route= and mode='conditional' go together: give both, or neither.")
+        if not (route is None or callable(route)):
+            raise SchemaError(f"route= takes a function of the state, not a {type(route).__name__}.")
         if not agents:
             raise SchemaError(f"team {name!r} needs at least one agent.")
         self.mode, self.route = mode, route
@@ -92,12 +95,15 @@ class MultiAgent(BaseAgent[StateT, Any]):
             children=agents,
             engines=engines,
             checkpointer=checkpointer,
-            max_steps=max_steps if route else max(max_steps, len(agents)),
+            max_steps=max_steps,
         )
+
+    def _check(self, assembly: Assembly | None) -> None:
         if self.host:
-            raise SchemaError(f"team {name!r} calls no model, so it takes no middleware. Give that to its agents.")
-        for agent in agents:
+            raise SchemaError(f"team {self.name!r} calls no model, so it takes no middleware. Give that to its agents.")
+        for agent in self.children:
             self._text_fields(agent)
+        super()._check(assembly)
 
     def _add_fields(self, composer: SchemaComposer[Any]) -> None:
         answer: Any = Union[tuple(child.schema.model_fields["final_output"].annotation for child in self.children)]  # noqa: UP007
@@ -129,16 +135,22 @@ class MultiAgent(BaseAgent[StateT, Any]):
 
     async def _route(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> Command[Any] | None:
         turn = Turn(mode, task, config)
+        with _reporting(turn, None), turn.off_the_stream():
+            return await self._decide(turn)
+
+    async def _decide(self, turn: Turn) -> Command[Any] | None:
         values = turn.values
         if values["agent_errors"]:
-            over = await turn.frame.over_limit(mode)
+            over = await turn.frame.over_limit(turn.mode)
             turn.draft.record(stop_reason=over.reason if over else "child_failed")
         elif not (names := await self._next_round(turn)):
             answers = {name: values["agent_outputs"][values["team_labels"][name]] for name in values["team_round"]}
             output = answers if len(answers) > 1 or self.mode == "parallel" else next(iter(answers.values()), None)
             turn.draft.record(final_output=output, stop_reason="completed")
-        elif (stop := await turn.stop_before_model()) or values["step_count"] >= self.max_steps:
-            turn.draft.record(stop_reason=stop.reason if stop else "max_steps")
+        elif self.route and values["step_count"] >= self.max_steps:
+            turn.draft.record(stop_reason="max_steps")
+        elif stop := await turn.stop_before_model():
+            turn.draft.record(stop_reason=stop.reason)
         else:
             turn.draft.record(step_count=values["step_count"] + 1, team_round=names)
             return Command(goto=[Send("member", name) for name in names])
@@ -149,7 +161,10 @@ class MultiAgent(BaseAgent[StateT, Any]):
         if self.route is None:
             return everyone[done : done + 1] if self.mode == "sequential" else [] if done else everyone
         choice = await turn.mode.call(self.route, turn.task.peek())
-        names = [] if choice in (None, END) else list(choice) if isinstance(choice, list | tuple) else [choice]
+        if choice is None or choice == END:
+            return []
+        several = sorted(choice, key=str) if isinstance(choice, Set) else choice
+        names = list(several) if isinstance(several, list | tuple) else [several]
         for name in names:
             if name not in everyone or names.count(name) > 1:
                 problem = "twice" if name in everyone else f"and has no such agent. {suggest(name, everyone)}"
@@ -158,24 +173,38 @@ class MultiAgent(BaseAgent[StateT, Any]):
 
     async def _member(self, mode: Mode, task: Task, name: Any, config: RunnableConfig) -> None:
         turn = Turn(mode, task, config)
-        assembly, draft, values = turn.frame.assembly, turn.draft, turn.values
+        turn.draft.author = f"child {name!r}"
+        with _reporting(turn, name):
+            try:
+                await self._take_turn(turn, name)
+            except (Denied, BadArguments) as refusal:
+                turn.draft.write({"agent_errors": {name: f"was refused: {refusal}"}}, owner=RUNTIME)
+            except RunStopped:
+                pass  # The call has recorded it.
+
+    async def _take_turn(self, turn: Turn, name: str) -> None:
+        mode, task, values, assembly = turn.mode, turn.task, turn.values, turn.frame.assembly
         child, entry = assembly.children[name], assembly.entries[name]
-        draft.author = f"child {name!r}"
         brief = next((str(m.text) for m in reversed(values["messages"]) if isinstance(m, HumanMessage)), "")
         args = dict.fromkeys(["task", *self._text_fields(entry.tool.target)], brief)
-        args |= {field: values[field] for field in parameters_of(child.assembly.layout) if field in values}
-        try:
-            call, parsed, key = await assembly.dispatcher.permit(mode, task, entry, Call(name, args, task.id))
-            output = await child.call(mode, task, config, call, entry.tool.keywords(parsed), key, values["messages"])
-        except GraphInterrupt as raised:
-            sign(raised, turn.frame.path, name)
-            raise
-        except (Denied, BadArguments) as refusal:
-            draft.write({"agent_errors": {name: f"was refused: {refusal}"}}, owner=RUNTIME)
-        except RunStopped:
-            pass  # The call has recorded it.
-        else:
-            draft.record(team_labels={name: label_of(name, key)})
-            draft.write({"messages": Validated(AIMessage(result_for(call, output).text, name=name))})
-        if turn.frame.streams:
-            turn.frame.emit_changes(task)
+        args |= {field: values[field] for field in child.parameters if field in values}
+        call, parsed, key = await assembly.dispatcher.permit(mode, task, entry, Call(name, args, task.id))
+        edited = [] if call.args["task"] == args["task"] else [HumanMessage(call.args["task"])]
+        conversation = [*values["messages"], *edited]
+        output = await child.call(mode, task, turn.config, call, entry.tool.keywords(parsed), key, conversation)
+        label = label_of(name, key)
+        answer = AIMessage(result_for(call, output).text, name=name, response_metadata={ANSWERED_BY: label})
+        turn.draft.record(team_labels={name: label})
+        turn.draft.write({"messages": Validated(answer)})
+
+
+@contextmanager
+def _reporting(turn: Turn, member: str | None) -> Iterator[None]:
+    """Say who asks if a node pauses, and what it changed if it ends."""
+    try:
+        yield
+    except GraphInterrupt as raised:
+        sign(raised, turn.frame.path, member)
+        raise
+    if turn.frame.streams:
+        turn.frame.emit_changes(turn.task)

@@ -13,6 +13,7 @@ from langgraph.types import Command
 
 from schemakit.agent.approval import as_pause
 from schemakit.agent.assembly import Assembly
+from schemakit.agent.children import pauses_of
 from schemakit.agent.events import Custom, Event
 from schemakit.agent.frame import Frame, run_usage
 from schemakit.agent.result import Result, Snapshot
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 
 
 class Invocation:
-    """One call of `run`, `resume` or `stream`."""
+    """One call of `run`, `resume` or `stream`. As a context, it removes a thread that nobody could ask for again."""
 
     def __init__(
         self,
@@ -45,7 +46,7 @@ class Invocation:
         *,
         streams: bool = False,
     ) -> None:
-        self.assembly = agent._root
+        self.assembly, self._store = agent._root, agent._store
         given = (config or {}).get("configurable", {})
         if TASK_ID in given:  # The config of a node or tool, passed on for its callbacks. This run is its own root.
             given = {}
@@ -57,12 +58,22 @@ class Invocation:
         self.options: dict[str, Any] = {"context": context, "caller": self.caller}
         self.configurable = {**given, "thread_id": thread_key(self.thread), CHECKPOINTER: agent._store}
         self.config: RunnableConfig = {**(config or {}), "configurable": self.configurable}
-        if not self.named and not agent._has_checkpointer:
+        self._disposable = not self.named and not agent._has_checkpointer
+        if self._disposable:
             self.caller.scratch, self.options["durability"] = True, "exit"
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        if self._disposable:  # Children store their checkpoints, whatever becomes of the run.
+            self._store.delete_thread(self.thread)
 
     def starting(self, input: Any, checkpoint: Any) -> Self:
         if checkpoint is not None:
-            self.configurable["checkpoint_id"] = getattr(checkpoint, "checkpoint", checkpoint)
+            if not self.named:
+                raise UpdateError("checkpoint= forks a thread, so it needs thread= too.")
+            self.configurable.update(checkpoint_ns="", checkpoint_id=getattr(checkpoint, "checkpoint", checkpoint))
             self.caller.answers = {}
         elif input is None:
             raise UpdateError("run() needs an input. To continue a thread, call resume(thread).")
@@ -70,6 +81,8 @@ class Invocation:
         return self
 
     def resuming(self, answers: Mapping[str, Any] | None) -> Self:
+        if not self.named:
+            raise UpdateError("resume() needs the id of a thread: result.thread.")
         if not isinstance(answers, Mapping | None):
             raise UpdateError("answers go to pauses by their ids: resume(thread, {pause.id: answer}).")
         self.caller.answers = answers or {}
@@ -84,24 +97,31 @@ class Invocation:
         return self.starting(input, checkpoint)
 
     async def result(self, mode: Mode) -> Result[Any, Any]:
-        await exhaust(mode, self.assembly.graph, self.input, self.config, **self.options)
-        return result_of(self.assembly, self.caller, self.thread)
+        with self:
+            await exhaust(mode, self.assembly.graph, self.input, self.config, **self.options)
+            return self._result()
 
     def chunks(self, stream: Callable[..., Any]) -> Any:
-        return stream(self.input, self.config, stream_mode="custom", **self.options)
+        return stream(self.input, self.config, stream_mode="custom", subgraphs=True, **self.options)
 
-    def event(self, chunk: Any) -> Event:
-        return chunk if isinstance(chunk, Event) else Custom((self.assembly.name,), chunk)
+    def event(self, chunk: tuple[Any, Any]) -> Event:
+        _, data = chunk
+        return data if isinstance(data, Event) else Custom((self.assembly.name,), data)
 
     def ending(self) -> list[Any]:
-        result = result_of(self.assembly, self.caller, self.thread)
+        result = self._result()
         return [*result.pending, result]
+
+    def _result(self) -> Result[Any, Any]:
+        result = result_of(self.assembly, self.caller, self.thread)
+        self._disposable &= not result.pending
+        return result
 
 
 def result_of(assembly: Assembly, caller: Caller, thread: str) -> Result[Any, Any]:
     assert caller.run is not None
-    values, pauses = caller.run.values, caller.run.pauses
-    pending = [as_pause(pause, assembly.name) for path in sorted(pauses) for pause in pauses[path]]
+    values = caller.run.values
+    pending = [as_pause(pause, assembly.name) for pause in pauses_of(caller.run)]
     reason = "paused" if pending else values["stop_reason"] or "completed"
     usage = sum(caller.frame.paused.values(), run_usage(values))
     return Result(_state(assembly, values), reason, usage, thread, pending)

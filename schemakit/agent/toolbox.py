@@ -1,8 +1,8 @@
-"""An agent's tools by name, and the handles by which its state offers them to code."""
+"""An agent's tools by name, checked against its state."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, get_args, get_origin
 
@@ -10,13 +10,16 @@ from pydantic import BaseModel
 from typing_extensions import is_typeddict
 from typing_inspection.introspection import is_union_origin
 
+from schemakit.engine.engine import Engine, refuse_duplicates
 from schemakit.engine.tools import Tool
 from schemakit.errors import SchemaError, quoted
 from schemakit.schema.fields import type_name
 from schemakit.schema.layout import Layout
+from schemakit.schema.markers import Key
 from schemakit.schema.narrowing import is_narrower
 from schemakit.schema.prebuilt import ToolMetadata
 from schemakit.schema.sources import declarations_of
+from schemakit.schema.state import layout_of
 
 if TYPE_CHECKING:
     from schemakit.agent.assembly import Assembly
@@ -28,7 +31,6 @@ class Entry:
     engine: str
     lender: Assembly | None = None
     """For an inherited tool, the ancestor whose own it is."""
-    keys: tuple[str, ...] = ()
 
     def metadata(self) -> ToolMetadata:
         tool = self.tool
@@ -37,7 +39,27 @@ class Entry:
             parsed = tool.parse(tool.portable.restore(dict(args)))
             return tool.keywords(parsed) if isinstance(parsed, BaseModel) else dict(parsed)
 
-        return ToolMetadata(tool.description, self.engine, tool.json_schema, parse, self.keys)
+        fields = layout_of(tool.target.schema).held if tool.route == "agent" else {}
+        keys = tuple(name for name, spec in fields.items() if Key in spec.markers)
+        return ToolMetadata(tool.description, self.engine, tool.json_schema, parse, keys)
+
+
+def own_entries(
+    name: str, layout: Layout, engines: Mapping[str, Engine[Any]], main: str | None, extra: Sequence[Tool]
+) -> dict[str, Entry]:
+    """The tools that need no parent. Whatever is wrong with them, or with the inherited names, is refused here."""
+    found: list[Entry] = []
+    for label, engine in engines.items():
+        # An agent parses only its own engine's output, and a tool that two engines share is one tool.
+        tools = [tool for tool in engine.tools if tool.route != "parse_output" or main in (label, None)]
+        known = {(entry.tool.name, id(entry.tool.target)) for entry in found}
+        found += [Entry(tool, label) for tool in tools if (tool.name, id(tool.target)) not in known]
+    found += [Entry(tool, main or "") for tool in extra]
+    inherited = {tool for engine in engines.values() for tool in engine.inherited_tools}
+    refuse_duplicates([*(entry.tool.name for entry in found), *inherited], f"tools of {name!r}")
+    for entry in found:
+        check_state_parameter(entry.tool, layout)
+    return {entry.tool.name: entry for entry in found}
 
 
 def wanted_state(annotation: Any) -> Any:

@@ -1,12 +1,13 @@
 from __future__ import annotations
 
+import json
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import to_jsonable_python
 
 from schemakit.agent.plugin import Blueprint, Call, Deny, Plugin, Remember
 from schemakit.errors import SchemaError
@@ -67,8 +68,17 @@ class Keys(Plugin):
             return self.by(call) if callable(self.by) else ""
         about = state.tool_metadata[call.name]
         args = about.parse(call.args) if about.keys else {}
-        values = [to_jsonable_python(args[name]) for name in about.keys]
+        # A Key that is also Shared is no parameter: the child reads the parent's value.
+        values = [_plain(args[name] if name in args else state[name]) for name in about.keys]
         if all(value is None for value in values):
             return None
         key = values[0] if len(values) == 1 else values
-        return key if isinstance(key, str) else to_json(key).decode()
+        return (
+            key if isinstance(key, str) else json.dumps(key, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+        )
+
+
+def _plain(value: Any) -> Any:
+    """The order of a set differs from one process to the next, and a key must not."""
+    plain = to_jsonable_python(value)
+    return sorted(plain, key=repr) if isinstance(value, Set) else plain

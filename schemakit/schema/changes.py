@@ -5,6 +5,7 @@ Every refusal here is a `Misfit` with the value's path. The gate adds who wrote 
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
@@ -28,6 +29,10 @@ Op = Literal["set", "overwrite", "reduce", "reduce unchecked"]
 
 NOT_PLAIN: Any = object()
 DEFERRED: Any = object()
+
+_CONTAINERS = (list, tuple, set, frozenset, dict)
+_SHALLOW = 24
+"""A stored form is up to four times as deep as its value, so past this depth it is measured too."""
 
 
 @dataclass(slots=True)
@@ -78,23 +83,28 @@ def change_for(spec: FieldSpec, value: Any, state: Mapping[str, Any]) -> Change:
     try:
         if not spec.stored:
             return Change(spec, op, value, NOT_PLAIN, spec.reducer if op == "reduce" else None)
-        check_size(value)
-        if spec.reducer is messages:
-            value = _messages(spec, value, state, trusted, removals=op == "reduce")
-        elif op != "reduce":
-            value = value if trusted else spec.validate(value, state)
-        elif not isinstance(spec.reducer, Reducer):
-            return _custom_change(spec, value, state, trusted)
-        elif not trusted:
-            value = spec.validate_items(value, state)
-        if op == "reduce":
-            return Change(spec, op, *_copied(spec.change_shape, value), spec.reducer)
-        value, plain = _copied(spec.shape, value)
-        if spec.reducer is messages:
-            _check_whole(spec, value, state)
-        return Change(spec, op, read_only(value, spec.name), plain)
+        depth = check_size(value)
+        change = _stored_change(spec, op, value, state, trusted)
+        if depth > _SHALLOW:
+            check_size(change.plain)
+        return change
     except Exception as error:
         raise _as_misfit(spec, error) from _cause(error)
+
+
+def _stored_change(spec: FieldSpec, op: Op, value: Any, state: Mapping[str, Any], trusted: bool) -> Change:
+    if spec.reducer is messages:
+        value = _messages(spec, value, state, trusted, removals=op == "reduce")
+    elif op == "reduce" and not isinstance(spec.reducer, Reducer):
+        return _custom_change(spec, value, state, trusted)
+    elif not trusted:
+        value = (spec.validate_items if spec.reducer else spec.validate)(value, state)
+    if op == "reduce":
+        return Change(spec, op, *_copied(spec.change_shape, value), spec.reducer)
+    value, plain = _copied(spec.shape, value)
+    if spec.reducer:
+        _check_whole(spec, value, state)
+    return Change(spec, op, read_only(value, spec.name), plain)
 
 
 def trusted_change(spec: FieldSpec, value: Any) -> Change:
@@ -112,7 +122,7 @@ def applied(change: Change, state: Mapping[str, Any]) -> Any:
         if isinstance(change.reducer, Reducer):
             value = change.reducer.reduce(old, change.value)
             if change.reducer is add and spec.stored and not spec.owner:
-                spec.shape.dump(value)
+                _copied(spec.shape, value)  # A sum may not be of its terms' type.
         else:
             value = change.outcome = _custom_result(change, old, state)
         if spec.constraints or spec.validators:
@@ -120,6 +130,18 @@ def applied(change: Change, state: Mapping[str, Any]) -> Any:
     except Exception as error:
         raise _as_misfit(spec, error) from _cause(error)
     return read_only(value, spec.name)
+
+
+def settled(spec: FieldSpec, value: Any, state: Mapping[str, Any]) -> Any:
+    """A value that a model validator gave a field, validated like a write."""
+    if spec.reducer or spec.owner or spec.live:
+        raise Misfit("a model validator may not change a field that has a reducer or an owner, or is Live").at(
+            spec.name
+        )
+    checked = change_for(spec, value, state).value
+    if spec.rules and change_for(spec, checked, state).value != checked:
+        raise Misfit("a model validator changed it, and its own validator would then transform it twice").at(spec.name)
+    return checked
 
 
 def write_between(spec: FieldSpec, old: Any, new: Any) -> Any:
@@ -132,7 +154,7 @@ def write_between(spec: FieldSpec, old: Any, new: Any) -> Any:
 
 
 def _starting_value(spec: FieldSpec, state: Mapping[str, Any]) -> Any:
-    return empty_of(spec.annotation) if spec.required else default_of(spec.info, dict(state))
+    return empty_of(spec.bare) if spec.required else default_of(spec.info, dict(state))
 
 
 def _as_overwrite(value: Any) -> Overwrite | None:
@@ -166,7 +188,7 @@ def _custom_change(spec: FieldSpec, value: Any, state: Mapping[str, Any], truste
     if not trusted:
         with suppress(ValidationError):
             checked = spec.validate_items(value, state)
-            is_record = isinstance(checked, BaseModel) or is_dataclass(checked)
+            is_record = isinstance(checked, BaseModel | Mapping) or is_dataclass(checked)
             if kind_of(checked) is kind_of(value) or (is_record and isinstance(value, dict)):
                 op, value = "reduce", checked
     try:
@@ -182,35 +204,47 @@ def _custom_result(change: Change, old: Any, state: Mapping[str, Any]) -> Any:
     if not spec.stored:
         return change.reducer(writable(old), change.value)
     mine = deepcopy(old)
-    held = list(mine.values() if isinstance(mine, dict) else mine) if isinstance(mine, list | set | dict) else None
+    held = _parts_of(mine)
     written = change.value if change.plain is NOT_PLAIN else spec.change_shape.load(change.plain)
     value = change.reducer(mine, written)
     if change.op == "reduce unchecked":
-        value = _validate_new_parts(spec, value, held, state)
+        given = [written, *_parts_of(written)] if _parts_of(value) != held else []
+        value = _validate_new_parts(spec, value, held, given, state)
     return _copied(spec.shape, value)[0]
 
 
-def _validate_new_parts(spec: FieldSpec, value: Any, held: list[Any] | None, state: Mapping[str, Any]) -> Any:
-    """Validators have run on the items that the field held, and must not transform them again."""
-    if not spec.rules or not held or type(value) not in (list, set, dict):
-        return spec.validate_items(value, state)
-    old = set(map(id, held))
-    if isinstance(value, dict):
-        return {
-            name: part
-            for key, item in value.items()
-            for name, part in ({key: item} if id(item) in old else spec.validate_items({key: item}, state)).items()
-        }
+def _parts_of(value: Any) -> list[Any]:
+    return list(value.values() if isinstance(value, dict) else value) if isinstance(value, _CONTAINERS) else []
+
+
+def _validate_new_parts(
+    spec: FieldSpec, value: Any, held: list[Any], given: list[Any], state: Mapping[str, Any]
+) -> Any:
+    """Validators have run on the items that the field `held`, and must not transform them again.
+
+    Equal small ints and strings are one object, so an item that was also `given` is new at its last place.
+    """
     kind = type(value)
-    return kind(item if id(item) in old else next(iter(spec.validate_items(kind([item]), state))) for item in value)
+    if not spec.rules or not held or kind not in _CONTAINERS:
+        return spec.validate_items(value, state)
+    old, fresh = set(map(id, held)), Counter(map(id, given))
+    parts: list[Any] = []
+    for entry in reversed(list(value.items() if kind is dict else value)):
+        identity = id(entry[1] if kind is dict else entry)
+        if identity not in old or fresh[identity] > 0:
+            fresh[identity] -= 1
+            checked = spec.validate_items(kind([entry]), state)
+            (entry,) = checked.items() if kind is dict else checked
+        parts.append(entry)
+    return kind(reversed(parts))
 
 
 def _check_whole(spec: FieldSpec, value: Any, state: Mapping[str, Any]) -> None:
     if spec.constraints:
         spec.constraints.check(value)
-    if spec.validators:
+    if spec.validators and value is not None:
         mine = value.copy() if isinstance(value, list | dict | set) else value
-        if spec.validate_whole(mine, state) != value:
+        if (result := spec.validate_whole(mine, state)) is not value and result != value:
             raise Misfit(
                 "a validator changed the reduced value. On a field with a reducer, a validator of the whole field "
                 "may only refuse; transform the items with a validator on the item type"

@@ -6,20 +6,22 @@ import keyword
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Annotated, Any, Generic, Self, Union
+from typing import Annotated, Any, Generic, Self
 
-from pydantic import BaseModel, Field, create_model, model_validator
+from pydantic import BaseModel, Field, create_model
 from pydantic_core import PydanticUndefined
 from typing_extensions import TypeVar
 
 from schemakit.engine.engine import Engine, by_name
 from schemakit.errors import SchemaError
-from schemakit.schema.fields import FieldSpec, annotated, decorators_of, rule_of
+from schemakit.schema.fields import FieldSpec
+from schemakit.schema.hints import annotated, union_of
 from schemakit.schema.markers import Live
 from schemakit.schema.merging import Merger, relabelled
 from schemakit.schema.prebuilt import ToolState
-from schemakit.schema.sources import declaration, declarations_of, rule_across
+from schemakit.schema.sources import declaration, declarations_of, validators_of
 from schemakit.schema.state import ByRuntime, StateSchema
+from schemakit.schema.validators import decorators_of, rule_of
 
 StateT = TypeVar("StateT", bound=BaseModel, default=ToolState)
 
@@ -37,7 +39,8 @@ class SchemaComposer(Generic[StateT]):
         self.name = name
         self._bases: list[Any] = [base]
         self._added: list[FieldSpec] = []
-        self._rules: dict[Any, Callable[[Any], Any]] = {}
+        self._orders: list[list[str]] = []
+        self._ruled_by: set[type] = set()
         self._engines: list[Engine[Any]] = []
         self.add_base(ToolState)
 
@@ -54,6 +57,8 @@ class SchemaComposer(Generic[StateT]):
         given: dict[str, Any] = {"default_factory": default_factory, "description": description}
         if default_factory and default is not PydanticUndefined:
             raise SchemaError(f"{name!r} has both a default and a default_factory. Keep one.")
+        if reducer is not None and not callable(reducer):
+            raise SchemaError(f"the reducer of {name!r} must be a function of (old, new), not {reducer!r}.")
         info = Field(default, **{key: value for key, value in given.items() if value is not None})
         return self.add_specs(
             [declaration(name, Annotated[type, reducer] if reducer else type, info, source="add_field")]
@@ -69,7 +74,7 @@ class SchemaComposer(Generic[StateT]):
 
         That field is `final_output` for the engine named `main`, and `<name>_output` for any other.
         """
-        self._engines.append(engine)
+        self._engines += by_name([engine]).values()
         self.add_inputs_of(engine)
         if engine.output_schema is not None and engine.name != "main":
             name = re.sub(r"\W", "_", engine.name) + "_output"
@@ -86,9 +91,11 @@ class SchemaComposer(Generic[StateT]):
 
     def add_specs(self, specs: Iterable[FieldSpec], *, rules_from: type | None = None) -> Self:
         """Take fields as `field_specs()` gives them, and perhaps the model validators of their class."""
+        specs = list(specs)
         self._added += specs
-        if rules_from and not issubclass(self._bases[0], rules_from if issubclass(rules_from, BaseModel) else ()):
-            self._rules |= {rules_from: rule} if (rule := rule_across(rules_from)) else {}
+        self._orders.append([spec.name for spec in specs])
+        if rules_from:
+            self._ruled_by.add(rules_from)
         return self
 
     def add_base(self, base: type[StateSchema]) -> Self:
@@ -112,7 +119,8 @@ class SchemaComposer(Generic[StateT]):
 
         fields: dict[str, Any] = {}
         conflicts: list[str] = []
-        for name in sorted(name for name in {*inherited, *added} if added[name] or len(inherited[name]) > 1):
+        merged = {name for name in {*inherited, *added} if added[name] or len(inherited[name]) > 1}
+        for name in _in_order(merged, self._orders):
             merger = Merger([*inherited[name], *added[name]], next(iter(inherited[name]), None))
             rules = frozenset(rule_of(each) for base in self._bases for each in decorators_of(base, name))
             fields[name] = merger.merged(rules)
@@ -124,15 +132,20 @@ class SchemaComposer(Generic[StateT]):
             engines = by_name([*engines_of(self._bases[0]).values(), *self._engines])
             annotation = annotated(StateSchema.model_fields["engines"].annotation, Live, ByRuntime)
             fields["engines"] = (annotation, Field(default_factory=engines.copy))
-        rules_across: dict[str, Any] = {
-            f"_rules_of_{source.__name__}_{at}": model_validator(mode="after")(self._rules[source])
-            for at, source in enumerate(sorted(self._rules, key=lambda source: source.__name__))
-        }
         module = self._bases[0].__module__
         built: type[StateT] = create_model(
-            self.name, __base__=tuple(self._bases), __module__=module, __validators__=rules_across, **fields
+            self.name, __base__=tuple(self._bases), __module__=module, __validators__=self._validators(), **fields
         )
         return built
+
+    def _validators(self) -> dict[str, Any]:
+        """The model validators of the sources. A base's are inherited."""
+        sources = [source for source in self._ruled_by if not any(source in base.__mro__ for base in self._bases)]
+        return {
+            f"_{mode}_{source.__name__}_{at}": validator
+            for at, source in enumerate(sorted(sources, key=lambda source: (source.__name__, source.__module__)))
+            for mode, validator in validators_of(source).items()
+        }
 
     def _final_output(self, inherited: dict[str, list[FieldSpec]]) -> list[FieldSpec]:
         typed = sorted((engine for engine in self._engines if engine.output_schema), key=lambda engine: engine.name)
@@ -143,8 +156,19 @@ class SchemaComposer(Generic[StateT]):
         return [output_field("final_output", [e.output_schema for e in typed], f"engine {typed[0].name!r}")]
 
 
+def _in_order(names: set[str], orders: list[list[str]]) -> list[str]:
+    """Each source's fields keep their order, since a validator or a default factory reads those before its own."""
+    queues = [[name for name in order if name in names] for order in orders] + [[name] for name in names]
+    done: list[str] = []
+    while queues := [queue for queue in queues if queue]:
+        heads, waiting = {queue[0] for queue in queues}, {name for queue in queues for name in queue[1:]}
+        done.append(min(heads - waiting or heads))
+        queues = [[name for name in queue if name != done[-1]] for queue in queues]
+    return done
+
+
 def output_field(name: str, types: Iterable[Any], source: str) -> FieldSpec:
-    return declaration(name, Annotated[Union[(*types, None)], ByRuntime], None, source=source)
+    return declaration(name, Annotated[union_of([*types, None]), ByRuntime], None, source=source)
 
 
 def engines_of(cls: Any) -> dict[str, Engine[Any]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -12,23 +12,29 @@ from langchain_core.messages import AnyMessage, BaseMessage
 from langgraph.channels import BaseChannel, BinaryOperatorAggregate, EphemeralValue, LastValue, UntrackedValue
 from langgraph.channels.delta import DeltaChannel
 from langgraph.managed.base import is_managed_value
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainValidator, WrapValidator, create_model
+from pydantic import ConfigDict, PydanticUserError, Strict
 from pydantic.fields import FieldInfo
 from typing_inspection.introspection import is_union_origin
 
 from schemakit.errors import SchemaError
+from schemakit.schema.hints import VALIDATORS, constraints_in, members_of, unwrapped
+from schemakit.schema.hints import annotated as annotated
 from schemakit.schema.markers import Key, Live, Marker, Owned, Private, Progress, Shared, Source, Tally
-from schemakit.schema.plain.anything import ANY, MESSAGE, Anything, new_model
-from schemakit.schema.plain.base import Misfit, SecretMisfit, Shape
+from schemakit.schema.plain.anything import MESSAGE, MESSAGE_CLASSES, Anything
+from schemakit.schema.plain.base import USE_LIVE, Misfit, SecretMisfit, Shape
 from schemakit.schema.plain.containers import Items
-from schemakit.schema.plain.infer import VALIDATORS, Inference, constraints_in
-from schemakit.schema.plain.records import Constraints
-from schemakit.schema.reducers import Reducer, holds, messages, twin_of
+from schemakit.schema.plain.infer import Inference, fixed_default
+from schemakit.schema.plain.unions import one_of
+from schemakit.schema.plain.wrappers import Constraints
+from schemakit.schema.reducers import Reducer, messages, twin_of, unfit_for
+from schemakit.schema.validators import Check, checker, rule_of, rules_in
 
 Lifetime = Literal["thread", "step", "run", "live"]
 """How long a value lasts. `step` and `run` come from LangGraph's `EphemeralValue` and `UntrackedValue`."""
 
-Check = Callable[[Any, Mapping[str, Any]], Any]
+
+class Unresolved(SchemaError):
+    """An annotation names a class that is not defined, or not yet."""
 
 
 @dataclass(eq=False, repr=False)
@@ -39,10 +45,14 @@ class FieldSpec:
     """The model's `@field_validator`s for this field, as `Annotated` items."""
     config: ConfigDict = field(default_factory=ConfigDict)
     sources: tuple[str, ...] = ()
+    implied_default: bool = False
+    """Whether the default only stands in for one that the source has no way to give."""
 
     def __post_init__(self) -> None:
-        metadata = self.info.metadata
         self.annotation: Any = self.info.annotation
+        self.bare, inner = unwrapped(self.annotation)
+        metadata = self.metadata = [*inner, *self.info.metadata]
+        """All that is said of the whole value, in an `Optional` or an alias too. `bare` is the type without it."""
         self.markers = frozenset(item for item in metadata if isinstance(item, Marker))
         self.owner = next((item.by for item in metadata if isinstance(item, Owned)), None)
         self.tallies = next((item.marker for item in metadata if isinstance(item, Tally)), None)
@@ -66,35 +76,43 @@ class FieldSpec:
 
     @cached_property
     def rules(self) -> frozenset[Any]:
-        """The validators' functions, to tell whether a value has met them already."""
-        return frozenset([*map(rule_of, self.validators), *_nested_rules(self.annotation)])
+        """What tells whether a value has been validated already: the validators' functions.
+
+        With them go the constraints, which cannot be checked again on what a validator has transformed.
+        """
+        found = [*map(rule_of, self.validators), *rules_in(self.annotation)]
+        declared = constraints_in(self.metadata) if found else []
+        return frozenset([*found, *map(repr, declared)])
 
     @cached_property
     def shape(self) -> Shape:
-        inference = self.inference
+        default = fixed_default(self.info)
         try:
-            return inference.field(self.annotation, self.info.metadata, self.info.default, validated=bool(self.rules))
+            return self.inference.field(self.bare, self.metadata, default, validated=bool(self.validators))
         except Misfit as misfit:
-            advice = "" if isinstance(misfit, SecretMisfit) else ". Mark the field Live and pass it through context="
+            advice = "" if isinstance(misfit, SecretMisfit) else f"; {USE_LIVE}"
             raise SchemaError(f"{self.sources[0]}.{misfit.at(self.name)}{advice}.") from None
         except NameError as error:
-            raise SchemaError(f"the type of {self._where} cannot be resolved: {error}.") from error
+            raise Unresolved(f"the type of {self._where} refers to {error.name!r}, which is not defined.") from error
 
     @cached_property
     def inference(self) -> Inference:
-        return Inference(enum_values=self.config.get("use_enum_values", False))
+        return Inference(enum_values=self.config.get("use_enum_values", False), whole_states=not self.owner)
 
     @cached_property
     def change_shape(self) -> Shape:
         """The shape of what is written to the reducer."""
         if self.reducer is messages:
-            return Items(list, MESSAGE)
-        shape = self.inference.shape(self.annotation)
-        return shape if isinstance(self.reducer, Reducer) else Anything(self.inference.classes)
+            own = [kind for kind in self._item_types if kind not in (*MESSAGE_CLASSES, BaseMessage, Any)]
+            return Items(list, one_of([MESSAGE, *map(self.inference.shape, own)]))
+        if isinstance(self.reducer, Reducer):
+            return self.inference.shape(self.bare)
+        _ = self.shape  # Building it notes the classes that a write may hold.
+        return Anything(self.inference.classes)
 
     @cached_property
     def narrows_messages(self) -> bool:
-        return not all(item in (AnyMessage, BaseMessage, Any) for item in get_args(self.annotation))
+        return not ({*self._item_types} & {BaseMessage, Any} or {*self._item_types} >= {*members_of(AnyMessage)})
 
     @cached_property
     def validate(self) -> Check:
@@ -104,8 +122,8 @@ class FieldSpec:
     @cached_property
     def validate_items(self) -> Check:
         """Validates the type and the items, and leaves out what concerns the whole field."""
-        strictness = [item for item in self.info.metadata if type(item).__name__ == "Strict"]
-        return self._checker(self.annotation, strictness, self.info.discriminator)
+        strictness = [item for item in self.metadata if isinstance(item, Strict)]
+        return self._checker(self.bare, strictness, self.info.discriminator)
 
     @cached_property
     def validate_whole(self) -> Check:
@@ -114,33 +132,31 @@ class FieldSpec:
 
     @cached_property
     def constraints(self) -> Constraints | None:
-        declared = constraints_in(self.info.metadata)
+        declared = constraints_in(self.metadata)
         return Constraints(declared) if declared else None
 
+    def check_type(self) -> None:
+        """Refuse a type that cannot be stored or validated now, not at the first write."""
+        if self.stored and self.shape and not (self.owner or self.reducer is messages):
+            _ = self.validate_items if self.reducer else self.validate
+
     def _checker(self, annotation: Any, metadata: Sequence[Any], discriminator: Any = None) -> Check:
-        """Validates by assignment to a model of this one field, so that a validator's `info.data` is the state."""
-        name = self.name
-        declared: dict[str, Any] = {name: Annotated[(annotation, FieldInfo(discriminator=discriminator), *metadata)]}
-        config: Any = {**self.config, "frozen": False, "defer_build": False, "alias_generator": None}
-        if config.get("extra") == "allow":
-            config["extra"] = "forbid"
-        model = create_model("State", __config__=config | {"protected_namespaces": ()}, **declared)
-        assign = model.__pydantic_validator__.validate_assignment
-        sees_state = bool(self.validators)
+        metadata = [FieldInfo(discriminator=discriminator), *metadata]
+        try:
+            return checker(self.name, annotation, metadata, self.config, self.inference.classes)
+        except PydanticUserError as error:
+            raise SchemaError(f"pydantic cannot validate {self._where}: {error.message}") from error
 
-        def check(value: Any, state: Mapping[str, Any]) -> Any:
-            holder = new_model(model, dict(state) if sees_state else {}, set())
-            assign(holder, name, value)
-            return holder.__dict__[name]
-
-        return check
+    @property
+    def _item_types(self) -> list[Any]:
+        return [kind for each in members_of(self.bare) for kind in members_of((*get_args(each), Any)[0])]
 
     @property
     def _where(self) -> str:
         return f"{self.sources[0]}.{self.name}"
 
     def _find_reducer(self) -> Any:
-        found = [twin_of(each, self.annotation) for item in self.info.metadata if (each := reducer_in(item))]
+        found = [twin_of(each, self.bare) for item in self.metadata if (each := reducer_in(item))]
         if any(other != found[0] for other in found):
             raise SchemaError(f"{self._where} has two reducers. Keep one.")
         return found[0] if found else None
@@ -148,7 +164,7 @@ class FieldSpec:
     def _find_lifetime(self) -> Lifetime:
         if Live in self.markers or self.managed or _is_secret(self.annotation):
             return "live"
-        for item in self.info.metadata:
+        for item in self.metadata:
             kind = item if isinstance(item, type) else type(item)
             if issubclass(kind, UntrackedValue):
                 return "run"
@@ -164,10 +180,8 @@ class FieldSpec:
         if {Private, Shared} <= self.markers or {Private, Key} <= self.markers:
             raise SchemaError(f"{self._where} is Private, which hides it from a parent, so it cannot be Shared or Key.")
         if isinstance(self.reducer, Reducer):
-            kind = self.reducer.kind
-            if kind is not object and not holds(self.annotation, kind) and self.inference.shape(self.annotation) != ANY:
-                found = type_name(self.annotation)
-                raise SchemaError(f"{self._where} is {found}, but {self.reducer} reduces a {kind.__name__.lower()}.")
+            if reason := unfit_for(self.reducer, self.bare):
+                raise SchemaError(f"{self._where} is {type_name(self.annotation)}, but {reason}")
         elif self.reducer is not None and not _takes_two(self.reducer):
             raise SchemaError(f"the reducer of {self._where} must take two arguments, (old, new).")
 
@@ -182,11 +196,6 @@ class _Batched:
         return self.reducer(old, [new])
 
 
-def annotated(annotation: Any, *metadata: Any) -> Any:
-    """`Annotated` for a type that is known only at run time, with metadata that may be empty."""
-    return Annotated[(annotation, *metadata)] if metadata else annotation
-
-
 def reducer_in(item: Any) -> Any:
     """The reducer that an `Annotated` item gives, if it gives one."""
     if isinstance(item, BinaryOperatorAggregate):
@@ -195,17 +204,6 @@ def reducer_in(item: Any) -> Any:
         return _Batched(item.reducer)
     is_pydantic = hasattr(item, "__get_pydantic_core_schema__") or type(item).__name__ == "deprecated"
     return item if callable(item) and not isinstance(item, type) and not is_pydantic else None
-
-
-def decorators_of(model: type[BaseModel], name: str) -> tuple[Any, ...]:
-    kinds: Any = {"before": BeforeValidator, "after": AfterValidator, "plain": PlainValidator, "wrap": WrapValidator}
-    found = model.__pydantic_decorators__.field_validators.values()
-    return tuple(kinds[each.info.mode](each.func) for each in found if {name, "*"} & set(each.info.fields))
-
-
-def rule_of(validator: Any) -> Any:
-    """A validator's function, the same whichever subclass it is bound to."""
-    return getattr(validator.func, "__func__", validator.func)
 
 
 def type_name(annotation: Any) -> str:
@@ -224,18 +222,8 @@ def type_name(annotation: Any) -> str:
     return getattr(annotation, "__name__", None) or repr(annotation)
 
 
-def _nested_rules(annotation: Any) -> list[Any]:
-    found = []
-    for arg in get_args(annotation):
-        found += [rule_of(arg)] if isinstance(arg, VALIDATORS) else _nested_rules(arg)
-    return found
-
-
 def _is_secret(annotation: Any) -> bool:
-    origin = get_origin(annotation)
-    if origin is Annotated or is_union_origin(origin):
-        return any(map(_is_secret, get_args(annotation)))
-    return isinstance(cls := origin or annotation, type) and hasattr(cls, "get_secret_value")
+    return any(hasattr(member, "get_secret_value") for member in members_of(annotation))
 
 
 def _takes_two(reducer: Any) -> bool:

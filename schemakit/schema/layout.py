@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from copy import copy
 from functools import cached_property
 from typing import Any, cast
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, ValidationError, create_model
+from pydantic import AliasChoices, BaseModel, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import SkipJsonSchema
 
-from schemakit.errors import SchemaError, problems
-from schemakit.schema.fields import FieldSpec, annotated, decorators_of
+from schemakit.errors import SchemaError, problems, quoted
+from schemakit.schema.changes import settled
+from schemakit.schema.fields import FieldSpec
+from schemakit.schema.hints import annotated
 from schemakit.schema.markers import Live, PerRun, Private
 from schemakit.schema.plain.anything import new_model
 from schemakit.schema.plain.base import Misfit
 from schemakit.schema.plain.infer import default_of
 from schemakit.schema.readonly import read_only
 from schemakit.schema.reducers import merge
-from schemakit.schema.rules import rules_of
+from schemakit.schema.rules import changed_by, rules_of
+from schemakit.schema.validators import decorators_of
 from schemakit.schema.versions import migrations_of
 
 Values = dict[str, Any]
@@ -77,8 +81,7 @@ class Layout:
             self.validator_order = places | {alias: places[name] for alias, name in self.aliases.items()}
         self._blank_live = dict.fromkeys(self.live)
         for spec in self.fields.values():
-            if spec.stored:
-                _ = spec.shape  # A type that cannot be stored is refused now, not at the first write.
+            spec.check_type()
 
     def state(self, values: Values, live: Mapping[str, Any] | None = None) -> Any:
         """An instance around values that passed the gate. A live field that is not supplied is None."""
@@ -111,32 +114,54 @@ class Layout:
         return all(name in values for name in self.required)
 
     def check_rules(self, values: Values, live: Mapping[str, Any] | None) -> None:
-        """Run the model validators, once every required field has a value for them to read."""
-        if self.is_complete(values):
-            shown = visible(values)
-            for rule in self.rules:
-                try:
-                    rule(shown, lambda _: self.state(values, live))
-                except ValidationError as error:
-                    raise Misfit(problems(error)) from None
-                except (ValueError, AssertionError) as error:
-                    raise Misfit(f"a rule of {self.name} fails: {error}") from None
+        """Run the model validators, once every required field has a value for them to read.
+
+        What they normalise is changed in `values`. They run after every step, so a second run must change nothing.
+        """
+        if self.is_complete(values) and (changed := self._normalised(values, live)):
+            if again := self._normalised(values | changed, live):
+                raise Misfit(
+                    f"a model validator of {self.name} changes {quoted(again)} each time it runs, and it runs after "
+                    "every step. Transform the value with a field validator, which runs once for a write"
+                )
+            values.update(changed)
+
+    def _normalised(self, values: Values, live: Mapping[str, Any] | None) -> Values:
+        supplied = {name: value for name, value in (live or {}).items() if not self.fields[name].owner}
+
+        def build(given: Values) -> Any:
+            return self.state(given, live)
+
+        try:
+            changed = changed_by(self.rules, visible(values) | supplied, build)
+        except ValidationError as error:
+            raise Misfit(problems(error)) from None
+        except Exception as error:
+            reason = error if isinstance(error, ValueError | AssertionError) else repr(error)
+            raise Misfit(f"a rule of {self.name} fails: {reason}") from error
+        result: Values = {}
+        for key, value in changed.items():
+            if (spec := self.fields.get(self.aliases.get(key, key))) is None:
+                raise Misfit(f"a model validator adds {key!r}, which {self.name} does not have")
+            result[spec.name] = settled(spec, value, values | result)
+        return {name: value for name, value in result.items() if value != values.get(name)}
 
     @cached_property
     def input_model(self) -> type[BaseModel]:
-        return projection(f"{self.name}Input", self.inputs)
+        return self._projection("Input", self.inputs)
 
     @cached_property
     def output_model(self) -> type[BaseModel]:
-        return projection(f"{self.name}Output", self.outputs)
+        return self._projection("Output", self.outputs)
 
-
-def projection(name: str, fields: Mapping[str, FieldSpec]) -> type[BaseModel]:
-    declared: dict[str, Any] = {
-        field: (annotated(spec.annotation, *spec.decorators), spec.info) for field, spec in fields.items()
-    }
-    config = ConfigDict(extra="forbid", populate_by_name=True, arbitrary_types_allowed=True, protected_namespaces=())
-    return create_model(name, __config__=config, **declared)
+    def _projection(self, suffix: str, fields: Mapping[str, FieldSpec]) -> type[BaseModel]:
+        declared: dict[str, Any] = {}
+        for name, spec in fields.items():
+            info = copy(spec.info)
+            info.metadata = [*info.metadata, *spec.decorators]
+            declared[name] = (spec.annotation, info)
+        config = self.cls.model_config | {"frozen": False, "defer_build": False, "title": None}
+        return create_model(self.name + suffix, __config__=config, __module__=self.cls.__module__, **declared)
 
 
 def _spec(cls: Any, name: str, info: FieldInfo) -> FieldSpec:
@@ -148,11 +173,13 @@ def _spec(cls: Any, name: str, info: FieldInfo) -> FieldSpec:
         parent = inherited[0]
         same = parent.annotation == info.annotation and parent.config == cls.model_config
         if len(bases) == len(inherited) and same and not decorators:
-            _check_owner(cls, parent, inherited)
+            _check_inherited(cls, parent, inherited)
             return parent
     sources = (cls.__name__,) if declared_here or not bases else inherited[0].sources if inherited else None
     spec = FieldSpec(name, info, decorators, cls.model_config, sources or (bases[0].__name__,))
-    _check_owner(cls, spec, inherited)
+    _check_inherited(cls, spec, inherited)
+    if isinstance(getattr(cls, name, None), property):
+        raise SchemaError(f"{cls.__name__} declares {name!r}, which a property of that name would hide. Rename one.")
     if spec.owner and not declared_here and len(bases) > len(inherited):
         raise _taken(cls, name, spec.owner)
     return spec
@@ -166,10 +193,14 @@ def _hide(info: FieldInfo, spec: FieldSpec) -> None:
         info.default = None
 
 
-def _check_owner(cls: type, spec: FieldSpec, inherited: list[FieldSpec]) -> None:
+def _check_inherited(cls: type, spec: FieldSpec, inherited: list[FieldSpec]) -> None:
     for other in inherited:
         if other.owner != spec.owner:
             raise _taken(cls, spec.name, other.owner or spec.owner)
+        if other.live and not spec.live:
+            raise SchemaError(
+                f"{spec.name!r} is Live in {other.sources[0]}, but {cls.__name__} would store it. Mark it Live again."
+            )
 
 
 def _taken(cls: type, name: str, owner: str | None) -> SchemaError:

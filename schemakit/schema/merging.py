@@ -5,28 +5,43 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from copy import copy
+from dataclasses import replace
+from functools import reduce
 from itertools import combinations
 from operator import attrgetter
 from typing import Annotated, Any
 
 from annotated_types import MultipleOf
-from pydantic import AfterValidator, Field, Strict, TypeAdapter, ValidationError
+from pydantic import AfterValidator, Field, Strict, TypeAdapter
 from pydantic.fields import FieldInfo
+from pydantic_core import PydanticUndefined
 
-from schemakit.schema.fields import FieldSpec, annotated, reducer_in, rule_of, type_name
+from schemakit.schema.fields import FieldSpec, reducer_in, type_name
+from schemakit.schema.hints import VALIDATORS, constraints_in, flattened
 from schemakit.schema.markers import Source
-from schemakit.schema.narrowing import LOWER_BOUNDS, UPPER_BOUNDS, implies, is_narrower
-from schemakit.schema.plain.infer import VALIDATORS, constraints_in, flattened
+from schemakit.schema.narrowing import LOWER_BOUNDS, UPPER_BOUNDS, is_narrower_type, tightest, with_rules_of
+from schemakit.schema.plain.base import Misfit
+from schemakit.schema.plain.infer import default_of, fixed_default
+from schemakit.schema.validators import rule_of
 
-_ALIASES = ("alias", "validation_alias", "serialization_alias", "discriminator")
-_NOTES = ("title", "description", "examples", "json_schema_extra", "deprecated", "frozen", "validate_default")
+_ALIASES = ("alias", "validation_alias", "serialization_alias")
+_NOTES = (
+    "title",
+    "description",
+    "examples",
+    "json_schema_extra",
+    "deprecated",
+    "frozen",
+    "validate_default",
+    "exclude",
+)
 
 
 class Merger:
     """Merges the declarations of one name. `settled` is the base state's own, if it has one."""
 
     def __init__(self, declarations: Sequence[FieldSpec], settled: FieldSpec | None) -> None:
-        self.all = sorted(declarations, key=lambda spec: (spec is not settled, spec.sources))
+        self.all = sorted(declarations, key=lambda spec: (spec is not settled, spec.sources, repr(spec.info)))
         self.settled = settled
         self.name = self.all[0].name
         self.conflicts: list[str] = []
@@ -37,9 +52,12 @@ class Merger:
             return Any, FieldInfo()
         annotation = self._narrowest()
         constraints = self._constraints()
-        attributes = self._default(annotation, constraints)
+        attributes = self._default() | {"repr": all(spec.info.repr for spec in self.all)}
+        before = len(self.conflicts)
         for attribute in _ALIASES:
-            attributes[attribute] = self._agreed(attribute.replace("_", " "), attrgetter(f"info.{attribute}"))
+            if len(self.conflicts) == before:  # One `alias` sets all three, and is one conflict.
+                attributes[attribute] = self._agreed(attribute.replace("_", " "), attrgetter(f"info.{attribute}"))
+        attributes["discriminator"] = self._agreed("discriminator", attrgetter("info.discriminator"))
         for attribute in _NOTES:
             attributes[attribute] = next((v for s in self.all if (v := getattr(s.info, attribute)) is not None), None)
         reducer = self._agreed("reducer", lambda spec: spec.reducer)
@@ -63,10 +81,10 @@ class Merger:
 
     def _narrowest(self) -> Any:
         for spec in self.all:
-            if all(is_narrower(spec.annotation, other.annotation) for other in self.all):
-                return spec.annotation
+            if all(is_narrower_type(spec.annotation, other.annotation) for other in self.all):
+                return reduce(with_rules_of, (other.annotation for other in self.all), spec.annotation)
         for one, other in combinations(self.all, 2):
-            if not (is_narrower(one.annotation, other.annotation) or is_narrower(other.annotation, one.annotation)):
+            if not any(is_narrower_type(a.annotation, b.annotation) for a, b in ((one, other), (other, one))):
                 self._conflict(one, other, lambda s: f"is {type_name(s.annotation)}", "Rename one, or make them agree.")
         return Any
 
@@ -78,37 +96,38 @@ class Merger:
                 self._conflict(one, other, lambda s: f"has the {what} {_shown(value_of(s))}", "Make them agree.")
         return value_of(givers[0]) if givers else None
 
-    def _default(self, annotation: Any, constraints: list[Any]) -> dict[str, Any]:
-        givers = [spec for spec in ([self.settled] if self.settled else self.all) if not spec.required]
+    def _default(self) -> dict[str, Any]:
+        offers = [spec for spec in ([self.settled] if self.settled else self.all) if not spec.required]
+        givers = [spec for spec in offers if not spec.implied_default]
         for one, other in combinations(givers, 2):
             if not _same_default(one.info, other.info):
-                self._conflict(one, other, _default_phrase, "Declare it on the base state to settle the default.")
-        if not givers:
-            return {}
-        info = givers[0].info
-        if info.default_factory is not None:
-            return {"default_factory": info.default_factory}
-        if givers[0].live or givers[0].owner or not (stricter := self._outgrown_by(givers[0], annotation, constraints)):
-            return {"default": info.default}
-        if not stricter.required:
-            self._conflict(givers[0], stricter, _default_phrase, "The first does not fit the merged field.")
+                self._conflict(one, other, self._default_phrase, "Declare it on the base state to settle the default.")
+        # Of the defaults that are only implied, a reducer's empty value goes before None.
+        for giver in givers[:1] or sorted(offers, key=lambda spec: spec.reducer is None):
+            if (stricter := self._outgrown_by(giver)) is None:
+                factory = giver.info.default_factory
+                return {"default_factory": factory} if factory else {"default": giver.info.default}
+            if givers and not (stricter.required or stricter.implied_default):
+                self._conflict(giver, stricter, self._default_phrase, "The first does not fit the merged field.")
         return {}  # A source that needs a narrower value, and offers none, makes the field required.
 
-    def _outgrown_by(self, giver: FieldSpec, annotation: Any, constraints: list[Any]) -> FieldSpec | None:
+    def _outgrown_by(self, giver: FieldSpec) -> FieldSpec | None:
         """The declaration that the giver's default does not fit."""
-        if annotation == giver.annotation and not constraints:
+        default = fixed_default(giver.info)
+        if giver.live or giver.owner or default is PydanticUndefined or not _fits(default, giver):
             return None
-        for spec in self.all:
-            if spec is not giver and not _fits(giver.info.default, spec) and _fits(giver.info.default, giver):
-                return spec
-        return None
+        return next((spec for spec in self.all if spec is not giver and not _fits(default, spec)), None)
+
+    def _default_phrase(self, spec: FieldSpec) -> str:
+        if any(other.live for other in self.all):
+            return "has a default of its own"
+        factory = spec.info.default_factory
+        return f"has the default {f'{_shown(factory)}()' if factory else repr(spec.info.default)}"
 
     def _constraints(self) -> list[Any]:
         found = [(spec, item) for spec in self.all for item in constraints_in(spec.info.metadata)]
-        kept: list[Any] = []
+        kept = tightest([item for _, item in found])
         for spec, item in found:
-            if not any(implies(other, item) for other in kept):
-                kept = [*(other for other in kept if not implies(item, other)), item]
             for other_spec, other in found:
                 if _excludes(item, other):
                     both = f"{item!r} in {spec.sources[0]} and {other!r} in {other_spec.sources[0]}"
@@ -142,7 +161,7 @@ def relabelled(spec: FieldSpec, source: str, *, add: Sequence[Any] = (), drop: S
     info = copy(spec.info)
     kept = [item for item in info.metadata if not isinstance(item, Source) and not any(item is d for d in drop)]
     info.metadata = [*kept, *add]
-    return FieldSpec(spec.name, info, spec.decorators, spec.config, (source,))
+    return replace(spec, info=info, sources=(source,))
 
 
 def _pattern_validator(pattern: Any) -> AfterValidator:
@@ -159,10 +178,13 @@ def _excludes(low: Any, high: Any) -> bool:
 
 
 def _fits(value: Any, spec: FieldSpec) -> bool:
+    """Whether the declaration admits the value as it is. None of its validators runs."""
+    if not spec.stored:
+        return True
     try:
-        declared = constraints_in(spec.info.metadata)
-        TypeAdapter(annotated(spec.annotation, *declared)).validate_python(value)
-    except ValidationError:
+        shape = spec.inference.field(spec.bare, constraints_in(spec.metadata), PydanticUndefined)
+        shape.load(shape.dump(value))
+    except Misfit:
         return False
     return True
 
@@ -172,12 +194,7 @@ def _same_default(one: FieldInfo, other: FieldInfo) -> bool:
         return True
     if one.default_factory_takes_validated_data or other.default_factory_takes_validated_data:
         return False
-    return bool(one.get_default(call_default_factory=True) == other.get_default(call_default_factory=True))
-
-
-def _default_phrase(spec: FieldSpec) -> str:
-    factory = spec.info.default_factory
-    return f"has the default {f'{_shown(factory)}()' if factory else repr(spec.info.default)}"
+    return bool(default_of(one, {}) == default_of(other, {}))
 
 
 def _shown(value: Any) -> str:

@@ -9,7 +9,7 @@ from pydantic import Discriminator, Tag
 from pydantic.fields import FieldInfo
 from typing_inspection.introspection import is_union_origin
 
-from schemakit.schema.plain.infer import flattened
+from schemakit.schema.hints import annotated, flattened, resolved, with_arguments
 
 LOWER_BOUNDS = {Gt: "gt", Ge: "ge", MinLen: "min_length"}
 UPPER_BOUNDS = {Lt: "lt", Le: "le", MaxLen: "max_length"}
@@ -33,9 +33,43 @@ def is_narrower(narrow: Any, wide: Any) -> bool:
     if get_origin(narrow) is Literal:
         (option,) = get_args(narrow)
         return option in get_args(wide) if get_origin(wide) is Literal else is_narrower(type(option), wide)
+    if _is_alias(narrow) != _is_alias(wide):
+        return is_narrower(*(resolved(side) if _is_alias(side) else side for side in (narrow, wide)))
     if hasattr(narrow, "__supertype__"):
         return is_narrower(narrow.__supertype__, wide)
     return _is_subclass(get_origin(narrow) or narrow, get_origin(wide) or wide) and _arguments_fit(narrow, wide)
+
+
+def is_narrower_type(narrow: Any, wide: Any) -> bool:
+    """`is_narrower`, whatever constraints and validators `wide` has inside it."""
+    return is_narrower(narrow, _without_rules(wide))
+
+
+def with_rules_of(narrow: Any, wide: Any) -> Any:
+    """A type, with the constraints and validators that a wider one has inside it."""
+    if narrow is ... or is_narrower(narrow, wide):
+        return narrow
+    (bare, own), (wide, rules) = _split(narrow), _split(wide)
+    if is_union_origin(get_origin(bare)):
+        bare = with_arguments(bare, lambda _, member: with_rules_of(member, wide))
+    elif is_union_origin(get_origin(wide)):
+        bare = with_rules_of(bare, next(member for member in get_args(wide) if is_narrower_type(bare, member)))
+    elif theirs := [arg for arg in get_args(wide) if arg is not ...]:
+        bare = with_arguments(bare, lambda at, arg: with_rules_of(arg, theirs[min(at, len(theirs) - 1)]))
+    return annotated(bare, *tightest([*own, *rules]))
+
+
+def tightest(rules: list[Any]) -> list[Any]:
+    """The rules, without those that another one implies."""
+    kept: list[Any] = []
+    for rule in rules:
+        if not any(implies(other, rule) for other in kept):
+            kept = [*(other for other in kept if not implies(rule, other)), rule]
+    return kept
+
+
+def _without_rules(annotation: Any) -> Any:
+    return with_arguments(_split(annotation)[0], lambda _, arg: _without_rules(arg))
 
 
 def implies(one: Any, other: Any) -> bool:
@@ -55,6 +89,10 @@ def _split(annotation: Any) -> tuple[Any, list[Any]]:
         return type(None) if annotation is None else annotation, []
     bare, *metadata = get_args(annotation)
     return bare, [item for item in flattened(metadata) if not isinstance(item, Tag | Discriminator | FieldInfo | str)]
+
+
+def _is_alias(annotation: Any) -> bool:
+    return hasattr(annotation, "__value__") and not get_args(annotation)
 
 
 def _is_subclass(narrow: Any, wide: Any) -> bool:

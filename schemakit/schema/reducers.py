@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import operator
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
+from copy import copy
 from dataclasses import dataclass, field
+from datetime import date
 from os import urandom
 from typing import Any, get_args, get_origin
 
 from langchain_core.messages import BaseMessage, BaseMessageChunk, RemoveMessage
 from langchain_core.messages.utils import convert_to_messages, message_chunk_to_message
 from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
-from typing_inspection.introspection import is_union_origin
 
-from schemakit.schema.readonly import ReadOnlyList
+from schemakit.errors import suggest
+from schemakit.schema.hints import members_of
+from schemakit.schema.readonly import ReadOnlyList, kind_of, writable
+
+_TEXTS = (str, bytes, bytearray)
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,7 +33,7 @@ class Reducer:
     key: Any = None
 
     def __call__(self, old: Any, new: Any) -> Any:
-        return self.reduce(old, new)
+        return writable(self.reduce(writable(old), new))
 
     def __repr__(self) -> str:
         return self.name if self.key is None else f"{self.name}({getattr(self.key, '__name__', repr(self.key))})"
@@ -37,18 +43,40 @@ class Reducer:
         return self.name
 
 
+def _items(written: Any) -> Any:
+    """Text, a dict and a model are iterable too, and would be taken apart without a word."""
+    if written is not None and (isinstance(written, str | bytes) or not isinstance(written, Sequence | Set)):
+        raise TypeError(f"the reducer takes a list of items, not a {type(written).__name__}")
+    return written or ()
+
+
+def _in_kind(items: list[Any], old: Any, new: Any) -> Any:
+    """The items in the kind of sequence that the field holds."""
+    model = new if old is None else old
+    return tuple(items) if isinstance(model, tuple) else deque(items, model.maxlen) if type(model) is deque else items
+
+
 def _append(old: Any, new: Any) -> Any:
     if isinstance(old, list) and isinstance(new, list):
         return old + new
-    return (tuple if isinstance(old, tuple) else list)([*(old or ()), *(new or ())])
+    return _in_kind([*(old or ()), *_items(new)], old, new)
 
 
 def _union(old: Any, new: Any) -> Any:
-    return (old if isinstance(old, set | frozenset) else set(old or ())).union(new or ())
+    if not isinstance(old, set | frozenset):
+        old = (frozenset if isinstance(new, frozenset) else set)(old or ())
+    return old.union(_items(new))
 
 
 def _merge(old: Any, new: Any) -> Any:
-    return (old or {}) | dict(new or {})
+    if old is None:
+        return copy(new)
+    if kind_of(old) is dict:
+        return old | dict(new or {})
+    merged = copy(old)
+    for key, value in (new or {}).items():  # A `Counter`'s own `update` would add.
+        merged[key] = value
+    return merged
 
 
 def _add(old: Any, new: Any) -> Any:
@@ -88,7 +116,10 @@ def upsert(key: str | Callable[[Any], Hashable]) -> Reducer:
         before = {key_of(item): item for item in old or ()}
         return [item for item in new if before.get(key_of(item)) != item]
 
-    return Reducer("upsert", Sequence, lambda old, new: _upsert(old, new, key_of), difference, key)
+    def reduce(old: Any, new: Any) -> Any:
+        return _in_kind(_upsert(old, _items(new), key_of), old, new)
+
+    return Reducer("upsert", Sequence, reduce, difference, key)
 
 
 def _upsert(old: Sequence[Any] | None, new: Iterable[Any], key_of: Callable[[Any], Any]) -> ReadOnlyList:
@@ -137,18 +168,14 @@ def as_messages(value: Any) -> list[BaseMessage]:
 def _add_messages(old: Any, new: list[BaseMessage]) -> Any:
     if RemoveMessage not in map(type, new):
         return _upsert(old, new, _id_of)
+    cleared = [at for at, m in enumerate(new) if type(m) is RemoveMessage and m.id == REMOVE_ALL_MESSAGES]
+    if cleared:
+        old, new = [], new[cleared[-1] + 1 :]
     by_id = {message.id: message for message in old or ()}
-    known = set(by_id)
     for message in new:
-        if type(message) is not RemoveMessage:
-            by_id[message.id] = message
-            known.add(message.id)
-        elif message.id == REMOVE_ALL_MESSAGES:
-            by_id.clear()
-        elif message.id not in known:
+        if type(message) is RemoveMessage and message.id not in by_id:
             raise ValueError(f"there is no message with id {message.id!r} to remove")
-        elif message.id in by_id:
-            by_id[message.id] = message  # It holds the place, in case a later message takes the id again.
+        by_id[message.id] = message  # A removal holds the place, in case a later message takes the id again.
     return [message for message in by_id.values() if type(message) is not RemoveMessage]
 
 
@@ -168,25 +195,45 @@ def twin_of(reducer: Any, annotation: Any) -> Any:
     if reducer is add_messages:
         return messages
     if reducer in (add, operator.add, operator.iadd, operator.concat, operator.iconcat):
-        return append if holds(annotation, Sequence) else add
-    if reducer in (operator.or_, operator.ior):
+        # What is added to a date is not a date, so only a custom reducer can take it.
+        return append if holds(annotation, Sequence) else operator.add if holds(annotation, date) else add
+    if reducer in (operator.or_, operator.ior) and not holds(annotation, Counter):
         return union if holds(annotation, Set) else merge if holds(annotation, Mapping) else reducer
     return reducer
 
 
+def unfit_for(reducer: Reducer, annotation: Any) -> str | None:
+    """Why a built-in reducer cannot reduce this type, if it cannot."""
+    members = [member for member in members_of(annotation) if member not in (Any, object)]
+    if reducer.kind is object:
+        return None
+    for member in members:
+        kind, args = get_origin(member) or member, get_args(member)
+        if not isinstance(kind, type):
+            continue
+        if not holds(member, reducer.kind):
+            return f"{reducer} reduces a {reducer.kind.__name__.lower()}."
+        if hasattr(kind, "_fields") or (kind is tuple and args and args[-1] is not ...):
+            return f"{reducer} changes its length. Use a list, or tuple[X, ...]."
+        for item in members_of(args[0]) if args and isinstance(reducer.key, str) else ():
+            names = getattr(item, "__pydantic_fields__", None) or getattr(item, "__dataclass_fields__", None)
+            if names and reducer.key not in names and not hasattr(item, reducer.key):
+                return f"{item.__name__} has no {reducer.key!r} for {reducer}. {suggest(reducer.key, names)}"
+    return None
+
+
 def holds(annotation: Any, kind: type) -> bool:
-    """Whether every value of the type, None apart, is a container of this kind. Text is not one."""
-    origin = get_origin(annotation) or annotation
-    if is_union_origin(origin):
-        return all(holds(member, kind) for member in get_args(annotation) if member is not type(None))
-    if hasattr(origin, "__value__"):
-        return holds(origin.__value__, kind)
-    return isinstance(origin, type) and issubclass(origin, kind) and not issubclass(origin, str | bytes)
+    """Whether every value of the type, None apart, is of this kind. Text is not a sequence."""
+    classes = [get_origin(member) or member for member in members_of(annotation)]
+    return all(isinstance(cls, type) and issubclass(cls, kind) and not issubclass(cls, _TEXTS) for cls in classes)
 
 
 def empty_of(annotation: Any) -> Any:
     """Where a reducer starts on a field with no default, or None if the type has no empty value."""
-    for kind, empty in ((tuple, tuple), (Sequence, list), (Mapping, dict), (frozenset, frozenset), (Set, set)):
+    for kind in (tuple, deque, frozenset, Counter, OrderedDict, defaultdict):
         if holds(annotation, kind):
+            return kind()
+    for abstract, empty in ((Sequence, list), (Mapping, dict), (Set, set)):
+        if holds(annotation, abstract):
             return empty()
-    return annotation() if annotation in (int, float, str) else None
+    return annotation() if annotation in (int, float, str, bytes, bool) else None

@@ -3,47 +3,58 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
-from pydantic import BaseModel
-
-from schemakit.schema.readonly import writable
+from schemakit.schema.readonly import kind_of, writable
 
 Build = Callable[[dict[str, Any]], Any]
-Rule = Callable[[dict[str, Any], Build], None]
+Rule = Callable[[dict[str, Any], Build], Mapping[str, Any]]
+"""Takes the values, and a way to make an instance of them. It returns them as it leaves them, or raises."""
 
 _INFO = SimpleNamespace(context=None, config=None, mode="python", data=None, field_name=None)
 
 
-def rules_of(model: type[BaseModel]) -> list[Rule]:
-    """Each rule takes the values, and a way to make an instance of them. It raises if they break it."""
-    found = model.__pydantic_decorators__.model_validators
-    return [_rule(each.func, each.info.mode) for name, each in found.items() if name != "_seal_fields"]
+def rules_of(model: Any, modes: tuple[str, ...] = ("before", "wrap", "after")) -> list[Rule]:
+    """In the order that pydantic runs them."""
+    declared = model.__pydantic_decorators__.model_validators
+    found = [each for name, each in declared.items() if name != "_seal_fields" and each.info.mode in modes]
+    early = [each for mode in ("wrap", "before") for each in reversed(found) if each.info.mode == mode]
+    return [as_rule(each.func, each.info.mode) for each in (*early, *(e for e in found if e.info.mode == "after"))]
 
 
-def _rule(validator: Any, mode: str) -> Rule:
+def changed_by(rules: list[Rule], values: dict[str, Any], build: Build) -> dict[str, Any]:
+    """Run the rules, and return the values that they normalise."""
+    result = values
+    for rule in rules:
+        result = {**result, **rule(result, build)}
+    return {name: new for name, new in result.items() if name not in values or not _same(values[name], new)}
+
+
+def as_rule(validator: Any, mode: str) -> Rule:
     positional = [p for p in inspect.signature(validator).parameters.values() if p.default is p.empty]
     info = (_INFO,) if len(positional) > (2 if mode == "wrap" else 1) else ()
 
-    def unchanged(values: dict[str, Any], build: Build, result: Any) -> Any:
-        if result != values:
-            raise ValueError(
-                f"the model validator {validator.__name__!r} changed the state. It may only refuse; "
-                "transform a value with a field validator"
-            )
-        return build(values)
-
-    def rule(values: dict[str, Any], build: Build) -> None:
+    def rule(values: dict[str, Any], build: Build) -> Mapping[str, Any]:
         if mode == "after":
-            validator(build(values), *info)
-            return
+            instance = build(values)
+            result = validator(instance, *info)
+            return _fields_of(instance if result is None else result, values)
         mine = {name: writable(value) for name, value in values.items()}
-        if mode == "before":
-            unchanged(values, build, validator(mine, *info))
-        else:
-            validator(mine, partial(unchanged, values, build), *info)
+        if mode == "wrap":
+            return _fields_of(validator(mine, build, *info), values)
+        if not isinstance(result := validator(mine, *info), Mapping):
+            raise TypeError(f"{validator.__name__} returned a {type(result).__name__}, not the fields")
+        return result
 
     return rule
+
+
+def _fields_of(instance: Any, names: Mapping[str, Any]) -> dict[str, Any]:
+    held = getattr(instance, "__dict__", {})
+    return {name: held[name] if name in held else getattr(instance, name) for name in names}
+
+
+def _same(old: Any, new: Any) -> bool:
+    return old is new or (kind_of(old) is kind_of(new) and bool(old == new))

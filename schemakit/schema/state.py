@@ -4,20 +4,28 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NoReturn, Self, Unpack
 
-from pydantic import BaseModel, ConfigDict, PydanticUndefinedAnnotation, model_validator
+from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, model_validator
+from pydantic_core import CoreSchema
 
 from schemakit.engine.engine import Engine
 from schemakit.errors import SchemaError, suggest
-from schemakit.schema.channels import annotation_for_langgraph
+from schemakit.schema.channels import annotation_for_langgraph, deferred_annotation
 from schemakit.schema.display import NotebookTable
-from schemakit.schema.fields import FieldSpec
+from schemakit.schema.fields import FieldSpec, Unresolved
+from schemakit.schema.hints import complete
 from schemakit.schema.layout import Layout
 from schemakit.schema.markers import RUNTIME, Live, Owned
 from schemakit.schema.readonly import read_only, refuse_mutation
 
 ByRuntime = Owned(RUNTIME)
+
+_settling: ContextVar[tuple[type, ...]] = ContextVar("settling", default=())
+"""The classes whose layouts are being built. Pydantic's hooks ask for them again meanwhile."""
 
 
 class StateSchema(BaseModel):
@@ -41,34 +49,32 @@ class StateSchema(BaseModel):
         __layout__: ClassVar[Layout]
     else:
         __state_version__ = 1
+        __declared__ = frozenset({"engines"})
 
     def __init_subclass__(cls, version: int | None = None, **kwargs: Unpack[ConfigDict]) -> None:
         super().__init_subclass__(**kwargs)
         if version is not None and (type(version) is not int or version < 1):
             raise SchemaError(f"the version of {cls.__name__} must be a whole number from 1, not {version!r}.")
+        cls.__declared__ = frozenset(inspect.get_annotations(cls))
         cls.__state_version__ = version or max(getattr(base, "__state_version__", 1) for base in cls.__bases__)
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
-        cls.__pydantic_on_complete__()
+        if cls.__pydantic_fields_complete__:
+            _try_to_settle(cls)
+        if "__layout__" not in vars(cls):
+            later = {name: deferred_annotation(partial(_spec_of, cls, name)) for name in cls.model_fields}
+            cls.__annotations__ = inspect.get_annotations(cls) | later
 
     @classmethod
     def __pydantic_on_complete__(cls) -> None:
-        if "__layout__" in vars(cls) or not cls.__pydantic_fields_complete__:
-            return
-        for base in cls.__bases__:
-            if issubclass(base, StateSchema):
-                layout_of(base)
-        cls.__declared__ = frozenset(own := inspect.get_annotations(cls))
-        try:
-            layout = cls.__layout__ = Layout(cls)
-        except PydanticUndefinedAnnotation:
-            return  # A field's model refers to a class that is defined further down.
-        inherited = {id(spec) for base in cls.__bases__[:1] for spec in getattr(base, "field_specs", dict)().values()}
-        fresh = [spec for spec in layout.fields.values() if id(spec) not in inherited]
-        cls.__annotations__ = own | {spec.name: annotation_for_langgraph(spec) for spec in fresh}
-        if cls.__pydantic_complete__:  # Its serialiser was built before the live fields were excluded.
-            cls.model_rebuild(force=True)
+        _try_to_settle(cls)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler, /) -> CoreSchema:
+        """Another model may use this one first, and its dumps must leave out the live fields too."""
+        _try_to_settle(cls)
+        return handler(source)
 
     @classmethod
     def field_specs(cls) -> Mapping[str, FieldSpec]:
@@ -124,7 +130,7 @@ class StateSchema(BaseModel):
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
-        live = (self.get(name) for name in layout_of(type(self)).live)
+        live = (self.__dict__.get(name) for name in layout_of(type(self)).live)
         return super().__deepcopy__((memo or {}) | {id(value): value for value in live})
 
     def __getstate__(self) -> dict[Any, Any]:
@@ -150,13 +156,37 @@ def layout_of(cls: Any) -> Layout:
             f"{getattr(cls, '__name__', cls)!r} is not a StateSchema. Subclass StateSchema, or compose one from it: "
             "SchemaComposer(name).add_fields_from_model(cls).build()."
         )
+    token = _settling.set((*_settling.get(), cls))
     try:
-        if not cls.__pydantic_fields_complete__:
-            cls.model_rebuild()
-        cls.__pydantic_on_complete__()
-        return vars(cls).get("__layout__") or Layout(cls)
-    except PydanticUndefinedAnnotation as error:
-        raise SchemaError(f"{cls.__name__} refers to {error.name!r}, which is not defined.") from error
+        return _settle(cls)
+    except NameError as error:
+        raise Unresolved(f"{cls.__name__} refers to {error.name!r}, which is not defined.") from error
+    finally:
+        _settling.reset(token)
+
+
+def _settle(cls: Any) -> Layout:
+    """Read the class's declarations, and make pydantic and LangGraph agree with them."""
+    bases = [layout_of(base) for base in cls.__bases__ if issubclass(base, StateSchema)]
+    complete(cls)
+    layout = Layout(cls)
+    deferred = inspect.get_annotations(cls).keys() - cls.__declared__
+    inherited = bases[0].fields if len(cls.__bases__) == 1 and bases and not deferred else {}
+    fresh = {name: annotation_for_langgraph(s) for name, s in layout.fields.items() if inherited.get(name) is not s}
+    cls.__annotations__, cls.__layout__ = inspect.get_annotations(cls) | fresh, layout
+    if cls.__pydantic_complete__:  # Its serialiser was built before the live fields were excluded.
+        complete(cls, again=True)
+    return layout
+
+
+def _try_to_settle(cls: type) -> None:
+    if cls not in _settling.get():
+        with suppress(Unresolved):  # A class that it names may be defined further down.
+            layout_of(cls)
+
+
+def _spec_of(cls: type, name: str) -> FieldSpec:
+    return layout_of(cls).fields[name]
 
 
 def _unparametrised(state: BaseModel) -> type:

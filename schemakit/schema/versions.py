@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from schemakit.errors import SchemaError, StoredStateError
+from schemakit.schema.plain.records import without_marks
 
 F = TypeVar("F")
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
@@ -13,6 +16,8 @@ Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
 def migration(*, to: int) -> Callable[[F], F]:
     """Mark a classmethod that takes the stored fields of version `to - 1` as a plain dict, and returns version `to`."""
+    if type(to) is not int:
+        raise SchemaError(f"@migration(to={to!r}) takes the version that it leads to, as a whole number.")
 
     def mark(method: Any) -> Any:
         method = method if isinstance(method, classmethod | staticmethod) else classmethod(method)
@@ -23,20 +28,38 @@ def migration(*, to: int) -> Callable[[F], F]:
 
 
 def migrations_of(cls: type, version: int) -> dict[int, Migration]:
-    found: dict[int, Migration] = {}
+    """A subclass's migration replaces its base's. Those of unrelated bases each see to their own fields, so all run."""
+    found: dict[int, dict[type, Migration]] = {}
     for base in reversed(cls.__mro__):
-        own: dict[int, Migration] = {}
         for name, member in vars(base).items():
             if not isinstance(member, classmethod | staticmethod):
                 continue
             if (to := getattr(function := _function_of(member), "migrates_to", None)) is None:
                 continue
-            if to in own or not 2 <= to <= version:
-                problem = "is the second one" if to in own else f"is outside versions 2 to {version}"
-                raise SchemaError(f"{base.__name__}.{name}, a migration to version {to}, {problem}. Check version=.")
-            own[to] = function if isinstance(member, staticmethod) else function.__get__(cls)
-        found |= own
-    return found
+            step, steps = function if isinstance(member, staticmethod) else function.__get__(cls), found.get(to, {})
+            if problem := _fault(step, to, version, is_second=base in steps):
+                raise SchemaError(f"{base.__name__}.{name}, a migration to version {to}, {problem}.")
+            found[to] = {owner: other for owner, other in steps.items() if owner not in base.__mro__} | {base: step}
+    return {to: partial(_in_turn, list(steps.values())) for to, steps in found.items()}
+
+
+def _fault(step: Migration, to: int, version: int, *, is_second: bool) -> str | None:
+    if is_second:
+        return "is the second one. Join the two"
+    if not 2 <= to <= version:
+        return f"is outside versions 2 to {version}. Check version="
+    try:
+        inspect.signature(step).bind({})
+    except TypeError:
+        return "must take (cls, fields)"
+    return "cannot be async" if inspect.iscoroutinefunction(step) else None
+
+
+def _in_turn(steps: list[Migration], data: dict[str, Any]) -> dict[str, Any]:
+    for step in steps:
+        if not isinstance(data := step(data), dict):
+            break
+    return data
 
 
 def migrated(data: dict[str, Any], stored: int, version: int, steps: dict[int, Migration], name: str) -> dict[str, Any]:
@@ -44,6 +67,7 @@ def migrated(data: dict[str, Any], stored: int, version: int, steps: dict[int, M
         raise StoredStateError(
             f"the thread is at version {stored}, but {name} is at version {version}. Use newer code."
         )
+    data = without_marks(data)
     for to in range(stored + 1, version + 1):
         if to not in steps:
             raise StoredStateError(f"the thread is at version {stored}, and {name} has no @migration(to={to}).")

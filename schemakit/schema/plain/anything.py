@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
+from collections import ChainMap, Counter, UserList, UserString, deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from enum import Enum
 from functools import cache
+from types import SimpleNamespace
 from typing import Any, get_args
 
 from langchain_core.messages import AnyMessage, BaseMessage, RemoveMessage
 from pydantic import BaseModel
 
-from schemakit.schema.plain.base import TAG, Misfit, SecretMisfit, Shape, tag_of, tagged
+from schemakit.schema.plain.base import TAG, USE_LIVE, Misfit, SecretMisfit, Shape, tag_of, tagged
 from schemakit.schema.plain.containers import DICT_KINDS, Entries, Items, checksum
-from schemakit.schema.plain.scalars import INTEGER, SCALARS, SPELLED, TEXT
+from schemakit.schema.plain.scalars import INTEGER, SCALARS, SPELLED, TEXT, Spelled
 from schemakit.schema.readonly import kind_of
 
 _set = object.__setattr__
+# A `RootModel` hides these two slots behind class attributes, so setting them by name would add to its fields.
+_set_extra, _set_private = (vars(BaseModel)[f"__pydantic_{name}__"].__set__ for name in ("extra", "private"))
 _ATOMS = frozenset({type(None), bool, float, bytes})
 
 
@@ -27,8 +30,8 @@ def new_model(cls: Any, values: dict[str, Any], given: set[str], extra: Any = No
     model = object.__new__(cls)
     _set(model, "__dict__", values)
     _set(model, "__pydantic_fields_set__", given)
-    _set(model, "__pydantic_extra__", extra)
-    _set(model, "__pydantic_private__", private)
+    _set_extra(model, extra)
+    _set_private(model, private)
     return model
 
 
@@ -39,13 +42,23 @@ class Anything(Shape):
 
     def __init__(self, known: Mapping[type, Shape] | None = None) -> None:
         self.known = known or {}
-        items = [Items(kind, self) for kind in (list, tuple, set, frozenset, deque)]
+        items = [Items(kind, self) for kind in (list, tuple, set, frozenset, deque, UserList)]
         entries = [Entries(kind, self, self) for kind in (*DICT_KINDS, Counter)]
         self.list, self.dict = items[0], entries[0]
         containers: list[Items | Entries] = [*items, *entries]
+        spelled = [
+            *SPELLED,
+            self._by_parts(SimpleNamespace, lambda names: SimpleNamespace(**names), lambda space: [vars(space)]),
+            self._by_parts(ChainMap, ChainMap, lambda chain: chain.maps),
+            self._by_parts(slice, slice, lambda cut: [cut.start, cut.stop, cut.step]),
+            self._by_parts(UserString, UserString, lambda text: [text.data]),
+        ]
         self.by_tag: dict[str, Shape] = {"str": TEXT, "int": INTEGER}
-        self.by_tag |= {shape.label: shape for shape in SPELLED} | {s.kind.__name__: s for s in containers}
-        self.tags: dict[type, str] = {s.kind: s.label for s in SPELLED} | {s.kind: s.kind.__name__ for s in containers}
+        self.by_tag |= {shape.label: shape for shape in spelled} | {s.kind.__name__: s for s in containers}
+        self.tags: dict[type, str] = {s.kind: s.label for s in spelled} | {s.kind: s.kind.__name__ for s in containers}
+
+    def _by_parts(self, kind: type, build: Callable[..., Any], parts: Callable[[Any], Any]) -> Spelled:
+        return Spelled(kind.__name__, kind, lambda p: build(*self.load(p)), lambda v: self.dump(parts(v)), list)
 
     def dump(self, value: Any) -> Any:
         kind = type(value)
@@ -71,8 +84,8 @@ class Anything(Shape):
         if hasattr(value, "get_secret_value"):
             raise SecretMisfit("a secret cannot be stored; give it a field of its own, which is then Live")
         if isinstance(value, BaseModel | Enum) or is_dataclass(value):
-            raise Misfit(f"a {kind.__name__} can be stored only where an annotation names its class")
-        raise Misfit(f"a {kind.__name__} cannot be stored; mark the field Live and pass it through context=")
+            raise Misfit(f"a {kind.__name__} can be stored only where an annotation names its class; else {USE_LIVE}")
+        raise Misfit(f"a {kind.__name__} cannot be stored; {USE_LIVE}")
 
     def _dump_dict(self, value: dict[Any, Any]) -> Any:
         if TAG in value or not all(type(key) is str and key.isascii() for key in value):

@@ -10,6 +10,8 @@ from schemakit.errors import path_of
 TAG = "$"
 """The key of a dict that stands for something else: `{"$": "date", "v": "2030-01-31"}`."""
 
+USE_LIVE = "mark the field Live and pass it through context="
+
 
 class Misfit(ValueError):
     """A value, or its stored form, is not what the annotation says."""
@@ -40,6 +42,10 @@ class Shape:
 
     def load(self, plain: Any) -> Any:
         raise NotImplementedError
+
+    def may_read(self, plain: Any) -> bool:
+        """False if a glance shows that `load` would fail, which spares a union from reading each member in depth."""
+        return True
 
     def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
         """`dump(value)`, reusing the stored form of what it shares with an earlier value."""

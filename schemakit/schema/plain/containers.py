@@ -1,17 +1,17 @@
-"""Lists, sets, tuples, dicts, and unions."""
+"""Lists, sets, tuples and dicts."""
 
 from __future__ import annotations
 
-from collections import OrderedDict, defaultdict, deque
+from collections import OrderedDict, UserDict, defaultdict, deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from operator import is_
+from types import MappingProxyType
 from typing import Any
 from zlib import crc32
 
 import ormsgpack
 
-from schemakit.schema.plain.base import TAG, Misfit, SecretMisfit, Shape, each, tag_of, tagged
+from schemakit.schema.plain.base import TAG, Misfit, Shape, each, tag_of, tagged
 from schemakit.schema.readonly import kind_of
 
 
@@ -117,7 +117,10 @@ class Entries(Shape):
         if type(plain) is not dict or plain.get(TAG, "dict") != "dict":
             raise self.misfit(plain)
         pairs = zip(plain["v"][::2], plain["v"][1::2], strict=True) if TAG in plain else plain.items()
-        value = dict(_convert(pairs, self.key.load, self.value.load))
+        try:
+            value = dict(_convert(pairs, self.key.load, self.value.load))
+        except TypeError as error:
+            raise Misfit(str(error)) from None
         if self.kind is defaultdict:
             return defaultdict(factory, value)
         return value if self.kind is dict else self.kind(value)
@@ -133,7 +136,7 @@ class Entries(Shape):
         return _as_plain(_convert(value.items(), self.key.dump, dump))
 
 
-DICT_KINDS = (dict, OrderedDict, defaultdict)
+DICT_KINDS = (dict, OrderedDict, defaultdict, UserDict, MappingProxyType)
 
 
 def _convert(pairs: Any, key: Callable[[Any], Any], value: Callable[[Any], Any]) -> list[tuple[Any, Any]]:
@@ -153,74 +156,5 @@ def _as_plain(pairs: list[tuple[Any, Any]]) -> Any:
     return dict(pairs)
 
 
-class Nullable(Shape):
-    def __init__(self, inner: Shape) -> None:
-        self.inner, self.label, self.native = inner, inner.label, inner.native
-
-    def dump(self, value: Any) -> Any:
-        if value is None:
-            return None
-        plain = self.inner.dump(value)
-        if plain is None:
-            raise Misfit(f"this {self.label} is stored as None, so it cannot be told from None")
-        return plain
-
-    def load(self, plain: Any) -> Any:
-        return None if plain is None else self.inner.load(plain)
-
-    def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
-        return self.dump(value) if value is None or old is None else self.inner.redump(value, old, old_plain)
-
-
-class OneOf(Shape):
-    """A union. A value is marked with its member only if another member would read it differently.
-
-    The mark is a checksum of the member's name with its position, so the members may be renamed or reordered.
-    """
-
-    def __init__(self, members: Sequence[Shape]) -> None:
-        self.members = members
-        self.preferred = sorted(members, key=lambda member: not member.native)
-        self.label = " or ".join(dict.fromkeys(member.label for member in members))
-
-    def dump(self, value: Any) -> Any:
-        member, plain = self._first(lambda member: member.dump(value), value)
-        for rival in self.preferred:
-            if rival is not member and rival.native >= member.native:
-                with suppress(Misfit):
-                    if not _same(rival.load(plain), value):
-                        return {**tagged("one of", plain), "member": [checksum(member), self.members.index(member)]}
-        return plain
-
-    def load(self, plain: Any) -> Any:
-        if tag_of(plain) != "one of":
-            return self._first(lambda member: member.load(plain), plain)[1]
-        mark, position = plain["member"]
-        at_position = self.members[position : position + 1]
-        named = [member for member in (*at_position, *self.members) if checksum(member) == mark]
-        for member in named or at_position:
-            return member.load(plain["v"])
-        raise Misfit(f"expected {self.label}, found a member that the union no longer has")
-
-    def _first(self, convert: Callable[[Shape], Any], subject: Any) -> tuple[Shape, Any]:
-        closest = self.misfit(subject)
-        for member in self.preferred:
-            try:
-                return member, convert(member)
-            except SecretMisfit:
-                raise
-            except Misfit as misfit:
-                closest = misfit if len(misfit.path) > len(closest.path) else closest
-        raise closest
-
-
 def checksum(shape: Shape) -> int:
     return crc32(shape.label.encode())
-
-
-def _same(one: Any, other: Any) -> bool:
-    if kind_of(one) is not kind_of(other) or one != other:
-        return False
-    if isinstance(one, dict):
-        return all(map(_same, one.items(), other.items()))
-    return all(map(_same, one, other)) if isinstance(one, list | tuple) else True

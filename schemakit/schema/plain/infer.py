@@ -3,70 +3,71 @@
 from __future__ import annotations
 
 import dataclasses
-import sys
-from collections import Counter, abc, deque
-from collections.abc import Iterable, Iterator, Sequence
+import numbers
+import os
+from collections import Counter, UserList, abc, deque
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import tzinfo
 from enum import Enum
+from functools import partial
 from pathlib import PurePath
-from typing import Annotated, Any, ForwardRef, Literal, NotRequired, Required, TypeVar, get_args, get_origin
+from typing import (
+    Annotated,
+    Any,
+    ForwardRef,
+    Literal,
+    LiteralString,
+    NotRequired,
+    Required,
+    TypeVar,
+    get_args,
+    get_origin,
+)
 
-from annotated_types import Ge, GroupedMetadata, Gt, Le, Lt, MaxLen, MinLen, MultipleOf
 from langchain_core.messages import BaseMessage
-from pydantic import AfterValidator, AllowInfNan, BaseModel, BeforeValidator, PlainValidator, WrapValidator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    InstanceOf,
+    SerializeAsAny,
+    SkipValidation,
+    WrapValidator,
+)
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticUndefined
-from typing_extensions import ReadOnly, get_type_hints, is_typeddict
+from typing_extensions import ReadOnly, is_typeddict
 from typing_inspection.introspection import is_union_origin
 
-from schemakit.schema.markers import Live
+from schemakit.schema.hints import VALIDATORS, complete, constraints_in, hints_of, is_required_key, resolved
+from schemakit.schema.markers import Live, Owned
 from schemakit.schema.plain.anything import ANY, MESSAGE, MESSAGE_CLASSES, Message
 from schemakit.schema.plain.base import Misfit, SecretMisfit, Shape
-from schemakit.schema.plain.containers import DICT_KINDS, Entries, Fixed, Items, Nullable, OneOf
-from schemakit.schema.plain.records import (
-    Choice,
-    Constrained,
-    Custom,
-    DictRecord,
-    Member,
-    ModelRecord,
-    OrDefault,
-    Record,
-    TupleRecord,
-    Wrapper,
-)
-from schemakit.schema.plain.scalars import INTEGER, SCALARS
+from schemakit.schema.plain.containers import DICT_KINDS, Entries, Fixed, Items
+from schemakit.schema.plain.records import Choice, DataRecord, DictRecord, Member, ModelRecord, Record, TupleRecord
+from schemakit.schema.plain.scalars import INTEGER, SCALARS, TEXT
+from schemakit.schema.plain.unions import Nullable, OneOf, one_of
+from schemakit.schema.plain.wrappers import Constrained, Custom, OrDefault, Wrapper
 
-VALIDATORS = (AfterValidator, BeforeValidator, PlainValidator, WrapValidator)
-_BOUNDS = (Gt, Ge, Lt, Le, MinLen, MaxLen, MultipleOf, AllowInfNan)
 _CONCRETE: dict[Any, tuple[type, ...]] = {
-    **{kind: (kind,) for kind in (list, set, frozenset, deque, tuple)},
+    **{kind: (kind,) for kind in (list, set, frozenset, deque, tuple, UserList)},
+    abc.Collection: (list, tuple, set, frozenset, deque),
     abc.Sequence: (list, tuple, deque),
     abc.MutableSequence: (list, deque),
     abc.Set: (set, frozenset),
     abc.MutableSet: (set,),
 }
-
-
-def flattened(metadata: Iterable[Any]) -> Iterator[Any]:
-    """`Annotated` items, with `Field(...)` and other groups taken apart."""
-    for item in metadata:
-        if isinstance(item, FieldInfo):
-            yield from flattened(item.metadata)
-        elif isinstance(item, GroupedMetadata):
-            yield from flattened(item)
-        else:
-            yield item
-
-
-def constraints_in(metadata: Iterable[Any]) -> list[Any]:
-    names = ("pattern", "max_digits", "decimal_places")
-    return [m for m in flattened(metadata) if isinstance(m, _BOUNDS) or any(getattr(m, n, None) for n in names)]
+_ABSTRACT = (PurePath, os.PathLike, tzinfo, numbers.Number, numbers.Real, numbers.Rational, numbers.Integral)
+_NO_CONVERSION: Any = (AfterValidator, BeforeValidator, WrapValidator, InstanceOf, SerializeAsAny, SkipValidation)
 
 
 class Inference:
     """Builds shapes, and notes the user's classes that it meets. Raises `Misfit` for a type that cannot be stored."""
 
-    def __init__(self, *, enum_values: bool = False) -> None:
+    def __init__(self, *, enum_values: bool = False, whole_states: bool = False) -> None:
+        """With `whole_states`, a state with live fields of the user's is refused, not stored without them."""
+        self._whole_states = whole_states
         self.classes: dict[type, Shape] = {}
         self._named: dict[Any, Shape] = {}
         self._variables: dict[Any, Shape] = {}
@@ -77,17 +78,21 @@ class Inference:
         try:
             shape = self.shape(annotation)
         except Misfit as misfit:
-            if isinstance(misfit, SecretMisfit) or not any(isinstance(m, PlainValidator) for m in metadata):
+            if isinstance(misfit, SecretMisfit) or not any(map(_converts, metadata)):
                 raise
             return Custom(Annotated[(annotation, *metadata)], getattr(annotation, "__name__", "a value"))
         if not (validated or any(isinstance(m, VALIDATORS) for m in metadata)) and (found := constraints_in(metadata)):
             shape = Constrained(shape, found)
-        simple = default is None or type(default) in (str, int, float, bool, list, dict)
-        return OrDefault(shape, default) if simple and not _admits(shape, default) else shape
+        if default is not PydanticUndefined and not _admits(shape, default):
+            with suppress(Misfit):
+                return OrDefault(shape, default)
+        return shape
 
     def shape(self, annotation: Any) -> Shape:
         origin, args = get_origin(annotation) or annotation, get_args(annotation)
         if origin is Annotated:
+            if Live in args[1:]:
+                raise SecretMisfit("Live marks a whole field of a state, and cannot be part of a stored value")
             return self.field(args[0], args[1:], PydanticUndefined)
         if origin in (Required, NotRequired, ReadOnly):
             return self.shape(args[0])
@@ -98,7 +103,9 @@ class Inference:
         if is_union_origin(origin):
             return self._union(args)
         if origin is Literal:
-            return Choice(args)
+            return _literal(args)
+        if origin is LiteralString:
+            return TEXT
         if hasattr(origin, "__supertype__"):
             return self.shape(origin.__supertype__)
         if shape := SCALARS.get(type(None) if origin is None else origin):
@@ -111,7 +118,7 @@ class Inference:
         if all(cls in MESSAGE_CLASSES for cls in classes):
             shape: Shape = Message(classes) if len(classes) < len(MESSAGE_CLASSES) - 1 else MESSAGE
         else:
-            shape = _one_of([self.shape(member) for member in present])
+            shape = one_of([self.shape(member) for member in present])
         return Nullable(shape) if len(present) < len(members) else shape
 
     def _container(self, origin: Any, args: tuple[Any, ...]) -> Shape | None:
@@ -119,15 +126,15 @@ class Inference:
             return Fixed([self.shape(arg) for arg in args])
         if origin in _CONCRETE:
             item = self.shape(args[0]) if args else ANY
-            return _one_of([Items(kind, item) for kind in _CONCRETE[origin]])
+            return one_of([Items(kind, item) for kind in _CONCRETE[origin]])
         if origin is Counter:
             return Entries(Counter, self.shape(args[0]) if args else ANY, INTEGER)
         if origin in (*DICT_KINDS, abc.Mapping, abc.MutableMapping):
             key, value = map(self.shape, args or (Any, Any))
-            return _one_of([Entries(kind, key, value) for kind in ((origin,) if origin in DICT_KINDS else DICT_KINDS)])
-        if origin is PurePath:
-            return OneOf([shape for kind, shape in SCALARS.items() if issubclass(kind, PurePath)])
-        return None
+            return one_of([Entries(kind, key, value) for kind in ((origin,) if origin in DICT_KINDS else DICT_KINDS)])
+        if origin in _ABSTRACT:
+            return OneOf(list({shape: None for kind, shape in SCALARS.items() if issubclass(kind, origin)}))
+        return ANY.by_tag[ANY.tags[origin]] if origin in ANY.tags else None
 
     def _user_type(self, annotation: Any, origin: Any, args: tuple[Any, ...]) -> Shape:
         key = (origin, repr(args))
@@ -139,10 +146,11 @@ class Inference:
         try:
             if hasattr(origin, "__value__"):  # A type alias, which may refer to itself.
                 alias = self._named[key] = Wrapper(ANY)
-                alias.inner = self.shape(_resolved(origin))
+                alias.label = origin.__name__
+                alias.inner = self.shape(resolved(origin))
                 return alias
             return self._class(annotation, origin, key)
-        except Misfit:
+        except (Misfit, NameError):
             self._named.pop(key, None)
             self.classes.pop(origin, None)
             raise
@@ -152,7 +160,9 @@ class Inference:
     def _class(self, annotation: Any, cls: Any, key: Any) -> Shape:
         name = getattr(cls, "__name__", repr(cls))
         if hasattr(cls, "get_secret_value"):
-            raise SecretMisfit(f"a {name} cannot be part of a stored value; give it a field of its own")
+            raise SecretMisfit(
+                f"a {name} cannot be part of a stored value; give it a field of its own, which is then Live"
+            )
         if cls is BaseMessage or cls in MESSAGE_CLASSES:
             return Message([known for known in MESSAGE_CLASSES if issubclass(known, cls)])
         if isinstance(cls, type) and issubclass(cls, Enum):
@@ -162,44 +172,39 @@ class Inference:
             record = self._named[key] = kind(cls)
             if kind is not DictRecord:
                 self.classes[cls] = record
-            (self._fill_model if kind is ModelRecord else self._fill_record)(record)
+            if isinstance(record, ModelRecord):
+                self._fill_model(record)
+            else:
+                self._fill_record(record)
             return record
         if hasattr(cls, "__get_pydantic_core_schema__"):
             return Custom(annotation, name)
         raise Misfit(f"a {name} cannot be stored")
 
-    def _fill_model(self, record: Record) -> None:
+    def _fill_model(self, record: ModelRecord) -> None:
         cls = record.cls
-        if getattr(cls, "model_config", {}).get("arbitrary_types_allowed") and hasattr(cls, "invoke"):
+        if cls.model_config.get("arbitrary_types_allowed") and hasattr(cls, "invoke"):
             raise Misfit(f"a {cls.__name__} is a client, and cannot be stored")
-        if not cls.__pydantic_fields_complete__:
-            cls.model_rebuild()
-        decorators = cls.__pydantic_decorators__
-        validated = {name for found in decorators.field_validators.values() for name in found.info.fields}
-        every = "*" in validated or bool(decorators.model_validators or cls.__pydantic_post_init__)
+        complete(cls)
         self._enum_values = cls.model_config.get("use_enum_values", False)
         record.extra = ANY if cls.model_config.get("extra") == "allow" else None
         for name, info in cls.model_fields.items():
-            if Live in info.metadata and hasattr(cls, "input_model"):
-                continue
-            try:
-                if Live in info.metadata:
-                    raise SecretMisfit("a Live field cannot be part of a stored value; move it to the state")
-                checked = every or name in validated
-                record.fields[name] = self.field(info.annotation, info.metadata, info.default, validated=checked)
-            except Misfit as misfit:
-                raise misfit.at(name) from None
-            if not info.is_required():
-                record.defaults[name] = lambda data, info=info: default_of(info, data)  # type: ignore[misc]
+            owned = any(isinstance(item, Owned) for item in info.metadata)
+            if Live not in info.metadata:
+                self._add_field(record, name, info.annotation, info)
+            elif hasattr(cls, "input_model") and (owned or not self._whole_states):
+                record.live += (name,)
+            else:
+                raise SecretMisfit("a Live field cannot be part of a stored value; move it to the state").at(name)
         for name, private in cls.__private_attributes__.items():
             record.fields[name] = ANY
             if private.default is PydanticUndefined and private.default_factory is None:
                 record.optional |= {name}
-            record.defaults[name] = lambda data, private=private: default_of(private, data)  # type: ignore[misc]
+            record.defaults[name] = partial(default_of, private)
 
     def _fill_record(self, record: Record) -> None:
         cls = record.cls
-        hints = get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
+        hints = hints_of(cls)
         if isinstance(record, DictRecord):
             optional = {name for name, hint in hints.items() if not is_required_key(cls, name, hint)}
             infos, record.optional = dict.fromkeys(hints, FieldInfo()), frozenset(optional)
@@ -209,23 +214,25 @@ class Inference:
         else:
             infos = {each.name: dataclass_field(each) for each in dataclasses.fields(cls)}
         for name, info in infos.items():
-            try:
-                record.fields[name] = self.field(hints.get(name, Any), (), info.default)
-            except Misfit as misfit:
-                raise misfit.at(name) from None
-            if not info.is_required():
-                record.defaults[name] = lambda data, info=info: default_of(info, data)  # type: ignore[misc]
+            self._add_field(record, name, hints.get(name, Any), info)
+
+    def _add_field(self, record: Record, name: str, annotation: Any, info: FieldInfo) -> None:
+        validated = _may_transform(record.cls, name)
+        try:
+            record.fields[name] = self.field(annotation, info.metadata, fixed_default(info), validated=validated)
+        except Misfit as misfit:
+            raise misfit.at(name) from None
+        if not info.is_required():
+            record.defaults[name] = partial(default_of, info)
 
 
 def default_of(info: Any, data: dict[str, Any]) -> Any:
     return info.get_default(call_default_factory=True, validated_data=data)
 
 
-def is_required_key(cls: Any, name: str, hint: Any) -> bool:
-    """Read from the hint first, since `__required_keys__` is wrong under postponed annotations."""
-    while get_origin(hint) in (Annotated, ReadOnly):
-        hint = get_args(hint)[0]
-    return get_origin(hint) is Required or (get_origin(hint) is not NotRequired and name in cls.__required_keys__)
+def fixed_default(info: FieldInfo) -> Any:
+    """The default, if it is known without calling code of the user's."""
+    return default_of(info, {}) if info.default_factory in (list, dict, set, str, int, float) else info.default
 
 
 def dataclass_field(field: dataclasses.Field[Any]) -> FieldInfo:
@@ -245,11 +252,32 @@ def _record_kind(cls: Any) -> type[Record] | None:
         return ModelRecord
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         return TupleRecord
-    return Record if dataclasses.is_dataclass(cls) else None
+    return DataRecord if dataclasses.is_dataclass(cls) else None
 
 
-def _one_of(members: list[Shape]) -> Shape:
-    return members[0] if len(members) == 1 else OneOf(members)
+def _literal(options: Sequence[Any]) -> Shape:
+    """Members of different enums may be stored alike, so each enum is one member of a union."""
+    groups: dict[type | None, list[Any]] = {}
+    for option in options:
+        groups.setdefault(type(option) if isinstance(option, Enum) else None, []).append(option)
+    return one_of([Choice(group) for group in groups.values()])
+
+
+def _converts(item: Any) -> bool:
+    """Whether an `Annotated` item teaches pydantic to read a type that it does not know."""
+    return hasattr(item, "__get_pydantic_core_schema__") and not isinstance(item, _NO_CONVERSION)
+
+
+def _may_transform(cls: Any, name: str) -> bool:
+    """Whether code of the class may change a field after its constraints were checked."""
+    if getattr(cls, "__pydantic_post_init__", None) or hasattr(cls, "__post_init__"):
+        return True
+    if (found := getattr(cls, "__pydantic_decorators__", None)) is None:
+        return False
+    of_fields = (*found.field_validators.values(), *found.validators.values())
+    return bool(found.model_validators or found.root_validators) or any(
+        {name, "*"} & {*v.info.fields} for v in of_fields
+    )
 
 
 def _admits(shape: Shape, value: Any) -> bool:
@@ -257,10 +285,3 @@ def _admits(shape: Shape, value: Any) -> bool:
         return type(shape.load(shape.dump(value))) is type(value)
     except Misfit:
         return False
-
-
-def _resolved(alias: Any) -> Any:
-    holder = type("Holder", (), {"__annotations__": {"value": alias.__value__}})
-    module = sys.modules.get(alias.__module__)
-    names = {alias.__name__: alias}
-    return get_type_hints(holder, vars(module) if module else {}, names, include_extras=True)["value"]

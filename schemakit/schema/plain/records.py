@@ -2,22 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel
 
 from schemakit.schema.plain.anything import ANY, new_model
-from schemakit.schema.plain.base import TAG, Misfit, SecretMisfit, Shape, tag_of, tagged
+from schemakit.schema.plain.base import TAG, Misfit, Shape
 from schemakit.schema.readonly import kind_of
+
+_filled: ContextVar[list[str] | None] = ContextVar("filled", default=None)
+
+
+@contextmanager
+def noting_defaults() -> Iterator[list[str]]:
+    """Collects the fields that loading fills from their defaults. A value that has one must be stored afresh."""
+    names: list[str] = []
+    token = _filled.set(names)
+    try:
+        yield names
+    finally:
+        _filled.reset(token)
 
 
 @dataclass(eq=False)
 class Record(Shape):
-    """A dataclass. The subclasses below differ only in how they take a value apart and put it together."""
+    """A class with fields. The subclasses below differ only in how they take a value apart and put it together."""
 
     cls: Any
     fields: dict[str, Shape] = field(default_factory=dict)
@@ -33,11 +48,8 @@ class Record(Shape):
         self.check_class(value)
         return {name: getattr(value, name) for name in self.fields if hasattr(value, name)}
 
-    def assemble(self, parts: dict[str, Any]) -> Any:
-        value = object.__new__(self.cls)
-        for name, part in parts.items():
-            object.__setattr__(value, name, part)
-        return value
+    def assemble(self, parts: dict[str, Any], plain: dict[str, Any]) -> Any:
+        raise NotImplementedError
 
     def check_class(self, value: Any) -> None:
         if type(value) is self.cls:
@@ -57,26 +69,73 @@ class Record(Shape):
         return plain
 
     def load(self, plain: Any) -> Any:
-        if type(plain) is not dict or TAG in plain:
+        if type(plain) is not dict or type(plain.get(TAG)) is str:
             raise self.misfit(plain)
         parts = {}
         for name, part in plain.items():
             try:
-                parts[name] = self._shape(name).load(part)
+                if name != TAG:
+                    parts[name] = self._shape(name).load(part)
             except Misfit as misfit:
                 raise misfit.at(name) from None
-        if not self.fields.keys() <= parts.keys():
-            for name in (name for name in self.fields if name not in parts and name not in self.optional):
-                if name not in self.defaults:
-                    raise Misfit("missing, and has no default").at(name)
-                parts[name] = self.defaults[name](parts)
-        return self.assemble(parts)
+        return self.assemble(parts if self.fields.keys() <= parts.keys() else self._with_defaults(parts), plain)
+
+    def may_read(self, plain: Any) -> bool:
+        if type(plain) is not dict or not all(name in plain for name in self._required):
+            return False
+        known = self.fields.keys() >= plain.keys() or all(name == TAG or self._has(name) for name in plain)
+        return known and all(choice.may_read(plain[name]) for name, choice in self._choices if name in plain)
+
+    @cached_property
+    def _required(self) -> list[str]:
+        return [name for name in self.fields if name not in self.defaults and name not in self.optional]
+
+    @cached_property
+    def _choices(self) -> list[tuple[str, Shape]]:
+        return [(name, shape) for name, shape in self.fields.items() if isinstance(shape, Choice)]
+
+    def _with_defaults(self, parts: dict[str, Any]) -> dict[str, Any]:
+        for name in (name for name in self.fields if name not in parts and name not in self.optional):
+            if name not in self.defaults:
+                raise Misfit("missing, and has no default").at(name)
+            parts[name] = self.defaults[name](parts)
+            if (filled := _filled.get()) is not None:
+                filled.append(name)
+        return {name: parts[name] for name in self.fields if name in parts} | parts
+
+    def _has(self, name: Any) -> bool:
+        return name in self.fields or (self.extra is not None and type(name) is str and name != TAG)
 
     def _shape(self, name: str) -> Shape:
-        shape = self.fields.get(name, self.extra)
-        if shape is None or name == TAG or type(name) is not str:
+        if shape := self.fields.get(name):
+            return shape
+        if not self._has(name):
             raise Misfit(f"{self.label} has no such field")
-        return shape
+        return self.extra or ANY
+
+
+class DataRecord(Record):
+    """A dataclass. An attribute that is no field, as `__post_init__` may set, is stored with a dot before its name."""
+
+    def parts(self, value: Any) -> Mapping[str, Any]:
+        others = {
+            f".{name}": part
+            for name, part in getattr(value, "__dict__", {}).items()
+            if name not in self.fields and not name.startswith("__") and not self._is_cache(name)
+        }
+        return {**super().parts(value), **others}
+
+    def assemble(self, parts: dict[str, Any], plain: dict[str, Any]) -> Any:
+        value = object.__new__(self.cls)
+        for name, part in parts.items():
+            object.__setattr__(value, name.removeprefix("."), part)
+        return value
+
+    def _has(self, name: Any) -> bool:
+        return name in self.fields or (type(name) is str and name.startswith("."))
+
+    def _is_cache(self, name: str) -> bool:
+        return isinstance(getattr(self.cls, name, None), cached_property)
 
 
 class DictRecord(Record):
@@ -87,17 +146,23 @@ class DictRecord(Record):
             raise Misfit("missing").at(min(missing))
         return value  # type: ignore[no-any-return]
 
-    def assemble(self, parts: dict[str, Any]) -> Any:
+    def assemble(self, parts: dict[str, Any], plain: dict[str, Any]) -> Any:
         return parts
 
 
 class TupleRecord(Record):
-    def assemble(self, parts: dict[str, Any]) -> Any:
+    def assemble(self, parts: dict[str, Any], plain: dict[str, Any]) -> Any:
         return tuple.__new__(self.cls, [parts[name] for name in self.fields])
 
 
 class ModelRecord(Record):
-    """Private attributes are stored with the fields, since `model_post_init` is not run again."""
+    """Private attributes are stored with the fields, since `model_post_init` is not run again.
+
+    If some fields were never set, a last key `$` holds a bit for each, by its place among the stored keys.
+    """
+
+    live: tuple[str, ...] = ()
+    """If the model is a state, the fields that are left out."""
 
     def check_class(self, value: Any) -> None:
         # Pydantic treats `Page(...)` and `Page[int](...)` as equal.
@@ -112,14 +177,33 @@ class ModelRecord(Record):
         parts = {name: held[name] for name in self.fields if name in held}
         return parts | value.__pydantic_extra__ if value.__pydantic_extra__ else parts
 
-    def assemble(self, parts: dict[str, Any]) -> Any:
+    def dump(self, value: Any) -> Any:
+        plain = super().dump(value)
+        given = value.__pydantic_fields_set__
+        if not given.issuperset(plain):
+            bits = sum(1 << at for at, name in enumerate(plain) if name not in given and name in self.defaults)
+            plain |= {TAG: bits.to_bytes(len(plain) // 8 + 1)} if bits else {}
+        return plain
+
+    def assemble(self, parts: dict[str, Any], plain: dict[str, Any]) -> Any:
+        given = set(plain)
+        if TAG in plain:
+            bits = int.from_bytes(plain[TAG])
+            given = {name for at, name in enumerate(key for key in plain if key != TAG) if not bits >> at & 1}
         private = self.cls.__private_attributes__
-        if not private and self.extra is None:
-            return new_model(self.cls, parts, set(parts))
+        if not (private or self.extra or self.live):
+            return new_model(self.cls, parts, given)
         hidden = {name: parts.pop(name) for name in private if name in parts} if private else None
-        given = set(parts)
         extra = {name: parts.pop(name) for name in list(parts) if name not in self.fields}
-        return new_model(self.cls, parts, given, extra if self.extra else None, hidden)
+        parts |= dict.fromkeys(self.live)
+        return new_model(self.cls, parts, given - private.keys(), extra if self.extra else None, hidden)
+
+
+def without_marks(plain: Any) -> Any:
+    """A stored value with each model as a dict of its fields alone."""
+    if type(plain) is dict:
+        return {key: without_marks(part) for key, part in plain.items() if key != TAG or type(part) is not bytes}
+    return [without_marks(part) for part in plain] if type(plain) is list else plain
 
 
 class Choice(Shape):
@@ -136,6 +220,9 @@ class Choice(Shape):
 
     def load(self, plain: Any) -> Any:
         return self._match(plain, self.stored, self.options)
+
+    def may_read(self, plain: Any) -> bool:
+        return plain in self.stored
 
     def _match(self, subject: Any, among: Sequence[Any], results: Sequence[Any]) -> Any:
         for option, result in zip(among, results, strict=True):
@@ -160,109 +247,3 @@ class Member(Shape):
             return self.cls(ANY.load(plain))
         except (ValueError, TypeError):
             raise Misfit(f"not a member of {self.label}") from None
-
-
-class Custom(Shape):
-    """A type that teaches pydantic to handle it, such as a URL. It is stored only if it survives its own JSON."""
-
-    def __init__(self, annotation: Any, label: str) -> None:
-        self.annotation, self.label = annotation, label
-
-    @cached_property
-    def adapter(self) -> TypeAdapter[Any]:
-        return TypeAdapter(self.annotation)
-
-    def dump(self, value: Any) -> Any:
-        try:
-            return ANY.dump(value)
-        except SecretMisfit:
-            raise
-        except Misfit:
-            pass
-        try:
-            text = self.adapter.dump_json(value, round_trip=True, warnings="error").decode()
-            back = self.adapter.validate_json(text)
-            if type(back) is type(value) and back == value:
-                return tagged("json", text)
-        except (ValueError, TypeError):
-            pass
-        raise Misfit(f"a {type(value).__name__} would not come back equal from its JSON")
-
-    def load(self, plain: Any) -> Any:
-        try:
-            return self.adapter.validate_json(plain["v"]) if tag_of(plain) == "json" else ANY.load(plain)
-        except ValidationError:
-            raise Misfit(f"not a valid {self.label}") from None
-
-
-class Wrapper(Shape):
-    def __init__(self, inner: Shape) -> None:
-        self.inner, self.label, self.native = inner, inner.label, inner.native
-
-    def dump(self, value: Any) -> Any:
-        return self.inner.dump(value)
-
-    def load(self, plain: Any) -> Any:
-        return self.inner.load(plain)
-
-    def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
-        return self.inner.redump(value, old, old_plain)
-
-
-class Constraints:
-    """Declared bounds, lengths and patterns, checked by pydantic without visiting a container's items."""
-
-    def __init__(self, declared: Sequence[Any]) -> None:
-        self.declared = declared
-
-    @cached_property
-    def adapter(self) -> TypeAdapter[Any]:
-        return TypeAdapter(Annotated[(Any, *self.declared)])
-
-    def check(self, value: Any) -> None:
-        try:
-            if value is not None:
-                self.adapter.validator.validate_python(value)
-        except ValidationError as error:
-            if (first := error.errors()[0])["type"] != "string_type":
-                raise Misfit(first["msg"]) from None
-        except TypeError:
-            pass  # The constraint does not apply to this member of a union.
-
-
-class Constrained(Wrapper):
-    def __init__(self, inner: Shape, declared: Sequence[Any]) -> None:
-        super().__init__(inner)
-        self.constraints = Constraints(declared)
-
-    def load(self, plain: Any) -> Any:
-        value = self.inner.load(plain)
-        self.constraints.check(value)
-        return value
-
-
-class OrDefault(Wrapper):
-    """Pydantic does not check defaults, so `name: str = None` holds a value that its type does not admit."""
-
-    def __init__(self, inner: Shape, default: Any) -> None:
-        super().__init__(inner)
-        self.default = default
-
-    def dump(self, value: Any) -> Any:
-        try:
-            return self.inner.dump(value)
-        except Misfit:
-            if kind_of(value) is type(self.default) and value == self.default:
-                return ANY.dump(value)
-            raise
-
-    def load(self, plain: Any) -> Any:
-        try:
-            return self.inner.load(plain)
-        except Misfit:
-            if type(plain) is type(self.default) and plain == self.default:
-                return ANY.load(plain)
-            raise
-
-    def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
-        return self.inner.redump(value, old, old_plain) if value and old else self.dump(value)

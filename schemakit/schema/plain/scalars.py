@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 import re
+from array import array
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -112,28 +113,53 @@ class Spelled(Shape):
             raise self.misfit(plain)
         try:
             return self.read(plain)
-        except (ValueError, TypeError, LookupError, ArithmeticError, re.error):
+        except (ValueError, TypeError, LookupError, ArithmeticError, OSError, re.error):
             raise Misfit(f"not a valid {self.label}") from None
 
 
-def _write_moment(moment: datetime | time) -> str:
+def _write_moment(moment: datetime | time) -> Any:
+    """ISO 8601, then `[fold]` in an hour that repeats, then `[Europe/Paris]`, or `[=CET]` for a named offset."""
     zone = moment.tzinfo
-    named = isinstance(zone, ZoneInfo) and zone.key
-    if not (named or zone is None or isinstance(zone, timezone | TzInfo)):
+    key = isinstance(zone, ZoneInfo) and zone.key
+    if not (key or zone is None or isinstance(zone, timezone | TzInfo)):
         raise Misfit(f"a time zone of type {type(zone).__name__} cannot be stored; use zoneinfo.ZoneInfo")
-    return moment.isoformat() + (f"[{named}]" if named else "") + ("[fold]" if moment.fold else "")
+    notes = [*(["fold"] if moment.fold else []), *([key] if key else (f"={name}" for name in _own_name(zone)))]
+    return TEXT.dump(moment.isoformat() + "".join(f"[{note}]" for note in notes))
 
 
 def _read_moment(kind: Any, text: str) -> Any:
-    stamp, *notes = text.replace("]", "").split("[")
+    text, folded, rest = text.partition("[fold]")
+    stamp, _, zone = (text + rest).removesuffix("]").partition("[")
     moment = kind.fromisoformat(stamp)
-    for note in notes:
-        moment = moment.replace(fold=1) if note == "fold" else moment.replace(tzinfo=ZoneInfo(note))
-    return moment
+    if zone:
+        moment = moment.replace(tzinfo=timezone(moment.utcoffset(), zone[1:]) if zone[0] == "=" else ZoneInfo(zone))
+    return moment.replace(fold=1) if folded else moment
 
 
 def _write_span(span: timedelta) -> list[int]:
     return [span.days, span.seconds, span.microseconds]
+
+
+def _write_offset(zone: timezone) -> list[Any]:
+    return [*_write_span(zone.utcoffset(None)), *_own_name(zone)]
+
+
+def _own_name(zone: Any) -> list[str]:
+    """The name that a fixed offset was given, if it has one."""
+    return [zone.tzname(None)] if type(zone) is timezone and len(zone.__reduce__()[1]) > 1 else []
+
+
+def _write_range(span: range) -> list[Any]:
+    return [INTEGER.dump(part) for part in (span.start, span.stop, span.step)]
+
+
+def _write_pattern(pattern: re.Pattern[Any]) -> list[Any]:
+    return [TEXT.dump(pattern.pattern) if isinstance(pattern.pattern, str) else pattern.pattern, pattern.flags]
+
+
+def _read_pattern(parts: list[Any]) -> re.Pattern[Any]:
+    source, flags = parts
+    return re.compile(source if type(source) is bytes else TEXT.load(source), flags)
 
 
 _ADDRESSES = [getattr(ipaddress, f"IPv{v}{kind}") for v in (4, 6) for kind in ("Address", "Network", "Interface")]
@@ -143,7 +169,7 @@ SPELLED = [
     Spelled("time", time, lambda text: _read_moment(time, text), _write_moment),
     Spelled("date", date, date.fromisoformat),
     Spelled("timedelta", timedelta, lambda parts: timedelta(*parts), _write_span, list),
-    Spelled("timezone", timezone, lambda p: timezone(timedelta(*p)), lambda z: _write_span(z.utcoffset(None)), list),
+    Spelled("timezone", timezone, lambda p: timezone(timedelta(*p[:3]), *p[3:]), _write_offset, list),
     Spelled("zone", ZoneInfo, ZoneInfo),
     Spelled("decimal", Decimal, Decimal),
     Spelled("fraction", Fraction, Fraction),
@@ -153,8 +179,9 @@ SPELLED = [
     Spelled("posix path", PurePosixPath, PurePosixPath),
     Spelled("windows path", PureWindowsPath, PureWindowsPath),
     Spelled("bytearray", bytearray, bytearray, bytes, bytes),
-    Spelled("range", range, lambda parts: range(*parts), lambda r: [r.start, r.stop, r.step], list),
-    Spelled("pattern", re.Pattern, lambda parts: re.compile(*parts), lambda p: [p.pattern, p.flags], list),
+    Spelled("range", range, lambda parts: range(*map(INTEGER.load, parts)), _write_range, list),
+    Spelled("array", array, lambda parts: array(*parts), lambda items: [items.typecode, items.tolist()], list),
+    Spelled("pattern", re.Pattern, _read_pattern, _write_pattern, list),
     *(Spelled(kind.__name__.lower(), kind, kind) for kind in _ADDRESSES),
 ]
 

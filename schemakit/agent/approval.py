@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Annotated, Any, Literal
 
+from langchain_core.messages import ToolMessage
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt, interrupt
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic_core import to_json
 
 from schemakit.agent.events import Pause
 from schemakit.agent.plugin import Call
@@ -19,6 +21,9 @@ from schemakit.schema.plain.anything import simplified
 
 _ASKER = "x-asked-by"
 """An interrupt has no place for who asks but its response schema, which is stored and passed up with it."""
+
+_CALL = "x-call"
+_APPROVED = "x-approved"
 
 
 class BadAnswer(UpdateError):
@@ -50,7 +55,32 @@ _ANSWERS: TypeAdapter[Approve | Edit | Reject] = TypeAdapter(
 
 def ask(call: Call, tool: Tool) -> Approve | Edit | Reject:
     question = {"tool": call.name, "args": simplified(call.args)}
-    return checked_answer(interrupt(question, response_schema=_answer_schema()), tool)
+    return checked_answer(interrupt(question, response_schema={**_answer_schema(), _CALL: call.id}), tool)
+
+
+def was_asked(pauses: Iterable[Interrupt], path: tuple[str, ...], call: Call) -> bool:
+    """A call that has paused for approval keeps waiting for it, even if no plugin would ask any more."""
+    schemas: list[Any] = [pause.response_schema or {} for pause in pauses]
+    return any(
+        (schema.get(_CALL) == call.id and len(schema.get(_ASKER, {}).get("path", path)) == len(path))
+        or schema.get(_APPROVED, {}).get(str(len(path))) == call.id
+        for schema in schemas
+    )
+
+
+def note_approved(raised: GraphInterrupt, path: tuple[str, ...], call: Call) -> None:
+    """An approved call has paused again. Answers go by position, so the approval must take the first on each resume."""
+    for pause in raised.args[0]:
+        schema = pause.response_schema or {}
+        pause.response_schema = {**schema, _APPROVED: {**schema.get(_APPROVED, {}), str(len(path)): call.id}}
+
+
+def with_edit_notice(result: ToolMessage, args: Mapping[str, Any]) -> ToolMessage:
+    """The transcript keeps the model's own arguments, so it would take the result for theirs."""
+    notice = f"(The user edited this call before it ran. Its arguments were: {to_json(args, fallback=str).decode()})"
+    if isinstance(result.content, str):
+        return result.model_copy(update={"content": f"{result.content}\n\n{notice}"})
+    return result.model_copy(update={"content": [*result.content, {"type": "text", "text": notice}]})
 
 
 @cache

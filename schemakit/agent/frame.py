@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from langgraph.errors import GraphInterrupt
+from langgraph.types import Interrupt
+
 from schemakit.agent.events import Event, StateChange
-from schemakit.agent.hooks import Hooks
+from schemakit.agent.hooks import Hooks, owner_of
 from schemakit.agent.plugin import ModelCall, Stop
 from schemakit.engine.history import History
 from schemakit.engine.usage import Usage
+from schemakit.errors import UpdateError
 from schemakit.graph.gate import Batch
 from schemakit.graph.task import Task
 from schemakit.graph.upstream import RUNTIME
@@ -20,7 +24,10 @@ from schemakit.schema.layout import Values
 if TYPE_CHECKING:
     from schemakit.agent.assembly import Assembly
 
-_spending = threading.Lock()
+_spending = threading.RLock()
+_SPENT = "x-spent"
+"""In a pause's response schema: the task of the child that it came up through, and what that child has used."""
+
 _ROUTINE = {"messages", "usage", "step_count", "stop_reason", "final_output"}
 
 
@@ -39,6 +46,8 @@ class Frame:
         """What this run has used so far, with its running children. Kept only if it is `metered`."""
         self.paused: dict[str, Usage] = {}
         """What the children that are paused have used. It reaches the state when they end."""
+        self._advanced: dict[str, Usage] = {}
+        """What `spent` holds for each child that an earlier process or resume left paused, until it goes on."""
         self._write: Callable[[Any], None] | None = self.parent._write if self.parent else None
         self._entered = False
 
@@ -65,34 +74,67 @@ class Frame:
         if update := dict(Batch("", [c for c in changes if c.spec.name in task.program.outputs])):
             self.emit(StateChange(self.path, update))
 
+    def note_pause(self, task: Task, raised: GraphInterrupt, child: Frame, values: Values) -> None:
+        """Store a paused child's usage with its pause, so that on a resume it counts before any sibling goes on."""
+        usage = self.paused[task.id] = sum(child.paused.values(), run_usage(values))
+        for pause in raised.args[0]:
+            pause.response_schema = {**(pause.response_schema or {}), _SPENT: {task.id: usage.model_dump()}}
+
+    def catch_up(self, values: Values) -> None:
+        """Count a child that had ended before a resume: it hands up its usage without running again."""
+        if (stored := run_usage(values)).model_calls > self.spent.model_calls:
+            self._spend(stored - self.spent)
+
     async def charge(self, mode: Mode, call: ModelCall) -> Usage:
         for frame in self.lineage():
             for plugin in frame.hooks.charge:
-                call = ModelCall(call.model, call.prompt, call.reply, await mode.resolve(plugin.charge(call)))
+                if not isinstance(usage := await mode.resolve(plugin.charge(call)), Usage):
+                    raise UpdateError(f"charge of {owner_of(plugin)} must return a Usage, such as call.usage.")
+                call = ModelCall(call.model, call.prompt, call.reply, usage)
         self._spend(call.usage)
         return call.usage
 
     async def over_limit(self, mode: Mode) -> Stop | None:
         for frame in self.lineage():
+            with _spending:
+                spent = frame.spent
             for plugin in frame.hooks.limit:
-                if stop := await mode.resolve(plugin.limit(frame.spent)):
-                    return stop  # type: ignore[no-any-return]
+                if isinstance(stop := await mode.resolve(plugin.limit(spent)), Stop):
+                    return stop
+                if stop is not None:
+                    raise UpdateError(f"limit of {owner_of(plugin)} must return a Stop or None.")
         return None
 
     def _enter(self, task: Task) -> None:
-        with _spending:
-            first, self._entered = not self._entered, True
+        with _spending:  # No task of this frame goes on before the earlier usage is counted.
+            if self._entered:
+                return
             if self.streams and self._write is None:
                 self._write = task.configurable[RUNTIME].stream_writer
-        if first and self.metered and "run_record" in task.draft.base:
-            # On a resume, what was spent before it counts too: the tasks that finished, and this agent's own calls.
-            waiting = task.run.opened.finished if task.draft.base is task.run.opened.values else ()
-            self._spend(sum((batch["usage"] for batch in waiting if "usage" in batch), run_usage(task.draft.base)))
+            if self.metered and "run_record" in task.draft.base:
+                self._count_earlier_usage(task)
+            self._entered = True
+
+    def _count_earlier_usage(self, task: Task) -> None:
+        """A resume starts from this agent's own calls, the tasks that finished, and the children that paused."""
+        opened, earlier = task.run.opened, [run_usage(task.draft.base)]
+        if task.draft.base is opened.values:
+            self._advanced = paused_usage(opened.pauses)
+            earlier += [*self._advanced.values(), *(batch["usage"] for batch in opened.finished if "usage" in batch)]
+        self._spend(sum(earlier, Usage()))
+        if self.parent and self.called_by and (advance := self.parent._advanced.pop(self.called_by.id, None)):
+            self.parent._spend(Usage() - advance)
 
     def _spend(self, usage: Usage) -> None:
         with _spending:
             for frame in self.lineage():
                 frame.spent += usage
+
+
+def paused_usage(pauses: Iterable[Interrupt]) -> dict[str, Usage]:
+    """What each paused child has used, by the id of the task that runs it."""
+    schemas: list[Any] = [pause.response_schema or {} for pause in pauses]
+    return {task: Usage(**used) for schema in schemas for task, used in schema.get(_SPENT, {}).items()}
 
 
 def run_usage(values: Values) -> Usage:

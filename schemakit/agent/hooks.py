@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from typing import Any
 
+from schemakit.agent.plans import PlanPlugin
 from schemakit.agent.plugin import Plugin
 from schemakit.errors import SchemaError, suggest
 from schemakit.schema.fields import FieldSpec
@@ -45,8 +46,10 @@ class Hooks:
             yield plugin.State, [relabelled(spec, owner, add=[] if spec.live else [Owned(owner)]) for spec in specs]
 
     def _having(self, hook: str) -> list[Any]:
+        """An option may share a hook's name, as in `self.limit = 3`, and is no hook."""
         default = getattr(Plugin, hook)
-        return [plugin for plugin in self.plugins if getattr(getattr(plugin, hook), "__func__", None) is not default]
+        members = [(plugin, getattr(plugin, hook)) for plugin in self.plugins]
+        return [plugin for plugin, each in members if callable(each) and getattr(each, "__func__", None) is not default]
 
 
 def owner_of(plugin: Plugin) -> str:
@@ -63,18 +66,31 @@ def _as_middleware(thing: Any) -> Any:
 def _check_members(plugin: Plugin) -> None:
     """A misspelt hook would never be called, and a guard that is never called guards nothing."""
     kind = type(plugin)
-    protocols = [base for base in kind.__mro__ if base.__module__.startswith("schemakit.agent.")]
-    hooks = {name: member for base in protocols for name, member in vars(base).items() if not name.startswith("_")}
-    for name in (name for name in dir(kind) if not name.startswith("_") and callable(getattr(kind, name))):
-        if name not in hooks:
-            if name.startswith(("before_", "after_", "on_", "wrap_")) or get_close_matches(name, hooks, cutoff=0.8):
-                advice = f"{suggest(name, hooks)} A helper's name starts with an underscore."
-                raise SchemaError(f"{kind.__name__}.{name} is not a hook, so it would never run. {advice}")
-        elif inspect.isfunction(hooks[name]) and getattr(kind, name) is not hooks[name]:
-            expected = list(inspect.signature(hooks[name]).parameters)
+    protocol = PlanPlugin if isinstance(plugin, PlanPlugin) else Plugin
+    known = [name for name in dir(protocol) if not name.startswith("_")]
+    for name in (name for name in dir(kind) if not name.startswith("_")):
+        member, default = getattr(kind, name, None), getattr(protocol, name, None)
+        if name not in known:
+            if advice := _advice_on_stray(name, member, known):
+                raise SchemaError(f"{kind.__name__}.{name} is not a hook, so it would never be used. {advice}")
+        elif inspect.isfunction(default) and member is not default and callable(member):
+            expected = list(inspect.signature(default).parameters)
             try:
                 inspect.signature(getattr(plugin, name)).bind(*expected[1:])
             except TypeError:
                 raise SchemaError(f"{kind.__name__}.{name} must take ({', '.join(expected)}).") from None
-    if inspect.iscoroutinefunction(plugin.check):
-        raise SchemaError(f"{kind.__name__}.check runs when the agent is built, so it cannot be async.")
+    if not callable(plugin.check) or inspect.iscoroutinefunction(plugin.check):
+        raise SchemaError(f"{kind.__name__}.check runs when the agent is built, so it must be a plain method.")
+    if not isinstance(plugin.instructions, str):
+        raise SchemaError(f"{kind.__name__}.instructions is added to the system prompt, so it must be a str.")
+
+
+def _advice_on_stray(name: str, member: Any, known: Sequence[str]) -> str | None:
+    """None for what is plainly the plugin's own: a helper or an option."""
+    if not callable(member):
+        return suggest(name, known) if get_close_matches(name, ["instructions"], cutoff=0.85) else None
+    if hasattr(PlanPlugin, name):
+        return "Subclass schemakit.planning.PlanPlugin."
+    if name.startswith(("before_", "after_", "on_", "wrap_")) or get_close_matches(name, known, cutoff=0.8):
+        return f"{suggest(name, known)} A helper's name starts with an underscore."
+    return None

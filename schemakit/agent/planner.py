@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Annotated, Any, Literal
 
 from langchain_core.messages import ToolMessage
@@ -10,6 +10,7 @@ from typing_extensions import TypeVar
 
 from schemakit.agent.agent import Agent
 from schemakit.agent.assembly import Assembly
+from schemakit.agent.base import BaseAgent
 from schemakit.agent.loop import AGAIN, Loop, Next, say
 from schemakit.agent.plans import Blocked, Plan, PlanPlugin, Replan, Step, StepResult, ToolOutcome, needs_replan
 from schemakit.agent.program import AgentState
@@ -19,7 +20,9 @@ from schemakit.engine.engine import Engine
 from schemakit.engine.tools import BadArguments, Tool, output_tool
 from schemakit.errors import SchemaError, suggest
 from schemakit.graph.builder import GraphBuilder
+from schemakit.graph.storage.stores import Target
 from schemakit.graph.task import Task
+from schemakit.modes import SYNC, drive
 from schemakit.schema.changes import Validated
 from schemakit.schema.composer import SchemaComposer
 from schemakit.schema.markers import RUNTIME, PerRun, Private
@@ -49,12 +52,33 @@ class PlanAgent(Agent[StateT, OutputT]):
     """
 
     def __init__(
-        self, engine: Engine[OutputT], *, max_revisions: int = 2, state: type[StateT] | None = None, **options: Any
+        self,
+        engine: Engine[OutputT],
+        *,
+        max_revisions: int = 2,
+        name: str = "agent",
+        description: str = "",
+        state: type[StateT] | None = None,
+        plugins: Sequence[Any] = (),
+        subagents: Sequence[BaseAgent[Any, Any]] = (),
+        engines: Sequence[Engine[Any]] = (),
+        checkpointer: Target | None = None,
+        max_steps: int = 50,
     ) -> None:
         if type(max_revisions) is not int or max_revisions < 0:
             raise SchemaError(f"max_revisions must be a whole number from 0, not {max_revisions!r}.")
         self.max_revisions = max_revisions
-        super().__init__(engine, state=state, **options)
+        super().__init__(
+            engine,
+            name=name,
+            description=description,
+            state=state,
+            plugins=plugins,
+            subagents=subagents,
+            engines=engines,
+            checkpointer=checkpointer,
+            max_steps=max_steps,
+        )
 
     def _tools(self) -> list[Tool]:
         return [output_tool(kind) for kind in (Plan, Replan, Blocked)]
@@ -87,9 +111,8 @@ class PlanLoop(Loop):
         steps = output.steps if isinstance(output, Plan) or getattr(output, "decision", None) == "revise" else ()
         for at, name in ((at, name) for at, step in enumerate(steps) for name in step.tools):
             if name not in self.tools:
-                raise BadArguments(
-                    f"steps[{at}].tools: there is no tool {name!r}. {suggest(name, self.tools)}".rstrip(".")
-                )
+                advice = suggest(name, drive(self.dispatcher.allowed(SYNC, task, self.tools)))
+                raise BadArguments(f"steps[{at}].tools: there is no tool {name!r}. {advice}".rstrip("."))
         return task.draft.write({"plan_verdict": Validated(output)}, owner=RUNTIME)
 
     async def take_stock(self, turn: Turn, results: list[ToolMessage]) -> str | None:
@@ -135,6 +158,7 @@ class PlanLoop(Loop):
         step: Step = values["plan"].steps[len(values["step_results"])]
         result = StepResult(step=step, summary=summary, tool_calls=list(values["plan_calls"]), blocked=blocked)
         turn.draft.record(step_results=[result], plan_calls=[])
+        result = turn.values["step_results"][-1]  # The state's own, which is read-only.
         votes = [await turn.mode.resolve(plugin.should_replan(turn.task.peek(), result)) for plugin in self.triggers]
         if not (any(votes) if votes else needs_replan(result)):
             return self._next_step(turn, finish=False)

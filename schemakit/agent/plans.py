@@ -6,7 +6,8 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from schemakit.agent.plugin import MaybeAwaitable, Plugin
+from schemakit.agent.plugin import Blueprint, MaybeAwaitable, Plugin
+from schemakit.errors import SchemaError
 
 
 class _Frozen(BaseModel):
@@ -66,6 +67,10 @@ def needs_replan(result: StepResult) -> bool:
 
 class PlanPlugin(Plugin):
     """A plugin with one more hook, which only a `PlanAgent` calls."""
+
+    def check(self, agent: Blueprint) -> None:
+        if agent.tools.get("Replan") != "parse_output":
+            raise SchemaError(f"{type(self).__name__} works on a PlanAgent, and {agent.name!r} is not one.")
 
     def should_replan(self, state: Any, result: StepResult) -> MaybeAwaitable[bool]:
         """Decide, after each step, whether to ask the replanner. It is asked if any plugin says so."""

@@ -23,6 +23,12 @@ class Stop:
 
     reason: str
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.reason, str) or self.reason in ("", "completed", "paused"):
+            raise SchemaError(
+                f"Stop takes a reason of your own, not {self.reason!r}: a stopped run has no output and no pause."
+            )
+
 
 @dataclass(frozen=True)
 class Deny:
@@ -78,6 +84,12 @@ class Blueprint:
     children: Mapping[str, type[StateSchema]]
     models: Sequence[Any]
     """The models that it and its descendants are known to call."""
+    is_team: bool = False
+    """A team calls no model of its own, so it has no prompt and no `after_model`."""
+
+    def require_model(self, plugin: Plugin) -> None:
+        if self.is_team:
+            raise SchemaError(f"team {self.name!r} calls no model, so give {type(plugin).__name__} to its agents.")
 
     def require_tools(self, plugin: Plugin, names: Collection[str]) -> None:
         self._require(plugin, "tool or child", names, self.tools)

@@ -36,21 +36,25 @@ class Turn:
         self.draft.record(run_record=self.values["run_record"].model_copy(update=changes))
 
     async def run_hooks(self, hook: str, plugins: Sequence[Any]) -> Stop | None:
-        """Each plugin sees the updates of those before it."""
+        """Each plugin sees the updates of those before it. A `Stop` keeps those, and skips the plugins after it."""
         for plugin in plugins:
             outcome = await self.mode.resolve(getattr(plugin, hook)(self.task.peek()))
             if isinstance(outcome, Stop):
                 return outcome
             if isinstance(outcome, Mapping):
-                self.draft.write(outcome, author=owner_of(plugin), owner=owner_of(plugin))
+                with self.draft.all_or_nothing(owner := owner_of(plugin)):
+                    self.draft.write(outcome, author=owner, owner=owner)
             elif outcome is not None:
                 raise UpdateError(f"{hook} of {owner_of(plugin)} must return a dict of fields, a Stop or None.")
         return None
 
     async def stop_before_model(self) -> Stop | None:
         frame = self.frame
-        stop = await frame.over_limit(self.mode) if frame.metered else None
-        return stop or await self.run_hooks("before_model", frame.hooks.before_model)
+        if frame.metered:
+            frame.catch_up(self.values)
+            if stop := await frame.over_limit(self.mode):
+                return stop
+        return await self.run_hooks("before_model", frame.hooks.before_model)
 
     @contextmanager
     def off_the_stream(self) -> Iterator[None]:

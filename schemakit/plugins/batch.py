@@ -1,4 +1,4 @@
-from schemakit.agent.plugin import Plugin
+from schemakit.agent.plugin import Blueprint, Plugin
 
 
 class BatchCalls(Plugin):
@@ -7,3 +7,6 @@ class BatchCalls(Plugin):
     instructions = (
         "When tool calls do not depend on each other's results, make them together in one reply, not one at a time."
     )
+
+    def check(self, agent: Blueprint) -> None:
+        agent.require_model(self)

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import logging
+import threading
 from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from schemakit.plugins import options
 log = logging.getLogger("schemakit")
 
 _CHARACTERS_PER_TOKEN = 4
+_CACHE_WRITES = ("cache_creation", "ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
+_warning = threading.Lock()
 
 
 class Price(NamedTuple):
@@ -42,55 +45,72 @@ class Budget(Plugin):
     ) -> None:
         if tokens is None and calls is None and cost is None:
             raise SchemaError("Budget needs a limit: tokens=, calls= or cost=.")
-        if cost is not None and not (isinstance(cost, int | float) and cost >= 0):
-            raise SchemaError(f"cost must be a number from 0, not {cost!r}.")
         limits = {
             "total_tokens": tokens if tokens is None else options.count("tokens", tokens, 0),
             "model_calls": calls if calls is None else options.count("calls", calls, 0),
-            "cost": cost,
+            "cost": cost if cost is None else options.amount("cost", cost),
         }
         self.limits = {name: most for name, most in limits.items() if most is not None}
-        self.prices = {name: Price(*price) for name, price in (prices or {}).items()}
+        self.prices = {name: _checked_price(name, price) for name, price in (prices or {}).items()}
+        self._priced = cost is not None or bool(prices)
         self._warn_once = cache(_warn_of_estimate)
 
     def check(self, agent: Blueprint) -> None:
-        for model in agent.models if "cost" in self.limits else ():
+        for model in agent.models if self._priced else ():
             self._cost(model, Usage())
 
     def charge(self, call: ModelCall) -> Usage:
         usage = call.usage
         if not usage.total_tokens:
-            self._warn_once(_name_of(call.model))
+            with _warning:
+                self._warn_once(model_name(call.model))
             sent, received = sum(map(_estimate, call.prompt)), _estimate(call.reply)
             estimate = {"input_tokens": sent, "output_tokens": received, "total_tokens": sent + received}
             usage = usage.model_copy(update=estimate)
-        return usage.model_copy(update={"cost": self._cost(call.model, usage)}) if "cost" in self.limits else usage
+        if not self._priced:
+            return usage
+        reported: Mapping[str, Any] = call.reply.usage_metadata or {}
+        details = reported.get("input_token_details") or {}
+        written = sum(details.get(name) or 0 for name in _CACHE_WRITES[1:]) or details.get(_CACHE_WRITES[0]) or 0
+        return usage.model_copy(update={"cost": self._cost(call.model, usage, written)})
 
     def limit(self, spent: Usage) -> Stop | None:
-        return Stop("budget_exhausted") if any(getattr(spent, n) >= most for n, most in self.limits.items()) else None
+        # Sums of floats fall a hair short: ten calls at 0.1 have reached 1.0.
+        reached = any(getattr(spent, name) + 1e-12 >= most for name, most in self.limits.items())
+        return Stop("budget_exhausted") if reached else None
 
-    def _cost(self, model: Any, usage: Usage) -> float:
-        name = _name_of(model)
+    def _cost(self, model: Any, usage: Usage, written: int = 0) -> float:
+        """`written` is the input that went into the provider's cache, for which some charge more."""
+        name, cached = model_name(model), usage.cached_tokens
+        sent = max(usage.input_tokens, cached + written)
         if price := self.prices.get(name):
-            cached = usage.cached_tokens * (price.input if price.cached is None else price.cached)
-            return (
-                (usage.input_tokens - usage.cached_tokens) * price.input + cached + usage.output_tokens * price.output
-            ) / 1e6
-        import genai_prices
+            saved = 0 if price.cached is None else cached * (price.input - price.cached)
+            return (sent * price.input - saved + usage.output_tokens * price.output) / 1e6
+        import genai_prices  # Its table comes with the package, and nothing here asks it to fetch a newer one.
 
         used = genai_prices.Usage(
-            input_tokens=usage.input_tokens, cache_read_tokens=usage.cached_tokens, output_tokens=usage.output_tokens
+            input_tokens=sent, cache_read_tokens=cached, cache_write_tokens=written, output_tokens=usage.output_tokens
         )
         try:
             return float(genai_prices.calc_price(used, name).total_price)
         except LookupError:
             raise SchemaError(
-                f"Budget(cost=...) knows no price for the model {name!r}. "
+                f"Budget knows no price for the model {name!r}. "
                 f"Pass prices={{{name!r}: Price(input=..., output=...)}}, for a million tokens."
             ) from None
 
 
-def _name_of(model: Any) -> str:
+def _checked_price(model: str, given: Any) -> Price:
+    option = f"the price of {model!r}"
+    if not (isinstance(given, tuple | list) and len(given) in (2, 3)):
+        raise SchemaError(f"{option} must be a Price(input=..., output=...), not {given!r}.")
+    input, output, cached = Price(*given)
+    return Price(
+        options.amount(option, input), options.amount(option, output), cached and options.amount(option, cached)
+    )
+
+
+def model_name(model: Any) -> str:
     names = (getattr(model, attribute, None) for attribute in ("model_name", "model", "model_id"))
     return next((name.removeprefix("models/") for name in names if isinstance(name, str)), type(model).__name__)
 

@@ -26,6 +26,8 @@ class Guard(Plugin):
         when: Callable[[Any], bool] | None = None,
     ) -> None:
         self.deny = options.names("deny", deny)
+        if not isinstance(writers, Mapping | None):
+            raise SchemaError(f"writers takes a dict of each field's writers, not {writers!r}.")
         self.writers = {field: options.names("writers", names) for field, names in (writers or {}).items()}
         if when is not None and (not callable(when) or iscoroutinefunction(when)):
             raise SchemaError("when= takes a plain function of the state.")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel
 
-from schemakit.agent.plugin import Call, Deny, Plugin, Stop
+from schemakit.agent.plugin import Blueprint, Call, Deny, Plugin, Stop
 from schemakit.plugins import options
 from schemakit.schema.markers import PerRun, Private
 from schemakit.schema.reducers import merge
@@ -26,6 +26,9 @@ class LoopGuard(Plugin):
     def __init__(self, repeats: int = 3, skips: int = 15) -> None:
         self.repeats = options.count("repeats", repeats, 1)
         self.skips = options.count("skips", skips, 0)
+
+    def check(self, agent: Blueprint) -> None:
+        agent.require_model(self)
 
     def before_model(self, state: Any) -> Stop | None:
         return Stop("degenerate_loop") if state.loop_skips > self.skips else None
@@ -49,7 +52,5 @@ class LoopGuard(Plugin):
     def before_tool(self, state: Any, call: Call) -> Deny | None:
         if call.caller != "model" or call.id not in state.loop_held_back:
             return None
-        reason = (
-            f"{call.name!r} has run {self.repeats} times with these arguments. Use those results, or try another way."
-        )
-        return Deny(reason, skipped=True)
+        repeated = f"{call.name!r} was already called {self.repeats} times with these arguments."
+        return Deny(f"{repeated} Use those results, or try another way.", skipped=True)

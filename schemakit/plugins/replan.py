@@ -4,18 +4,18 @@ import asyncio
 import logging
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from inspect import isawaitable
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from schemakit.agent.plans import PlanPlugin, StepResult, needs_replan
-from schemakit.agent.plugin import Blueprint
 from schemakit.errors import SchemaError
 
 log = logging.getLogger("schemakit")
 
+T = TypeVar("T")
 Predicate = Callable[[StepResult], bool | Awaitable[bool]]
 
 
@@ -32,28 +32,13 @@ class ReplanTrigger(PlanPlugin):
             raise SchemaError(f"timeout must be a positive number of seconds, not {timeout!r}.")
         self.after, self.timeout = after, timeout
 
-    def check(self, agent: Blueprint) -> None:
-        if agent.tools.get("Replan") != "parse_output":
-            raise SchemaError(f"ReplanTrigger works on a PlanAgent, and {agent.name!r} is not one.")
-
     def should_replan(self, state: Any, result: StepResult) -> bool | Awaitable[bool]:
         if callable(self.after):
             return self._ask(self.after, result)
         return self.after == "always" or needs_replan(result)
 
     async def _ask(self, predicate: Predicate, result: StepResult) -> bool:
-        """The predicate gets a daemon thread, so that even one that blocks for ever holds up nothing."""
-        verdict: Future[Any] = Future()
-        verdict.set_running_or_notify_cancel()
-
-        def decide() -> None:
-            try:
-                answer = predicate(result)
-                verdict.set_result(bool(asyncio.run(self._awaited(answer)) if isawaitable(answer) else answer))
-            except BaseException as error:
-                verdict.set_result(error)
-
-        threading.Thread(target=copy_context().run, args=(decide,), name="schemakit-replan", daemon=True).start()
+        verdict = _Daemons().submit(copy_context().run, self._decide, predicate, result)
         answer: bool | BaseException = TimeoutError(f"no verdict in {self.timeout} s")
         with suppress(TimeoutError):
             answer = await asyncio.wait_for(asyncio.wrap_future(verdict), self.timeout)
@@ -62,5 +47,31 @@ class ReplanTrigger(PlanPlugin):
         log.warning("the replan predicate gave no verdict (%r), so the failure rule decides", answer, exc_info=answer)
         return needs_replan(result)
 
+    def _decide(self, predicate: Predicate, result: StepResult) -> bool | BaseException:
+        """An async predicate gets a loop of its own, since it too may block."""
+        try:
+            answer = predicate(result)
+            return bool(asyncio.run(self._awaited(answer)) if isawaitable(answer) else answer)
+        except BaseException as error:
+            return error
+
     async def _awaited(self, answer: Awaitable[bool]) -> bool:
+        asyncio.get_running_loop().set_default_executor(_Daemons())
         return await asyncio.wait_for(answer, self.timeout)
+
+
+class _Daemons(ThreadPoolExecutor):
+    """Gives each job a daemon thread. Python joins a real pool's threads at exit, even one that blocks for ever."""
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future: Future[T] = Future()
+        future.set_running_or_notify_cancel()
+
+        def work() -> None:
+            try:
+                future.set_result(function(*args, **kwargs))
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=work, name="schemakit-replan", daemon=True).start()
+        return future

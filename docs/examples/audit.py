@@ -1,0 +1,280 @@
+"""Audit the Python files of a directory: a lead hands each module to a reviewer that remembers it.
+
+    python docs/examples/audit.py [DIRECTORY] [--model provider:name] [--db audit.db]
+
+Run it again and it continues its thread: it finishes an interrupted audit, or reviews the modules that changed.
+"""
+
+import argparse
+import ast
+import json
+import os
+import sys
+import threading
+import tokenize
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from hashlib import sha256
+from pathlib import Path
+from typing import Annotated, Any
+
+from langchain_core.messages import BaseMessage, ToolMessage
+from pydantic import BaseModel, Field
+
+from schemakit import (
+    Agent,
+    Engine,
+    Key,
+    Live,
+    Progress,
+    Result,
+    SchemaComposer,
+    SchemakitError,
+    Shared,
+    StoredStateError,
+    Update,
+)
+from schemakit.events import StateChange, ToolResult
+from schemakit.plugins import BatchCalls, Budget, Keys, LoopGuard, StallGuard
+from schemakit.reducers import merge
+from schemakit.testing import ScriptedModel, call
+
+LARGEST_MODULE = 300_000
+TOKENS_FOR_A_RUN = 500_000
+
+# The state
+
+
+class Finding(BaseModel):
+    line: int = Field(ge=1)
+    kind: str = Field(description="A short name for the kind of problem, such as bare-except.")
+    detail: str
+
+
+class Review(BaseModel):
+    digest: str
+    findings: list[Finding]
+
+
+class Workspace(BaseModel):
+    files: Annotated[Mapping[str, Path], Live]
+    """Each module's file. The tools open nothing else, which confines them to the directory."""
+
+
+class Results(BaseModel):
+    reviews: Annotated[dict[str, Review], merge, Shared, Progress] = {}
+
+
+class Assignment(BaseModel):
+    module: Annotated[str, Key]
+    digest_read: str = ""
+
+
+class Report(BaseModel):
+    """The outcome of the audit."""
+
+    modules: int
+    findings: int
+    by_kind: dict[str, int]
+    examples: list[str] = Field(description="Up to ten findings, each as 'module:line kind: detail'.")
+
+
+Audit = SchemaComposer("Audit").add_fields_from_model(Workspace).add_fields_from_model(Results).build()
+ModuleAudit = SchemaComposer("ModuleAudit", base=Audit).add_fields_from_model(Assignment).build()
+
+# The tools
+
+
+def list_modules(state: Any) -> str:
+    """List the modules that are new, or have changed since their last review."""
+    reviewed = {module: review.digest for module, review in state.reviews.items()}
+    return json.dumps([module for module, path in state.files.items() if reviewed.get(module) != digest_of(path)])
+
+
+def tally(state: Any) -> dict[str, Any]:
+    """Count the findings in all the modules, and give some of them."""
+    reviews = {module: state.reviews[module] for module in state.files if module in state.reviews}
+    found = [(module, finding) for module, review in reviews.items() for finding in review.findings]
+    return {
+        "modules": len(reviews),
+        "findings": len(found),
+        "by_kind": dict(Counter(finding.kind for _, finding in found).most_common()),
+        "examples": [f"{module}:{each.line} {each.kind}: {each.detail}" for module, each in found[:10]],
+    }
+
+
+def read_module(state: Any) -> Update | str:
+    """Read your module, with line numbers."""
+    if (path := state.files.get(state.module)) is None:
+        return "Cannot read it: the directory has no such module."
+    digest = digest_of(path)
+    try:
+        with tokenize.open(path) as file:  # It follows a BOM or a coding line, as Python does.
+            source = file.read(LARGEST_MODULE + 1)
+        if len(source) > LARGEST_MODULE:
+            raise ValueError(f"it has more than {LARGEST_MODULE:,} characters")
+    except (OSError, SyntaxError, ValueError, LookupError) as error:
+        return Update(f"Cannot read it: {shown(error)}", digest_read=digest)
+    numbered = (f"{number}|{line}" for number, line in enumerate(source.split("\n"), 1))
+    return Update("\n".join(numbered), digest_read=digest)
+
+
+def record(findings: list[Finding], state: Any) -> Update:
+    """Record all the findings in your module, or an empty list. They replace any earlier ones."""
+    review = Review(digest=state.digest_read, findings=findings)
+    return Update(f"Recorded {len(findings)}.", reviews={state.module: review})
+
+
+def modules_in(root: Path) -> dict[str, Path]:
+    """Python files by name, without hidden folders, virtual environments, or links that lead out of `root`."""
+    found = {}
+    for folder, folders, names in os.walk(root):
+        folders[:] = [name for name in folders if name[0] != "." and not Path(folder, name, "pyvenv.cfg").exists()]
+        for path in (Path(folder, name) for name in names if name.endswith(".py")):
+            if os.path.isfile(path) and path.resolve().is_relative_to(root):
+                found[os.fsencode(path.relative_to(root).as_posix()).decode(errors="backslashreplace")] = path
+    return dict(sorted(found.items()))
+
+
+def digest_of(path: Path) -> str:
+    try:
+        return sha256(path.read_bytes()).hexdigest()[:16]
+    except OSError:
+        return "unreadable"
+
+
+# The stand-in for a language model. It sees only what a real one would: the prompt, with the tools' results.
+
+
+def lead_by_rules(prompt: list[BaseMessage]) -> Any:
+    last = prompt[-1]
+    if not isinstance(last, ToolMessage):
+        return call("list_modules")
+    if last.name == "tally":
+        return Report.model_validate_json(last.text)
+    modules = json.loads(last.text) if last.name == "list_modules" else []
+    return [call("reviewer", task="Review it.", module=module) for module in modules] or call("tally")
+
+
+def review_by_rules(prompt: list[BaseMessage]) -> Any:
+    last = prompt[-1]
+    if not isinstance(last, ToolMessage):
+        return call("read_module")
+    if last.name != "read_module":
+        return last.text
+    if not last.text.startswith("1|"):
+        return call("record", findings=[Finding(line=1, kind="unreadable", detail=last.text)])
+    source = "\n".join(line.partition("|")[2] for line in last.text.split("\n"))
+    findings = [Finding(line=line, kind=kind, detail=detail) for line, kind, detail in sorted(problems_in(source))]
+    return call("record", findings=findings)
+
+
+_parsing = threading.Lock()  # Python 3.11's parser fails when two threads are in it.
+
+
+def problems_in(source: str) -> Iterator[tuple[int, str, str]]:
+    try:
+        with _parsing:
+            tree = ast.parse(source, "<audited>")
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        yield getattr(error, "lineno", None) or 1, "syntax-error", getattr(error, "msg", repr(error))
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ExceptHandler) and node.type is None:
+            yield node.lineno, "bare-except", "it catches Ctrl-C too"
+        elif isinstance(node, ast.Call) and getattr(node.func, "id", None) in ("eval", "exec"):
+            yield node.lineno, "dynamic-code", "it runs a string as code"
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            if any(isinstance(each, ast.List | ast.Dict | ast.Set) for each in node.args.defaults):
+                yield node.lineno, "mutable-default", f"the calls of {node.name} share a default"
+            if (length := (node.end_lineno or 0) - node.lineno + 1) > 35:
+                yield node.lineno, "long-function", f"{node.name} has {length} lines"
+
+
+# The agents
+
+
+def build(model: Any = None, db: str | None = None) -> Agent[Any, Report]:
+    """With a `model`, the reviewers inherit it from the lead."""
+    reviewing: dict[str, Any] = {} if model else {"model": ScriptedModel(review_by_rules)}
+    reviewer = Agent(
+        Engine(
+            **reviewing,
+            tools=[read_module, record],
+            system="You review the Python module {module}. Read it, record its real problems, and reply in one line.",
+        ),
+        name="reviewer",
+        description="Reviews one module, and records its findings.",
+        state=ModuleAudit,
+        plugins=[StallGuard(4)],
+    )
+    return Agent(
+        Engine(
+            model or ScriptedModel(lead_by_rules),
+            tools=[list_modules, tally],
+            output_schema=Report,
+            system="You lead a code audit. List the modules, give each to the reviewer, tally, and report.",
+        ),
+        name="lead",
+        state=Audit,
+        subagents=[reviewer],
+        plugins=[Keys(), BatchCalls(), LoopGuard(), *([Budget(tokens=TOKENS_FOR_A_RUN)] if model else [])],
+        checkpointer=db,
+    )
+
+
+def shown(text: object) -> str:
+    """One line on which no control character takes effect."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
+
+
+def audit(lead: Agent[Any, Report], root: Path) -> Result[Any, Report]:
+    thread, request = shown(root), "Audit the directory."
+    try:
+        earlier = lead.get_state(thread)
+    except StoredStateError:
+        print(f"Starting a thread for {thread}.")
+    else:
+        print(f"Continuing the thread for {thread}, which holds {len(earlier.reviews)} reviews.")
+        request = request if earlier.stop_reason else None  # With no input, an interrupted run is resumed.
+    for event in lead.stream(request, thread=thread, context={"files": modules_in(root)}):
+        if isinstance(event, StateChange) and event.agent == "reviewer":
+            for module, review in event.update.get("reviews", {}).items():
+                print(f"  reviewed {shown(module)}: {len(review.findings)} found", flush=True)
+        elif isinstance(event, ToolResult) and not event.ok:
+            print(f"  {event.agent}: {shown(event.content)}", flush=True)
+    return event
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("directory", nargs="?", type=Path, default=Path(__file__).resolve().parents[2])
+    parser.add_argument("--model", metavar="provider:name", help="a real model, in place of the rule-driven one")
+    parser.add_argument("--db", default="audit.db", help="where the thread is kept (default: %(default)s)")
+    options = parser.parse_args()
+    if not options.directory.is_dir():
+        parser.error(f"{shown(options.directory)} is not a directory")
+    sys.stdout.reconfigure(errors="backslashreplace")
+    warnings.filterwarnings("ignore", module="<audited>")
+    if not options.model:
+        print("Using a small rule-driven model, not a language model. For a real one: --model provider:name")
+    try:
+        with build(options.model, options.db) as lead:
+            result = audit(lead, options.directory.resolve())
+    except SchemakitError as error:
+        sys.exit(f"error: {shown(error)}")
+    except KeyboardInterrupt:
+        sys.exit("Interrupted. Run it again to continue.")
+    if result.stop_reason != "completed":
+        sys.exit(f"The audit stopped with {result.stop_reason}. Its reviews are kept: run it again to continue.")
+    report = result.output
+    print(f"\nReport: {report.findings} findings in {report.modules} modules")
+    for line in (*(f"{count:4} {kind}" for kind, count in report.by_kind.items()), "", *report.examples):
+        print(f"  {shown(line)}")
+    print(f"\nThis run made {result.usage.model_calls} model calls, and the thread {result.state.usage.model_calls}.")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,76 @@
+"""A database of threads, opened so that nothing can be written to it."""
+
+from __future__ import annotations
+
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from schemakit.cli.loading import BadInput
+
+_THREADS = "SELECT DISTINCT thread_id FROM checkpoints ORDER BY thread_id"
+_PASSWORD = re.compile(r"://[^:/@]*:(.*)@|password=([^&]*)")
+
+
+@dataclass(frozen=True)
+class Database:
+    saver: BaseCheckpointSaver[Any]
+    threads: list[str]
+
+
+@contextmanager
+def read_only(target: str) -> Iterator[Database]:
+    scheme, is_url, _ = target.partition("://")
+    if is_url and scheme not in ("postgresql", "postgres"):
+        raise BadInput(f"a database is a SQLite path or a postgresql:// URL, not a {scheme}:// URL.")
+    # By default LangGraph imports and calls whatever class a stored value names.
+    with (_postgres if is_url else _sqlite)(target, JsonPlusSerializer(allowed_msgpack_modules=None)) as database:
+        yield database
+
+
+def without_password(text: str, url: str | None) -> str:
+    for password in filter(None, (part for found in _PASSWORD.findall(url or "") for part in found)):
+        text = re.sub(rf"(?<=[:=\"']){re.escape(password)}", "***", text)
+    return text
+
+
+@contextmanager
+def _sqlite(target: str, serde: JsonPlusSerializer) -> Iterator[Database]:
+    from langgraph.checkpoint.sqlite import SqliteSaver
+
+    if not (path := Path(target).expanduser().resolve()).is_file():
+        raise BadInput(f"there is no database at {target}.")
+    # With no write-ahead log nobody has the database open, and a mere reader would create one and leave it behind.
+    idle = not path.with_name(path.name + "-wal").exists()
+    try:
+        uri = f"{path.as_uri()}?mode=ro&immutable={int(idle)}"
+        with closing(sqlite3.connect(uri, uri=True, timeout=60, check_same_thread=False)) as connection:
+            threads = [row[0] for row in connection.execute(_THREADS)]
+            yield Database(SqliteSaver(connection, serde=serde), threads)
+    except sqlite3.DatabaseError as error:
+        raise BadInput(f"{target} is not a database of threads: {error}.") from None
+
+
+@contextmanager
+def _postgres(url: str, serde: JsonPlusSerializer) -> Iterator[Database]:
+    try:
+        import psycopg
+        from langgraph.checkpoint.postgres import PostgresSaver
+        from psycopg.rows import dict_row
+    except ImportError:
+        raise BadInput("a PostgreSQL URL needs schemakit's 'postgres' extra.") from None
+    try:
+        with psycopg.connect(url, autocommit=True, row_factory=dict_row) as connection:
+            connection.execute("SET default_transaction_read_only = on")
+            threads = [row["thread_id"] for row in connection.execute(_THREADS)]
+            yield Database(PostgresSaver(connection, serde=serde), threads)
+    except psycopg.Error as error:
+        reason = "it holds no threads" if isinstance(error, psycopg.errors.UndefinedTable) else error
+        raise BadInput(without_password(f"{url} cannot be read: {reason}", url)) from None

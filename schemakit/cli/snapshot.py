@@ -1,0 +1,115 @@
+"""A state or an agent as data: what `show` prints, and what `diff` compares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from schemakit.agent.base import BaseAgent
+from schemakit.cli.forms import Describer, Form
+from schemakit.cli.loading import BadInput, read_json
+from schemakit.engine.engine import Engine, Inherit
+from schemakit.errors import problems
+from schemakit.plugins.budget import model_name
+from schemakit.schema.display import field_rows
+from schemakit.schema.state import StateSchema, layout_of
+
+
+class Field(BaseModel):
+    type: str
+    default: str
+    reducer: str
+    markers: list[str]
+    source: str
+    required: bool
+    owner: str | None
+    """Set for a field of the runtime's or a plugin's."""
+    stored: Form | None
+    """None for a field that is never stored."""
+
+
+class EngineInfo(BaseModel):
+    model: str
+    tools: list[str]
+    output: str | None
+
+
+class Snapshot(BaseModel):
+    format: Literal[1]
+    name: str
+    version: int
+    migrations: list[int]
+    """The versions that a migration leads to."""
+    fields: dict[str, Field]
+    definitions: dict[str, Form]
+    agent: str | None = None
+    plugins: list[str] = []
+    engines: dict[str, EngineInfo] = {}
+    tool_routes: dict[str, str] = {}
+    children: dict[str, Snapshot] = {}
+
+    def family(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Snapshot]]:
+        """This one and its descendants, each with the names that lead to it."""
+        yield (path := (*path, self.agent or self.name)), self
+        for child in self.children.values():
+            yield from child.family(path)
+
+
+def snapshot_of(subject: BaseAgent[Any, Any] | type[StateSchema]) -> Snapshot:
+    if not isinstance(subject, BaseAgent):
+        return _of_schema(subject)
+    engines = subject.engines.values()
+    tools = [*(tool for engine in engines for tool in engine.tools), *subject.extra_tools]
+    inherited = {name: "inherited" for engine in engines for name in engine.inherited_tools}
+    about = {
+        "agent": subject.name,
+        "plugins": [type(plugin).__name__ for plugin in subject.plugins],
+        "engines": {engine.name: _of_engine(engine) for engine in engines},
+        "tool_routes": {tool.name: tool.route for tool in tools} | inherited,
+        "children": {child.name: snapshot_of(child) for child in subject.children},
+    }
+    return _of_schema(subject.schema).model_copy(update=about)
+
+
+def read_snapshot(path: Path) -> Snapshot:
+    try:
+        return Snapshot.model_validate(read_json(path))
+    except ValidationError as error:
+        raise BadInput(f"{path} is not a snapshot from `schemakit show --json`: {problems(error)}.") from None
+
+
+def _of_schema(schema: type[StateSchema]) -> Snapshot:
+    layout, describer, fields = layout_of(schema), Describer(), {}
+    for name, kind, default, reducer, _, source in field_rows(layout.fields):
+        spec = layout.fields[name]
+        fields[name] = Field(
+            type=kind,
+            default=default,
+            reducer=reducer,
+            markers=sorted(marker.name for marker in spec.markers),
+            source=source,
+            required=spec.required,
+            owner=spec.owner,
+            stored=describer.form(spec.shape) if spec.stored else None,
+        )
+    return Snapshot(
+        format=1,
+        name=layout.name,
+        version=layout.version,
+        migrations=sorted(layout.migrations),
+        fields=fields,
+        definitions=describer.definitions,
+    )
+
+
+def _of_engine(engine: Engine[Any]) -> EngineInfo:
+    """Only the model's class and name: the rest of a client may hold a key."""
+    if isinstance(engine.model, Inherit):
+        model = f"Inherit({engine.model.name!r})"
+    else:
+        model = f"{type(engine.model).__name__}({model_name(engine.model)!r})"
+    tools = [*(tool.name for tool in engine.tools if tool.route != "parse_output"), *engine.inherited_tools]
+    return EngineInfo(model=model, tools=tools, output=getattr(engine.output_schema, "__name__", None))

@@ -1,0 +1,118 @@
+"""All that the command prints passes here, so that text from models, tools and users is only ever text."""
+
+from __future__ import annotations
+
+import io
+import json
+import logging
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import Any, TextIO
+
+from pydantic_core import to_jsonable_python
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+# Control characters but for tab and line feed, the marks that reorder or break a line, and lone surrogates.
+_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNWRAPPED = 10_000
+
+
+def inert(text: object) -> str:
+    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], str(text).replace("\r\n", "\n"))
+
+
+def one_line(text: object, most: int | None = None) -> str:
+    line = " ".join(str(text).split())
+    return line if most is None or len(line) <= most else line[: most - 1] + "…"
+
+
+def jsonable(value: Any) -> Any:
+    """Strict JSON data for any value. Pydantic's encoder refuses the lone surrogates of a file name."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Mapping):
+        return {key if isinstance(key, str) else str(key): jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [jsonable(item) for item in value]
+    if isinstance(value, float) and value - value:  # Not a number, or infinite.
+        return str(value)
+    data = to_jsonable_python(value, fallback=repr, bytes_mode="base64")
+    return jsonable(data) if isinstance(data, dict | list) else data
+
+
+def as_json(value: Any, indent: int | None = None) -> str:
+    return json.dumps(jsonable(value), ensure_ascii=False, indent=indent)
+
+
+def usage_line(usage: Mapping[str, Any]) -> str:
+    counts = {"model_calls": "model calls", "tool_calls": "tool calls", "total_tokens": "tokens"}
+    line = ", ".join(f"{usage.get(name, 0):,} {label}" for name, label in counts.items())
+    return f"{line}, ${usage['cost']:.4f}" if usage.get("cost") else line
+
+
+class Screen:
+    """One output stream. What goes to a pipe or a file is not wrapped."""
+
+    def __init__(self, stream: TextIO) -> None:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+        self.stream, self.is_terminal = stream, stream.isatty()
+        self._console = Console(file=stream, width=None if self.is_terminal else _UNWRAPPED)
+        self._mid_line = False
+
+    def write(self, text: object, style: str = "") -> None:
+        if shown := inert(text):
+            self._console.print(Text(shown, style), end="", soft_wrap=True)
+            self._mid_line = not shown.endswith("\n")
+
+    def line(self, text: object = "", style: str = "") -> None:
+        self.write("\n" * self._mid_line + f"{text}\n", style)
+
+    def ask(self, question: str) -> str | None:
+        """A line from standard input, or None at its end."""
+        self.write("\n" * self._mid_line + question, "bold")
+        answer = sys.stdin.readline() if sys.stdin else ""
+        self._mid_line = not (answer and self.is_terminal and sys.stdin.isatty())  # A terminal echoes the line feed.
+        return answer.strip() if answer else None
+
+    def table(self, title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+        for name in header:
+            table.add_column(name, overflow="fold")
+        for row in rows:
+            table.add_row(*(Text(inert(cell)) for cell in row))
+        self.line(title, "bold")
+        self._console.print(table)
+        self.line()
+
+    def json(self, data: Any) -> None:
+        print(json.dumps(jsonable(data), indent=2), file=self.stream)
+
+    def verbatim(self, text: str) -> None:
+        """Unlike `line`, it keeps tabs as they are."""
+        print(inert(text), file=self.stream, flush=True)
+
+
+class _Log(logging.Handler):
+    def __init__(self, screen: Screen) -> None:
+        super().__init__(logging.WARNING)
+        self.screen = screen
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.screen.line(self.format(record), "dim")
+
+
+@contextmanager
+def aside(screen: Screen) -> Iterator[None]:
+    """Keep what the user's code prints off standard output, and show logs as text: they quote tools' errors."""
+    before, logging.lastResort = logging.lastResort, _Log(screen)
+    try:
+        with redirect_stdout(screen.stream):
+            yield
+    finally:
+        logging.lastResort = before

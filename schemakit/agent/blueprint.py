@@ -6,15 +6,16 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, create_model
 
 from schemakit.agent.children import fields_for_parent
 from schemakit.agent.plugin import Blueprint
 from schemakit.agent.program import AgentState
-from schemakit.engine.engine import Inherit
+from schemakit.engine.engine import Engine, Inherit
 from schemakit.engine.tools import Route
 from schemakit.errors import SchemaError, suggest
 from schemakit.schema.composer import SchemaComposer
+from schemakit.schema.layout import Layout
 from schemakit.schema.prebuilt import MultiAgentState
 from schemakit.schema.state import StateSchema, layout_of
 
@@ -26,15 +27,16 @@ if TYPE_CHECKING:
 def compose(agent: BaseAgent[Any, Any], state: Any) -> Any:
     if not isinstance(state, type | None):
         raise SchemaError(f"state= takes a class, not a {type(state).__name__}. Values go in the input of run().")
-    is_model = isinstance(state, type) and issubclass(state, BaseModel)
+    is_model = state is not None and issubclass(state, BaseModel)
+    base: Any = _with_open_outputs(state) if is_model else StateSchema
     name = state.__name__ if state else re.sub(r"[_-]", "", agent.name.title()) + "State"
-    composer: SchemaComposer[Any] = SchemaComposer(name, state if is_model else StateSchema).add_base(AgentState)
+    composer: SchemaComposer[Any] = SchemaComposer(name, base).add_base(AgentState)
     if state is not None and not is_model:
         composer.add_fields_from_model(state)
     for engine in agent.engines.values():
         composer.add_inputs_of(engine)
     if agent.children:
-        declared = state.model_fields if is_model else {}
+        declared = base.model_fields
         composer.add_base(MultiAgentState).add_specs(fields_for_parent(agent.children, declared))
     for model, specs in agent.hooks.fields():
         composer.add_specs(specs, rules_from=model)
@@ -48,7 +50,19 @@ def compose(agent: BaseAgent[Any, Any], state: Any) -> Any:
     return schema
 
 
-def check_template(engine: Any, layout: Any) -> None:
+def _with_open_outputs(state: Any) -> Any:
+    """A state may have been composed for other engines or children. Outputs take their types from this agent's."""
+    generic = layout_of(AgentState).held | layout_of(MultiAgentState).held
+    given = layout_of(state).held if issubclass(state, StateSchema) else {}
+    fields: dict[str, Any] = {
+        name: (generic[name].annotation, generic[name].info)
+        for name in ("final_output", "agent_outputs", "agent_states")
+        if name in given and given[name].owner and given[name].annotation != generic[name].annotation
+    }
+    return create_model(state.__name__, __base__=state, __module__=state.__module__, **fields) if fields else state
+
+
+def check_template(engine: Engine[Any], layout: Layout) -> None:
     where = f"the system prompt of engine {engine.name!r} uses"
     for name in engine.template_fields:
         if name not in layout.fields:

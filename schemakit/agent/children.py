@@ -13,7 +13,7 @@ from langgraph.types import Interrupt
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from schemakit.agent.dispatch import Denied, reaches_root
+from schemakit.agent.dispatch import Denied, error_text, reaches_root
 from schemakit.agent.events import Custom
 from schemakit.agent.frame import Frame, run_usage
 from schemakit.agent.plugin import Call
@@ -140,7 +140,7 @@ class Child:
     ) -> Any:
         assert caller.run is not None
         values, draft = caller.run.values, task.draft
-        problem = failure and caller.run.mask(f"raised {type(failure).__name__}: {failure}")
+        problem = failure and error_text(caller.run, f"raised {type(failure).__name__}: {failure}")
         if not problem and values["stop_reason"] != "completed":
             problem = why_stopped(values["stop_reason"], values.get("agent_errors", {}))
         record: dict[str, Any] = {}

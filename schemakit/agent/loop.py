@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +10,12 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import END, START
 from langgraph.errors import GraphInterrupt
-from langgraph.types import Command, Send
+from langgraph.types import Command
 
 from schemakit.agent.approval import sign
 from schemakit.agent.asking import ask_model
-from schemakit.agent.events import ToolCall, ToolResult
+from schemakit.agent.calls import run_calls, send_calls
+from schemakit.agent.events import ToolResult
 from schemakit.agent.turn import Turn
 from schemakit.engine.engine import with_system
 from schemakit.engine.replies import calls_of, cut_short, has_media, last_exchange
@@ -46,6 +47,9 @@ class Loop:
         offered = {name: e for name, e in entries.items() if name in own or e.engine == assembly.main}
         self.tools = dict.fromkeys(name for name, e in offered.items() if e.tool.route != "parse_output")
         self.output = self.engine.output_schema.__name__ if self.engine.output_schema else None
+        source, fields = f"engine {self.engine.name!r}", assembly.layout.held.values()
+        self._output_fields = ["final_output", *(f.name for f in fields if f.owner and f.sources == (source,))]
+        """A state that was composed from the engine also has a field named after it."""
         self._all = self.tools | dict.fromkeys(filter(None, [self.output]))
         self._guarded = bool(self.hooks.allows) or any(entry.lender for entry in entries.values())
         self._hooked = bool(self.hooks.plugins or self.host)
@@ -73,7 +77,7 @@ class Loop:
         return self.output
 
     def accept_output(self, task: Task, output: Any) -> None:
-        task.draft.write({"final_output": Validated(output)}, owner=RUNTIME)
+        task.draft.write(dict.fromkeys(self._output_fields, Validated(output)), owner=RUNTIME)
 
     async def take_stock(self, turn: Turn, results: list[ToolMessage]) -> str | None:
         """Look at the last turn's results before the model is called again, and perhaps give a reason to stop."""
@@ -202,7 +206,7 @@ class Loop:
         if empties:
             turn.note(empty_replies=0)
         if calls_of(reply):
-            return self._to_tools(turn)
+            return send_calls(turn) or AGAIN
         if expected := self.expected_output(turn):
             if reason := self.count_bad_output(turn):
                 return await self.finish(turn, reason)
@@ -211,7 +215,7 @@ class Loop:
 
     async def _jump(self, turn: Turn, to: str) -> Next:
         if to != "end":
-            return self._to_tools(turn) if to == "tools" else AGAIN
+            return (send_calls(turn) or AGAIN) if to == "tools" else AGAIN
         return await self.finish(turn, "ended_by_middleware" if self.output else self._take_answer(turn))
 
     @staticmethod
@@ -221,28 +225,13 @@ class Loop:
         turn.draft.record(final_output=str(reply.text) if reply else None)
         return "completed" if reply else "ended_by_middleware"
 
-    def _to_tools(self, turn: Turn) -> Next:
-        """Each of several calls is a task of its own, so that it can pause, and be stored, by itself."""
-        calls = _open_calls(turn.values["messages"])
-        for call in calls.values() if turn.frame.streams else ():
-            turn.frame.emit(ToolCall(turn.frame.path, call.get("name") or "", call["args"], call["id"]))
-        if len(calls) < 2:
-            return Command(goto="tools") if calls else AGAIN
-        return Command(goto=[Send("tools", call_id) for call_id in calls])
-
-    async def _tools_node(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> Any:
-        turn, notes = Turn(mode, task, config), task.step.notes
-        calls = notes.get("calls") or notes.setdefault("calls", _open_calls(turn.values["messages"]))
-        was_sent = task.parts.was_sent
-        for call in _calls_in(input, calls) if was_sent else calls.values():
-            task.draft.author = f"tool {call.get('name')!r}"
-            result = await self.dispatcher.answer(mode, task, call)
-            if turn.frame.streams:
-                turn.frame.emit(ToolResult(turn.frame.path, result))
-                turn.frame.emit_changes(task)
-        if task.run.caller.scratch and self._can_think_on and not (was_sent or task.commands or is_observed(config)):
+    async def _tools_node(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> Next:
+        await run_calls(turn := Turn(mode, task, config), self.dispatcher, input)
+        if task.commands:
+            return None
+        if task.run.caller.scratch and self._can_think_on and not (task.parts.was_sent or is_observed(config)):
             return await self._think_on(turn)
-        return None if task.commands else AGAIN
+        return AGAIN
 
     async def _think_on(self, turn: Turn) -> Next:
         """A run that stores nothing has no use for a step between a lone call and the next model call."""
@@ -264,16 +253,3 @@ def _new_reply(turn: Turn) -> AIMessage | None:
     """None if there is only an earlier step's, as when a hook has removed this one's."""
     reply = last_exchange(turn.values["messages"])[0]
     return reply if reply and reply.id != turn.values["run_record"].settled else None
-
-
-def _calls_in(sent: Any, open_calls: Mapping[str, Any]) -> list[Any]:
-    """A `Send` names its call. In a thread that `create_agent` left paused, it holds the calls themselves."""
-    if isinstance(sent, str):
-        return [open_calls[sent]]
-    return sent if isinstance(sent, list) else [sent["tool_call"]]
-
-
-def _open_calls(messages: list[Any]) -> Mapping[str, Any]:
-    reply, results = last_exchange(messages)
-    answered = {result.tool_call_id for result in results}
-    return {call["id"]: call for call in calls_of(reply) if call["id"] not in answered} if reply else {}

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from schemakit.agent.approval import as_pause, checked_answer, is_approval
 from schemakit.agent.children import label_of
-from schemakit.agent.frame import Frame
+from schemakit.agent.frame import Frame, paused_usage
 from schemakit.engine.usage import Usage
 from schemakit.errors import UpdateError
 from schemakit.graph.gate import Batch, Draft, combine_into
@@ -95,6 +95,8 @@ class AgentProgram(EquippedProgram):
     def begin(self, draft: Draft, update: Mapping[str, Any], given: Any, opened: Opened) -> None:
         if opened.finished:
             self._keep_finished(draft, opened)
+        for usage in paused_usage(opened.pauses).values():  # New input drops a paused child, but not what it cost.
+            draft.record(usage=usage)
         if isinstance(given, str):
             required = [self.inputs[name] for name in self.required if name not in draft.values]
             if len(required) == 1 and required[0].annotation is str:
@@ -126,8 +128,11 @@ class AgentProgram(EquippedProgram):
         """The calls of a turn land in order. One whose writes clash with those before it gets an error instead."""
         for change in batch.changes:
             name = change.spec.name
-            if name in ("usage", MEMORY.name):
+            if name == "usage":
                 step.apply(change)
+            elif name == MEMORY.name:  # The memory of a call that has landed stands.
+                before, now = step.base.get(name) or {}, step.values.get(name) or {}
+                step.record(**{name: {at: to for at, to in change.value.items() if now.get(at) == before.get(at)}})
             elif name == "agent_states":
                 step.write(
                     {"agent_errors": dict.fromkeys(change.value, f"wrote what was refused: {error}")}, owner=RUNTIME

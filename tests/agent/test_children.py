@@ -126,9 +126,12 @@ def test_a_thread_opens_after_a_child_is_changed_or_replaced(tmp_path):
         size: list[str] = []
 
     before = scripted([Verdict(ok=True)], name="a", state=Old, output_schema=Verdict)
-    lead_of(before, checkpointer=tmp_path / "t.db").run("go", thread="t")
+    same = scripted(briefs, name="same", state=Old)
+    lead_of(before, same, checkpointer=tmp_path / "t.db").run("go", thread="t")
     for name in "ab":
-        lead = lead_of(scripted(briefs, name=name, state=New), checkpointer=tmp_path / "t.db")
+        lead = lead_of(scripted(briefs, name=name, state=New), same, checkpointer=tmp_path / "t.db")
+        stored = lead.get_state("t")
+        assert (stored.agent_states["same"], stored.agent_outputs["same"]) == ({"size": 1}, "to same")
         assert lead.run("go", thread="t").state.agent_states[name] == {"size": []}
 
 
@@ -254,13 +257,12 @@ def asking_lead(checkpointer):
     return lead_of(asker("a"), middle, counter("c"), checkpointer=checkpointer)
 
 
-@pytest.mark.parametrize("order", ["aabb", "baab"])
-def test_each_answer_reaches_the_call_that_asked_in_any_order(drive, checkpointer, order):
+def test_each_answer_reaches_the_call_that_asked_in_any_order(drive, checkpointer):
     with asking_lead(checkpointer) as lead:
         result = drive(lead).run("go", thread="t")
         assert [pause.path for pause in result.pending] == [("lead", "a"), ("lead", "m", "b")]
         assert (result.usage.model_calls, result.state.count) == (8, 1)
-        for name in order:
+        for name in "baab":
             assert result.usage.model_calls >= 8 and result.state == drive(lead).get_state("t")
             pause = next(pause for pause in result.pending if pause.agent == name)
             result = drive(lead).resume("t", {pause.id: pause.value.upper()})

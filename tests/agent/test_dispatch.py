@@ -264,3 +264,13 @@ def test_calls_that_finish_around_pauses_are_shown_in_call_order(drive, checkpoi
         states = [agent.resume("t", {first.id: 1}).state, agent.get_state("t"), agent.run("stop", thread="t").state]
     for state in states:
         assert state.notes == list("012345") and texts(results(state))[3] == "a=1"
+
+
+def test_an_exception_too_long_to_store_still_costs_only_a_turn(caplog):
+    caplog.set_level("CRITICAL", "schemakit")
+
+    def verbose() -> str:
+        raise ValueError("x" * 34_000_000)
+
+    output = scripted(after_calling(call("verbose")), verbose).run("go").output
+    assert len(output) < 11_000 and "ValueError" in output and output.endswith("another way.")

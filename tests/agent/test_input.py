@@ -2,8 +2,8 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 from pydantic import BaseModel
 
-from schemakit import Agent, Engine, LLMState, SchemaError, StoredStateError, UpdateError
-from schemakit.testing import ScriptedModel
+from schemakit import Agent, Engine, LLMState, SchemaComposer, SchemaError, StoredStateError, UpdateError
+from schemakit.testing import ScriptedModel, call
 from tests.agent.support import briefs, scripted, texts
 
 
@@ -119,3 +119,16 @@ def test_one_state_class_serves_agents_with_different_outputs():
 def test_a_wrong_option_is_refused_when_the_agent_is_built(options, named):
     with pytest.raises(SchemaError, match=named):
         scripted([], **options)
+
+
+def test_a_state_composed_for_one_agent_takes_anothers_output_and_children():
+    first = scripted([], output_schema=Asked, subagents=[scripted([], name="a")], state=Question)
+    child = scripted(["b spoke"], name="b")
+    result = scripted([call("b", task="x"), "prose"], subagents=[child], state=first.schema).run("go")
+    assert (result.output, result.state.agent_outputs) == ("prose", {"b": "b spoke"})
+
+
+def test_an_agent_fills_the_output_field_that_its_engine_gave_the_state():
+    engine = Engine(ScriptedModel([Asked(question="x")]), name="asker", output_schema=Asked)
+    state = Agent(engine, state=SchemaComposer("S").add_fields_from_engine(engine).build()).run("go").state
+    assert state.asker_output == state.final_output == Asked(question="x")

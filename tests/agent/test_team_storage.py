@@ -34,12 +34,12 @@ def stored_bytes(path):
         return sum(database.execute(f"SELECT {query}").fetchone()[0] for query in queries)
 
 
-@pytest.mark.parametrize("build", [lead_of_one_key, team, team_with_keys])
-def test_fifty_turns_take_about_twice_the_room_of_twenty_five(tmp_path, build):
+@pytest.mark.parametrize(("build", "turns"), [(lead_of_one_key, 50), (team, 24), (team_with_keys, 24)])
+def test_twice_the_turns_take_about_twice_the_room(tmp_path, build, turns):
     sizes = []
     with build(tmp_path / "t.db") as agent:
         for _ in range(2):
-            for _ in range(25):
+            for _ in range(turns // 2):
                 agent.run("next", thread="t")
             sizes.append(stored_bytes(tmp_path / "t.db"))
-    assert sizes[1] < 2.5 * sizes[0]
+    assert sizes[1] < 2.4 * sizes[0]

@@ -86,7 +86,7 @@ def test_a_failed_member_ends_the_team_and_the_others_work_is_kept(run, mode, ke
     result = run(MultiAgent(members, mode=mode), "go")
     assert (result.stop_reason, result.state.agent_errors) == ("child_failed", {"b": "raised OSError: down"})
     assert result.state.log == list(result.state.agent_outputs) == kept
-    with pytest.raises(RunStopped, match="child_failed.*b raised OSError"):
+    with pytest.raises(RunStopped, match=r"child_failed.*b raised OSError"):
         _ = result.output
 
 

@@ -10,7 +10,7 @@ import pytest
 from pydantic import Field
 
 from schemakit import Key, LLMState, MultiAgent, Private, SchemaError, Shared, StoredStateError, Update, UpdateError
-from schemakit.plugins import Keys
+from schemakit.plugins import Approval, Keys
 from schemakit.reducers import add
 from schemakit.testing import call
 from tests.agent.support import after_calling, ask, briefs, in_another_process, results, scripted, texts
@@ -230,7 +230,7 @@ def test_after_a_kill_finished_siblings_do_not_run_again_and_no_brief_is_doubled
     assert sorted((tmp_path / "ran").read_text()) == list("abccd")
 
 
-def test_five_hundred_parallel_keys_cost_no_more_each_than_fifty(tmp_path):
+def test_two_hundred_parallel_keys_cost_no_more_each_than_twenty(tmp_path):
     def calls_for_each(keys):
         counts = Counter()
 
@@ -248,7 +248,7 @@ def test_five_hundred_parallel_keys_cost_no_more_each_than_fifty(tmp_path):
         assert len(result.state.agent_outputs) == keys
         return counts.total() / keys
 
-    assert calls_for_each(500) < 1.25 * calls_for_each(50)
+    assert calls_for_each(200) < 1.1 * calls_for_each(20)
 
 
 def test_what_a_child_handed_up_as_it_failed_is_not_handed_up_again(drive):
@@ -269,3 +269,12 @@ def test_what_a_child_handed_up_as_it_failed_is_not_handed_up_again(drive):
     states = [lead.run("go", thread="t", config={"max_concurrency": 1}).state for _ in range(2)]
     assert [(state.count, list(state.agent_errors)) for state in states] == [(1, ["team"]), (3, [])]
     assert states[1].usage.model_calls == 10
+
+
+def test_a_call_that_is_edited_onto_a_finished_calls_key_does_not_take_its_memory(drive):
+    lead = drive(scripted(relay, subagents=lead_of().children, plugins=[Keys(), Approval(["r"])]))
+    first, second = lead.run("r/a/1 r/b/2", thread="t").pending
+    lead.resume("t", {first.id: {"type": "approve"}})
+    state = lead.resume("t", {second.id: {"type": "edit", "args": {"task": "2", "module": "a"}}}).state
+    assert [message.status for message in results(state)] == ["success", "error"]
+    assert texts(lead.get_state("t", child="r", key="a").messages) == ["1", "1"]

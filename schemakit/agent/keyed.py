@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from typing import Any
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakKeyDictionary, ref
 
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs, var_child_runnable_config
+from langgraph.pregel import Pregel
 
 from schemakit.agent.base import BaseAgent
 from schemakit.agent.children import label_of
@@ -14,15 +15,16 @@ from schemakit.agent.frame import Frame, run_usage
 from schemakit.agent.result import Result
 from schemakit.agent.threads import result_of
 from schemakit.errors import SchemaError, UpdateError
-from schemakit.graph.children import seated
+from schemakit.graph.children import DEFAULT_NAMES, name_of, seated
 from schemakit.graph.run import Caller
 from schemakit.graph.sends import checked_key
-from schemakit.graph.storage.stores import digest
+from schemakit.graph.tapped import Notes, Tapped
 from schemakit.graph.task import Task
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 
-_DEFAULT_NAMES = ("LangGraph", "agent", "team")
-_unnamed: WeakKeyDictionary[Any, WeakValueDictionary[str, Any]] = WeakKeyDictionary()
+_REMEMBERED = 10_000
+_unnamed: WeakKeyDictionary[Any, dict[tuple[str, ...], ref[Any]]] = WeakKeyDictionary()
+"""For each parent, the unnamed child that has used each memory."""
 
 
 def keyed(graph: Any, key: str | None = None) -> Keyed:
@@ -30,12 +32,14 @@ def keyed(graph: Any, key: str | None = None) -> Keyed:
 
     With no key it takes that of the `Send` which started the node. The memory belongs to the graph's `name`.
     """
+    if not isinstance(graph, Pregel | BaseAgent):
+        raise SchemaError(f"keyed() takes a compiled graph or an agent, not a {type(graph).__name__}.")
     return Keyed(graph, None if key is None else checked_key(key))
 
 
 class Keyed(Runnable[Any, Any]):
     def __init__(self, child: Any, key: str | None) -> None:
-        self.child, self.key = child, key
+        self.child, self.key, self.name = child, key, child.name
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
         """The child's output, as its own graph's `invoke` gives it."""
@@ -70,25 +74,40 @@ class Keyed(Runnable[Any, Any]):
             assembly = Frame.of(task).assembly.adopted(graph)
             caller = options["caller"] = Caller(frame=Frame(assembly, label_of(graph.name, key), task))
             graph, config = assembly.graph, config | assembly.limits
-        async with seated(mode, task, config, self._name(task, graph), key) as seat:
-            output = await mode.method(graph, "invoke", input, seat.config, **options)
+        async with seated(mode, task, config, self._name(task, graph, key), key) as seat:
+            if Tapped.fits(graph):
+                output = await Tapped(graph).call(mode, Notes(), input, seat.config, **options)
+            else:
+                output = await mode.method(graph, "invoke", input, seat.config, **options)
         if caller and caller.run and getattr(task.program.layout.held.get("usage"), "owner", None):
             with task.lock:
                 task.draft.record(usage=run_usage(caller.run.values))
         return output, caller
 
-    def _name(self, task: Task, graph: Any) -> str:
-        """A name must find the same memory in another process, and must never be two children's."""
-        name: str = graph.name
-        if name in _DEFAULT_NAMES:
-            program = getattr(graph, "program", None)
-            name += "-" + digest(sorted(graph.nodes), sorted(program.layout.fields if program else graph.channels))[:8]
-            known = _unnamed.setdefault(task.program, WeakValueDictionary())
+    def _name(self, task: Task, graph: Any, key: str) -> str:
+        """The child's name, unless it is also another's.
+
+        A named child may be built anew for each call. An unnamed one could then not be told from its twin.
+        """
+        name, mine = name_of(graph), _identity(self.child)
+        if graph.name in DEFAULT_NAMES:
+            users = _unnamed.setdefault(task.program, {})
+            if len(users) > _REMEMBERED:
+                users.clear()
+            memory = (str(task.configurable.get("thread_id", task.id)), task.namespace, name, key)
+            clash = users.setdefault(memory, ref(mine))() is not mine
         else:
-            known = task.step.notes.setdefault(f"children of {task.id}", {})
-        if known.setdefault(name, self.child) is not self.child:
+            node = task.program.subgraphs.get(name)
+            clash = task.step.notes.setdefault(f"child {name!r} of {task.id} for {key!r}", mine) is not mine
+            clash |= node is not None and _identity(node.graph) is not _identity(graph)
+        if clash:
             raise SchemaError(
-                f"two different keyed children are both known as {graph.name!r}, so they would share memories. "
-                "Give each its own name: compile(name=...) or Agent(name=...)."
+                f"two different keyed children are both known as {graph.name!r}, so they would share the memory for "
+                f"{key!r}. Give each its own name: compile(name=...) or Agent(name=...)."
             )
         return name
+
+
+def _identity(child: Any) -> Any:
+    """A graph is the same child when it is compiled again, or copied by `with_config`."""
+    return getattr(child, "builder", child)

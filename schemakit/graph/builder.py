@@ -39,9 +39,9 @@ class GraphBuilder(Builder, Generic[StateT]):
         return kind(self.state_schema, self.input_schema, self.output_schema, self.schemas, self.nodes)
 
     def compile_program(
-        self, program: Program, checkpointer: Any, bodies: dict[str, Any], **options: Any
+        self, program: Program, checkpointer: Any, bodies: dict[str, Subgraph], **options: Any
     ) -> CompiledGraph:
-        """`bodies` replaces what some nodes run."""
+        """`bodies` are the children that some nodes stand for."""
         if not (checkpointer is None or isinstance(checkpointer, bool | BaseCheckpointSaver)):
             checkpointer = open_store(checkpointer)
         plain = LangGraphBuilder.compile(self, checkpointer, **options)
@@ -53,15 +53,15 @@ class GraphBuilder(Builder, Generic[StateT]):
         changed = {"nodes": nodes, "channels": channels, "output_channels": STATE, "stream_channels": STATE}
         return CompiledGraph(program=program, auto_validate=False, **attributes | changed)
 
-    def _gated(self, program: Program, name: str, node: Any, body: Any) -> GatedNode:
+    def _gated(self, program: Program, name: str, node: Any, child: Subgraph | None) -> GatedNode:
         schema = self.nodes[name].input_schema if name != START else self.state_schema
         view = program.view(schema)
-        function = body or (node.bound if name != START else None)
+        function, subgraphs = node.bound if name != START else None, node.subgraphs
         own = isinstance(function, TaskNode)
-        subgraphs = [body] if body else node.subgraphs
-        if isinstance(function, Pregel):
-            program.children += getattr(getattr(function, "builder", None), "schemas", ())
-            function = TaskNode(Subgraph(name, function))
+        if child := child or (Subgraph.of(name, function, program.layout) if isinstance(function, Pregel) else None):
+            program.subgraphs[name] = child
+            program.children += getattr(getattr(child.graph, "builder", None), "schemas", ())
+            function, subgraphs = TaskNode(child), [child.graph]
         first, *rest = node.writers
         routers = iter(self.branches[name].values())
         writers = [Gate(name, Call(name, function, view)), control_writer(first)]

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 from langgraph.channels import BaseChannel, EphemeralValue
+from langgraph.types import Command
 
+from schemakit.errors import UpdateError
 from schemakit.graph.gate import EMPTY, Batch, combine
 from schemakit.graph.program import Program
 from schemakit.schema.layout import Values, visible
@@ -15,11 +18,11 @@ from schemakit.schema.layout import Values, visible
 class StateChannel(BaseChannel[dict[str, Any], Batch, Values]):
     """One channel for all fields, so that a step's writes are judged together."""
 
-    __slots__ = ("program", "values")
+    __slots__ = ("program", "refused", "values")
 
     def __init__(self, program: Program, values: Values = EMPTY) -> None:
         super().__init__(dict)
-        self.program, self.values = program, values
+        self.program, self.values, self.refused = program, values, False
 
     @property
     def ValueType(self) -> Any:
@@ -45,7 +48,11 @@ class StateChannel(BaseChannel[dict[str, Any], Batch, Values]):
         layout, before = self.program.layout, self.values
         if values:
             batches = [value.batch() if isinstance(value, Entry) else value for value in values]
-            self.values = combine(layout, before, batches, self.program.salvage)
+            try:
+                self.values = combine(layout, before, batches, self.program.salvage)
+            except UpdateError:
+                self.refused = True
+                raise
             for batch in batches:
                 batch.draft = None  # A consumer may keep the update that it was streamed, but not these states.
         if layout.fleeting and self.values:
@@ -78,4 +85,10 @@ class InputChannel(EphemeralValue[Any]):
     """LangGraph updates it after reading the thread and before storing anything, which is the moment to refuse."""
 
     def update(self, values: Sequence[Any]) -> bool:
-        return super().update([value.batch() if isinstance(value, Entry) else value for value in values])
+        return super().update([_as_input(value) for value in values])
+
+
+def _as_input(value: Any) -> Any:
+    if isinstance(value, Command):  # On a new thread it is the input too, and its update has been applied already.
+        return replace(value, update=None)
+    return value.batch() if isinstance(value, Entry) else value

@@ -28,15 +28,7 @@ from schemakit.modes import Mode
 from schemakit.schema.layout import MEMORY, Values
 
 RECEIPT = "schemakit_receipt"
-
-
-@dataclass(frozen=True)
-class Seat:
-    """Where a child runs."""
-
-    config: RunnableConfig
-    memory: RunnableConfig | None = None
-    """The checkpoint that this call starts from, if the child has been called before."""
+DEFAULT_NAMES = ("LangGraph", "agent", "team")
 
 
 def slot_of(child: str, key: str) -> str:
@@ -54,6 +46,63 @@ def pointer_in(values: Values, child: str, key: str) -> tuple[str, str] | None:
     return found
 
 
+def name_of(graph: Any) -> str:
+    """The name under which `keyed` files a graph's memories. It is the same in every process.
+
+    A graph that was given none is known by its state's name, its nodes and their functions, but not by its fields.
+    """
+    name: str = graph.name
+    if name not in DEFAULT_NAMES:
+        return name
+    state = getattr(getattr(graph, "builder", None), "state_schema", None)
+    functions = {node: getattr(each.bound, "func", None) for node, each in graph.nodes.items()}
+    nodes = sorted((node, getattr(function, "__name__", "")) for node, function in functions.items())
+    return f"{name}-{digest(getattr(state, '__name__', ''), nodes)[:8]}"
+
+
+def without_labels(namespace: str) -> str:
+    """A namespace with only the parts that name nodes."""
+    return re.sub(r"\|[\w-]+~[0-9a-f]{8,}(?=\||$)", "", namespace)
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One task's call of a keyed child."""
+
+    where: dict[str, str]
+    start: str | None
+    """The checkpoint that the call starts from, if the child has been called before."""
+    receipt: str
+
+    @classmethod
+    def of(cls, values: Values, thread: object, task_namespace: str, child: str, key: str) -> Visit:
+        minted = f"{recast_checkpoint_ns(task_namespace)}|{_label(child, task_namespace, key)}"
+        namespace, start = pointer_in(values, child, key) or (minted, None)
+        return cls(
+            {"thread_id": str(thread), "checkpoint_ns": namespace}, start, digest(task_namespace, child, key, start)
+        )
+
+    async def progress(self, mode: Mode, saver: Any) -> tuple[str | None, str | None]:
+        """The latest checkpoint of this call, and the latest of the namespace."""
+        saved: CheckpointTuple | None = await mode.method(saver, "get_tuple", {"configurable": self.where})
+        latest = saved.checkpoint["id"] if saved else None
+        if saved is None or latest == self.start:
+            return None, latest
+        while saved and saved.parent_config and saved.metadata.get("source") == "update":  # An edit has no receipt.
+            saved = await mode.method(saver, "get_tuple", saved.parent_config)
+        if saved and saved.metadata.get(RECEIPT) == self.receipt:
+            return latest, latest
+        found = await listed(mode, saver, {"configurable": self.where}, filter={RECEIPT: self.receipt}, limit=1)
+        return found[0].checkpoint["id"] if found else None, latest
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where a child runs."""
+
+    config: RunnableConfig
+
+
 @asynccontextmanager
 async def seated(
     mode: Mode, task: Task, config: RunnableConfig, child: str, key: str | None, call: object = None
@@ -62,52 +111,31 @@ async def seated(
     configurable = config["configurable"]
     here: str = configurable["checkpoint_ns"]
     saver = task.run.saver
-    if key is None or saver is None:
-        with _claimed(task, child, key):
+    with _claimed(task, child, key):
+        if key is None or saver is None:
             namespace = here if call is None else f"{here}|{_label(child, call, _occurrence(task, child, call))}"
             with _addressed_to(here, namespace):
                 yield Seat(_config(config, {"checkpoint_ns": namespace, **child_keys(configurable, resuming=None)}))
-        return
-    with _claimed(task, child, key):
-        pointer = pointer_in(task.draft.values, child, key)
-        namespace, start = pointer or (f"{recast_checkpoint_ns(here)}|{_label(child, here, key)}", None)
-        where = {"thread_id": str(configurable["thread_id"]), "checkpoint_ns": namespace}
-        receipt = digest(here, child, key, start)
-        begun, latest = await _with_receipt(mode, saver.raw, where, receipt, start)
-        at = begun or start
-        keys = {**where, "checkpoint_id": None if at == latest else at, RECEIPT: receipt}
-        memory: Any = start and {"configurable": {**where, "checkpoint_id": start}}
+            return
+        visit = Visit.of(task.draft.values, configurable["thread_id"], here, child, key)
+        begun, latest = await visit.progress(mode, saver.raw)
+        at = begun or visit.start
+        keys = {**visit.where, "checkpoint_id": None if at == latest else at, RECEIPT: visit.receipt}
         try:
-            with _addressed_to(here, namespace):
-                yield Seat(_config(config, keys | child_keys(configurable, resuming=begun is not None)), memory)
-        except BaseException as error:
-            if isinstance(error, ParentCommand) or (
-                not isinstance(error, GraphBubbleUp) and isinstance(error, Exception)
-            ):
-                await _move_pointer(mode, task, slot_of(child, key), where, receipt)
+            with _addressed_to(here, visit.where["checkpoint_ns"]):
+                yield Seat(_config(config, keys | child_keys(configurable, resuming=begun is not None)))
+        except Exception as error:
+            # A pause is not the end of a call. A failure is, if the caller catches it.
+            if isinstance(error, ParentCommand) or not isinstance(error, GraphBubbleUp):
+                await _move_pointer(mode, task, slot_of(child, key), visit, saver.raw)
             raise
-        await _move_pointer(mode, task, slot_of(child, key), where, receipt)
+        await _move_pointer(mode, task, slot_of(child, key), visit, saver.raw)
 
 
-async def _move_pointer(mode: Mode, task: Task, slot: str, where: dict[str, str], receipt: str) -> None:
-    assert task.run.saver is not None
-    if end := (await _with_receipt(mode, task.run.saver.raw, where, receipt, None))[0]:
+async def _move_pointer(mode: Mode, task: Task, slot: str, visit: Visit, saver: Any) -> None:
+    if end := (await visit.progress(mode, saver))[0]:
         with task.lock:
-            task.draft.record(**{MEMORY.name: {slot: (where["checkpoint_ns"], end)}})
-
-
-async def _with_receipt(
-    mode: Mode, saver: Any, where: dict[str, str], receipt: str, start: str | None
-) -> tuple[str | None, str | None]:
-    """The latest checkpoint of this call, and the latest of the namespace."""
-    latest: CheckpointTuple | None = await mode.method(saver, "get_tuple", {"configurable": where})
-    if latest is None:
-        return None, None
-    latest_id = latest.checkpoint["id"]
-    if latest_id == start or latest.metadata.get(RECEIPT) == receipt:
-        return None if latest_id == start else latest_id, latest_id
-    found = await listed(mode, saver, {"configurable": where}, filter={RECEIPT: receipt}, limit=1)
-    return found[0].checkpoint["id"] if found else None, latest_id
+            task.draft.record(**{MEMORY.name: {slot: (visit.where["checkpoint_ns"], end)}})
 
 
 @contextmanager

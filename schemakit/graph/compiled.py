@@ -2,39 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing, closing
-from dataclasses import replace
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.errors import ParentCommand
-from langgraph.types import Command, Send, StateUpdate
+from langgraph.types import StateSnapshot, StateUpdate
+from pydantic import TypeAdapter
 
-from schemakit.graph.channels import Entry
+from schemakit.graph.children import without_labels
+from schemakit.graph.commands import with_all_commands
 from schemakit.graph.program import Program
-from schemakit.graph.run import Caller, Run
+from schemakit.graph.refusals import UpdateSaver
+from schemakit.graph.run import Run
+from schemakit.graph.session import Session
+from schemakit.graph.snapshots import memory_of, refuse_edit_of_memory, with_tasks_shown
 from schemakit.graph.storage.cache import WritesCache
 from schemakit.graph.storage.checkpoints import Codec
 from schemakit.graph.storage.log import STATE
-from schemakit.graph.storage.saver import ThreadSaver
-from schemakit.graph.storage.stores import Release, Store
-from schemakit.graph.streams import reshaper, toward
-from schemakit.graph.upstream import (
-    AS_INPUT,
-    CHECKPOINTER,
-    DURABILITY,
-    RUN,
-    STREAM,
-    TASK_ID,
-    TRIGGER,
-    Compiled,
-    ensure_config,
-    writes_of,
-)
+from schemakit.graph.upstream import AS_INPUT, CHECKPOINTER, RUN, TRIGGER, Compiled
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 
 
@@ -73,45 +63,71 @@ class CompiledGraph(Compiled):
         return given.output_model() if given is self.program.state else given
 
     def get_input_jsonschema(self, config: RunnableConfig | None = None) -> dict[str, Any]:
-        return self.get_input_schema(config).model_json_schema()
+        return TypeAdapter(self.InputType).json_schema()
 
     def get_output_jsonschema(self, config: RunnableConfig | None = None) -> dict[str, Any]:
-        return self.get_output_schema(config).model_json_schema()
+        return TypeAdapter(self.OutputType).json_schema()
 
     def saver_for(self, saver: Any, config: RunnableConfig) -> Any:
         configurable = config.get("configurable", {})
         run: Run | None = configurable.get(RUN)
         if run is None or run.program is not self.program:
             run = Run(self.program, configurable)
-            run.use(_unwrapped(saver, configurable))
+            run.use(saver)
         return run.saver
 
     def cache_for(self, cache: Any) -> Any:
         return WritesCache(cache, Codec(self.program))
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
-        session = _Session(self, config, options.pop("caller", None))
+        session = Session(self, config, options.pop("caller", None))
         try:
             input, reshape = drive(session.start(SYNC, input, options))
             with closing(Compiled.stream(session.runner, input, session.config, **options)) as chunks:  # type: ignore[type-var]
                 for chunk in chunks:
                     yield reshape(chunk) if reshape else chunk
         except ParentCommand as raised:
-            raise session.all_parent_commands(raised) from None
+            raise with_all_commands(raised, session.run.latest_step.to_parent) from None
         finally:
             drive(session.end(SYNC))
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
-        session = _Session(self, config, options.pop("caller", None))
+        session = Session(self, config, options.pop("caller", None))
         try:
             input, reshape = await session.start(ASYNC, input, options)
             async with aclosing(Compiled.astream(session.runner, input, session.config, **options)) as chunks:  # type: ignore[type-var]
                 async for chunk in chunks:
                     yield reshape(chunk) if reshape else chunk
         except ParentCommand as raised:
-            raise session.all_parent_commands(raised) from None
+            raise with_all_commands(raised, session.run.latest_step.to_parent) from None
         finally:
             await session.end(ASYNC)
+
+    def get_state(
+        self, config: RunnableConfig, *, subgraphs: bool = False, child: Any = None, key: Any = None
+    ) -> StateSnapshot:
+        """With `child` and `key`, a keyed child's memory. For a child of a child, give a sequence of each.
+
+        `child` is a node's name, or the graph or agent that was passed to `keyed`.
+        """
+        if child is None and key is None:
+            return super().get_state(config, subgraphs=subgraphs)
+        return drive(memory_of(SYNC, self, config, child, key))
+
+    async def aget_state(
+        self, config: RunnableConfig, *, subgraphs: bool = False, child: Any = None, key: Any = None
+    ) -> StateSnapshot:
+        if child is None and key is None:
+            return await super().aget_state(config, subgraphs=subgraphs)
+        return await memory_of(ASYNC, self, config, child, key)
+
+    async def amended(
+        self, mode: Mode, snapshot: StateSnapshot, saved: CheckpointTuple, saver: Any, recurse: bool
+    ) -> StateSnapshot:
+        return await with_tasks_shown(mode, self, snapshot, saved, saver, recurse) if snapshot.tasks else snapshot
+
+    def get_subgraphs(self, *, namespace: str | None = None, recurse: bool = False) -> Iterator[tuple[str, Any]]:
+        return super().get_subgraphs(namespace=namespace and without_labels(namespace), recurse=recurse)
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]) -> RunnableConfig:
         return drive(self._update(SYNC, config, supersteps))
@@ -125,92 +141,28 @@ class CompiledGraph(Compiled):
         if not supersteps:
             raise ValueError("No supersteps provided")
         inherited = {key: value for key, value in config.get("configurable", {}).items() if key == CHECKPOINTER}
-        for updates in supersteps:
-            session = _Session(self, config, None)
+        if not inherited:
+            await refuse_edit_of_memory(mode, self, config)
+        for updates in _copies_apart(supersteps):
+            session = Session(self, config, None)
             try:
-                await session.reserve(mode)
-                own = inherited or not session.configurable.get("checkpoint_ns")
-                given = [StateUpdate(*update) for update in updates]
-                given = [
-                    u._replace(values=session.run.entry(u.values)) if own and u.as_node == AS_INPUT else u
-                    for u in given
-                ]
-                result: RunnableConfig = await mode.method(super(), "bulk_update_state", session.config, [given])
+                await session.reserve(mode, UpdateSaver)
+                if inherited or not session.configurable.get("checkpoint_ns"):  # Otherwise it is a subgraph's update.
+                    entry = session.run.entry
+                    updates = [u._replace(values=entry(u.values)) if u.as_node == AS_INPUT else u for u in updates]
+                result: RunnableConfig = await mode.method(super(), "bulk_update_state", session.config, [updates])
             finally:
                 await session.end(mode)
             config = {**config, "configurable": {**result["configurable"], **inherited}}
         return result
 
 
-class _Session:
-    """What happens around one call of the graph: the thread is reserved, and the run is set up and wound down."""
-
-    def __init__(self, graph: CompiledGraph, config: RunnableConfig | None, caller: Caller | None) -> None:
-        self.graph = self.runner = graph
-        self.given = config or {}
-        self.merged = ensure_config(graph.config, config)
-        self.configurable = self.merged["configurable"]
-        self.run = Run(graph.program, self.configurable, caller)
-        own: dict[str, Any] = {RUN: self.run}
-        if STREAM in self.configurable:
-            own[STREAM] = toward(self.configurable[STREAM])
-        self.config: RunnableConfig = {**self.given, "configurable": {**self.given.get("configurable", {}), **own}}
-        self._release: Release | None = None
-
-    async def reserve(self, mode: Mode) -> None:
-        saver = self.graph.given_saver(self.merged)
-        if isinstance(saver, Store) and (thread := self.configurable.get("thread_id")) is not None:
-            self._release = await saver.take(mode, str(thread))
-        self.run.use(_unwrapped(saver, self.configurable))
-
-    async def start(self, mode: Mode, input: Any, options: dict[str, Any]) -> tuple[Any, Callable[[Any], Any] | None]:
-        run, program = self.run, self.graph.program
-        input = run.enter(input, options.get("context"))
-        await self.reserve(mode)
-        if run.saver is None:
-            run.on_open(run.opened)
-        else:
-            run.saver.on_open = run.on_open
-            run.durability = options.get("durability") or self.configurable.get(DURABILITY) or program.durability
-            run.saver.hold_lone_writes = program.runs_alone and run.durability == "sync"
-            if run.caller.scratch:
-                run.saver.worth_storing = lambda: bool(run.pauses)
-            options["durability"] = run.durability
-        if run.caller.direct and program.entry and isinstance(input, Entry):
-            self.runner, input = self.graph.direct, {STATE: input, TRIGGER + program.entry: None}
-            run.entering = run.durability == "sync"
-        if options.get("stream_mode") is None:
-            options["stream_mode"] = (
-                "values" if TASK_ID in self.given.get("configurable", {}) else self.graph.stream_mode
-            )
-        keys = options.pop("output_keys", None)
-        if keys == STATE:  # `invoke` asks for the output.
-            keys = program.outputs if len(program.outputs) < len(program.layout.held) else None
-        return input, reshaper(program, options, keys, self.configurable.get("checkpoint_ns", "") if run.nested else "")
-
-    async def end(self, mode: Mode) -> None:
-        try:
-            if self.run.saver:
-                await self.run.saver.flush(mode)
-        finally:
-            if self._release:
-                self._release()
-
-    def all_parent_commands(self, raised: ParentCommand) -> ParentCommand:
-        """LangGraph passes on one of a step's commands to the parent, and drops the others."""
-        found = self.run.latest_step.to_parent
-        commands = [command for path in sorted(found) for command in found[path]]
-        if len(commands) < 2:
-            return raised
-        update = [pair for command in commands for pair in writes_of(command)]
-        goto = [to for c in commands for to in ([c.goto] if isinstance(c.goto, str | Send) else c.goto)]
-        merged: Command[Any] = replace(raised.args[0], update=update, goto=goto)
-        return ParentCommand(merged)
-
-
-def _unwrapped(saver: Any, configurable: dict[str, Any]) -> BaseCheckpointSaver[Any] | None:
-    if isinstance(saver, ThreadSaver):
-        return saver.inner
-    if isinstance(saver, Store):
-        return saver.for_thread(str(configurable.get("thread_id")))
-    return saver if isinstance(saver, BaseCheckpointSaver) else None
+def _copies_apart(supersteps: Sequence[Sequence[Any]]) -> Iterator[list[StateUpdate]]:
+    """LangGraph drops the config between copying a checkpoint and writing to the copy, so each is a step of its own."""
+    for step in supersteps:
+        updates = [StateUpdate(*update) for update in step]
+        values: Any = updates[0].values if len(updates) == 1 and updates[0].as_node == "__copy__" else None
+        if values and isinstance(values, list):
+            yield [updates[0]._replace(values=None)]
+            updates = [StateUpdate(*update) for update in values]
+        yield updates

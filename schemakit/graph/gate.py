@@ -14,10 +14,10 @@ from schemakit.errors import UpdateError, suggest
 from schemakit.graph.storage.writes import outbox_entry
 from schemakit.schema.changes import Change, Replace, Validated, applied, change_for, trusted_change
 from schemakit.schema.fields import FieldSpec
-from schemakit.schema.layout import OUTBOX, Layout, Values
+from schemakit.schema.layout import MEMORY, OUTBOX, Layout, Values
 from schemakit.schema.plain.base import Misfit
 from schemakit.schema.readonly import kind_of, read_only
-from schemakit.schema.reducers import Reducer
+from schemakit.schema.reducers import Reducer, append, merge, union
 from schemakit.schema.sources import declarations_of
 from schemakit.schema.state import StateSchema, layout_of
 
@@ -81,7 +81,7 @@ class Draft:
         values = before | {spec.name: applied(change, before)}
         if self.author != INPUT:
             for tally, marker in self.layout.tallies.items():
-                if marker in spec.markers and values[spec.name] != before.get(spec.name):
+                if marker in spec.markers and _differs(change, before.get(spec.name), values[spec.name]):
                     values[tally] += 1
             if (outbox := values.get(OUTBOX.name)) and spec.name in outbox[0] and spec.stored:
                 values[OUTBOX.name] = [*outbox, outbox_entry(change)]
@@ -123,6 +123,15 @@ class Draft:
         if spec.info.frozen and author != INPUT:
             raise UpdateError(f"{author} wrote {name!r}, which is frozen: only a run's input sets it.")
         return spec
+
+
+def _differs(change: Change, old: Any, new: Any) -> bool:
+    """Whether the change did anything. For the reducers of containers this costs no more than the change."""
+    if old is not None and change.reducer in (append, union):
+        return len(new) != len(old)
+    if old is not None and change.reducer == merge:
+        return any(key not in old or old[key] != new[key] for key in change.value or ())
+    return new is not old and bool(new != old)
 
 
 class Attempt:
@@ -190,6 +199,7 @@ def combine_into(step: Draft, batches: Sequence[Batch], salvage: Salvage | None)
             salvage(step, batch, error)
             continue
         writers |= {change.spec.name: batch for change in changes}
+        writers |= {slot: batch for change in changes if change.spec is MEMORY for slot in change.value}
         replacers |= {change.spec.name: batch for change in changes if change.reducer is None}
     step.check(_together(batches))
     step.author = author
@@ -200,6 +210,11 @@ def _refuse_collisions(
 ) -> None:
     for change in changes:
         name = change.spec.name
+        if change.spec is MEMORY and (slots := [slot for slot in change.value if slot in writers]):
+            raise UpdateError(
+                f"{writers[slots[0]].author} and {batch.author} called one child with one key in one step, so a turn "
+                "of its memory would be lost. Make the calls one after the other."
+            )
         if other := (writers if change.reducer is None else replacers).get(name):
             advice = "Write a change to its reducer, not a whole value" if change.spec.reducer else "Give it a reducer"
             raise UpdateError(
@@ -247,6 +262,19 @@ def as_update(thing: Any, layout: Layout, author: str, *, seen: Values | None = 
             value = Validated(value, own.held[name].rules)
         update[name] = value if seen is None else Replace(value)
     return update
+
+
+def changed_fields(state: Any, seen: Values, layout: Layout) -> dict[str, Any]:
+    """The update for a node that returns its state, where that is a dict, a dataclass or a plain model."""
+    if isinstance(state, BaseModel):
+        held = {name: value for name, value in state if name in state.model_fields_set}
+    else:
+        held = dict(as_update(state, layout, "the node"))
+    return {
+        name: Replace(value)
+        for name, value in held.items()
+        if name not in layout.live and not (name in seen and _unchanged(seen[name], value))
+    }
 
 
 def _unchanged(old: Any, new: Any) -> bool:

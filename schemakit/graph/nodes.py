@@ -9,11 +9,13 @@ from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.constants import START
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from langgraph.types import Command
 
+from schemakit.graph.gate import changed_fields
 from schemakit.graph.program import View
-from schemakit.graph.sends import Envelope, refuse_repeated_keys, with_live
+from schemakit.graph.sends import Envelope, with_live
 from schemakit.graph.storage.log import STATE
 from schemakit.graph.task import Task
 from schemakit.graph.upstream import (
@@ -22,7 +24,6 @@ from schemakit.graph.upstream import (
     RUN,
     TASK,
     TASK_ID,
-    TASKS,
     ChannelWrite,
     PregelNode,
     RunnableSeq,
@@ -67,30 +68,26 @@ class Call(Body):
         task: Task = config["configurable"][TASK]
         if self.function is None:
             return input
-        if isinstance(input, Envelope):
-            self._check_keys(task)
-            task.key, live = input.key, {name: task.live[name] for name in input.live}
-            input = input.arg | live if live else input.arg
+        if task.sent_live:
+            input = input | {name: task.live[name] for name in task.sent_live}
         try:
             if isinstance(self.function, TaskNode):
                 return await self.function.work(mode, task, input, config)
             if isinstance(input, StateSchema):
-                input = with_live(input, task.live)
-            elif not task.parts.was_sent:
-                input = self.view(task.draft.base, task.live)
-            return await mode.method(self.function, "invoke", input, config)
+                return await mode.method(self.function, "invoke", with_live(input, task.live), config)
+            if task.parts.was_sent:
+                return await mode.method(self.function, "invoke", input, config)
+            state = self.view(task.draft.base, task.live)
+            output = await mode.method(self.function, "invoke", state, config)
+            is_state = output is state or (type(output) is type(state) and not isinstance(state, dict))
+            return changed_fields(output, task.draft.base, task.program.layout) if is_state else output
         except ParentCommand as raised:
             command, namespace = raised.args[0], config["configurable"]["checkpoint_ns"]
-            if command.graph not in (namespace, recast_checkpoint_ns(namespace), self.name):
-                raise
-            return replace(command, graph=None)
-
-    @staticmethod
-    def _check_keys(task: Task) -> None:
-        """Two nodes may each have sent the same key."""
-        if "keys checked" not in task.step.notes:
-            refuse_repeated_keys(task.parts.channels[TASKS].get())
-            task.step.notes["keys checked"] = True
+            if command.graph in (namespace, recast_checkpoint_ns(namespace), self.name):
+                return replace(command, graph=None)
+            if command.graph == Command.PARENT:  # Raised by the node itself, and not by a graph that it called.
+                return command
+            raise
 
 
 class Gate(Body):
@@ -103,13 +100,8 @@ class Gate(Body):
         task = _task_of(config, self.name)
         output = task.admit(input)
         by_update = task is not config["configurable"].get(TASK)
-        if (
-            by_update
-            and not isinstance(output, Command | list)
-            and (to := task.program.after_update.get(self.name or ""))
-        ):
-            return Command(update=output, goto=to)
-        return output
+        goto = task.program.after_update.get(self.name) if by_update else None
+        return Command(update=output, goto=goto) if goto and not isinstance(output, Command | list) else output
 
 
 class Seal(Body):
@@ -128,7 +120,7 @@ def is_observed(config: RunnableConfig) -> bool:
     return bool(getattr(config.get("callbacks"), "handlers", None))
 
 
-def _task_of(config: RunnableConfig, node: str | None) -> Task:
+def _task_of(config: RunnableConfig, node: str) -> Task:
     task: Task | None = config["configurable"].get(TASK)
     if task is not None and task.id == config["configurable"][TASK_ID]:
         return task
@@ -155,14 +147,18 @@ class Execution(Body):
         gate, *self.routes, _ = writers
         self.call: Call = gate.call
         self.author = f"node {gate.name!r}"
+        self.silent = gate.name == START and all(isinstance(route, ChannelWrite) for route in self.routes)
+        """Callbacks see LangGraph's step for the input only if it runs a router."""
         self.traced = RunnableSeq(self.call, *writers, trace_policy=trace_policy)
 
     async def run(self, mode: Mode, input: Any, config: RunnableConfig) -> Any:
         task = Task(config, self.author)
+        if type(input) is Envelope:
+            input = task.receive(input)
         if task.run.entering:
             await task.run.entered(mode)
         try:
-            if is_observed(config):
+            if is_observed(config) and not self.silent:
                 output = await mode.method(self.traced, "invoke", input, task.config)
             else:
                 output = await self._unobserved(mode, task, input)
@@ -173,7 +169,12 @@ class Execution(Body):
         return output
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
+        if self.silent:
+            yield await self.run(ASYNC, input, config or {})
+            return
         task = Task(config or {}, self.author)
+        if type(input) is Envelope:
+            input = task.receive(input)
         if task.run.entering:
             await task.run.entered(ASYNC)
         try:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Union
 
 from pydantic import BaseModel, create_model
 
-from schemakit.errors import SchemaError, UpdateError, quoted
+from schemakit.errors import SchemaError, UpdateError, quoted, suggest
 from schemakit.graph.gate import INPUT, Draft, Salvage, as_update, ordered
 from schemakit.schema.fields import FieldSpec
 from schemakit.schema.layout import Layout, Values
@@ -25,6 +25,7 @@ from schemakit.schema.state import StateSchema, layout_of
 if TYPE_CHECKING:
     from schemakit.graph.run import Run
     from schemakit.graph.storage.checkpoints import Opened
+    from schemakit.graph.subgraphs import Subgraph
     from schemakit.graph.task import Task
 
 View = Callable[[Values, Mapping[str, Any] | None], Any]
@@ -59,6 +60,8 @@ class Program:
         """The live fields that the runtime fills."""
         self.children: list[Any] = []
         """The schemas of the graphs that are nodes of this one."""
+        self.subgraphs: dict[str, Subgraph] = {}
+        """The graphs that are nodes of this one, by the node's name."""
 
     def as_update(self, input: Any) -> Mapping[str, Any]:
         update = as_update(input, self.layout, INPUT)
@@ -75,7 +78,10 @@ class Program:
                 raise UpdateError(f"the input has {name!r}, which {why}. It takes {quoted(self.inputs)}.")
         for name, value in ordered(update, self.layout):
             draft.write({name: value}, owner=self.inputs[name].owner if name in self.inputs else None)
-        if missing := [name for name in self.required if name not in draft.values]:
+        self.check_complete(draft.values)
+
+    def check_complete(self, values: Values) -> None:
+        if missing := [name for name in self.required if name not in values]:
             raise UpdateError(f"the input lacks {quoted(missing)}, which {self.layout.name} requires.")
 
     def start(self, run: Run) -> None:
@@ -87,6 +93,15 @@ class Program:
 
     def check_answers(self, run: Run, opened: Opened, answers: Mapping[str, Any]) -> None:
         """Refuse answers to pauses, by their ids, before any is stored."""
+
+    def check_node(self, name: str, author: str) -> None:
+        if name not in self.nodes:
+            options = sorted(node for node in self.nodes if not node.startswith("__"))
+            raise UpdateError(f"{author} goes to {name!r}, which is not a node. {suggest(name, options)}")
+
+    def graph_of(self, child: Any) -> Any:
+        """The graph that runs when a node calls this child through `keyed`."""
+        return child
 
     def view(self, schema: Any) -> View:
         """How a node or router whose parameter is of this type sees the state."""

@@ -9,18 +9,21 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.constants import END
 from langgraph.types import Command, Interrupt, Send
 
 from schemakit.errors import StoredStateError, UpdateError, quoted
 from schemakit.graph.channels import Entry, StateChannel
-from schemakit.graph.gate import INPUT, Batch, Draft, as_update, combine
+from schemakit.graph.commands import ToParent, refuse_lost_writes, targets_of, updates_of
+from schemakit.graph.gate import INPUT, Batch, Draft, combine
 from schemakit.graph.live import live_values, masked
 from schemakit.graph.program import Program
 from schemakit.graph.sends import refuse_repeated_keys, sealed
 from schemakit.graph.storage.checkpoints import Codec, Opened
 from schemakit.graph.storage.log import STATE
 from schemakit.graph.storage.saver import ThreadSaver
-from schemakit.graph.upstream import CHECKPOINTER, READ, RUN, RUNTIME, TASK, TASK_ID, TaskParts, writes_of
+from schemakit.graph.storage.stores import Store
+from schemakit.graph.upstream import CHECKPOINTER, READ, RUN, RUNTIME, TASK, TASK_ID, TaskParts
 from schemakit.modes import Mode
 from schemakit.schema.changes import DEFERRED, Change, Replace, Validated
 from schemakit.schema.layout import OUTBOX, Layout, Values
@@ -55,7 +58,7 @@ class Step:
     checkpoint: str
     claims: dict[str, object] = field(default_factory=dict)
     finished: dict[Any, Batch] = field(default_factory=dict)
-    to_parent: dict[Any, list[Command[Any]]] = field(default_factory=dict)
+    to_parent: ToParent = field(default_factory=dict)
     notes: dict[str, Any] = field(default_factory=dict)
 
 
@@ -74,12 +77,17 @@ class Run:
         self.durability: str | None = None
         self.admitted = self.entering = False
         """Whether the input has passed the gate, and whether it is still on its way to the saver."""
-        self.channel: StateChannel | None = None
+        self.channels: Mapping[str, Any] = {}
+        """LangGraph's own, once a task has started."""
         self.pauses: dict[Any, tuple[Interrupt, ...]] = {}
         self.notes: dict[str, Any] = {}
         self.latest_step = Step("")
         self._steps: dict[str, Step] = {}
         self._command: Command[Any] | None = None
+
+    @property
+    def channel(self) -> StateChannel | None:
+        return self.channels.get(STATE)
 
     @property
     def opened(self) -> Opened:
@@ -122,11 +130,16 @@ class Run:
         text = masked(text, [*secrets, *(value for value in given if hasattr(value, "get_secret_value"))])
         return self.parent.mask(text) if self.parent else text
 
-    def use(self, saver: BaseCheckpointSaver[Any] | None) -> None:
-        if saver is not None:
+    def use(self, saver: Any, kind: type[ThreadSaver] = ThreadSaver) -> None:
+        """Wrap whatever LangGraph takes for the run's saver, if it is one."""
+        if isinstance(saver, ThreadSaver):
+            saver = saver.inner
+        elif isinstance(saver, Store):
+            saver = saver.for_thread(str(self.configurable.get("thread_id")))
+        if isinstance(saver, BaseCheckpointSaver):
             inherited = CHECKPOINTER in self.configurable
             namespace = self.configurable.get("checkpoint_ns") or "" if inherited else ""
-            self.saver = ThreadSaver(saver, Codec(self.program, self.mask), namespace)
+            self.saver = kind(saver, Codec(self.program, self.mask), namespace)
 
     def enter(self, input: Any, context: Any) -> Any:
         """The input as LangGraph is given it: free of live values, and validated once the thread has been read."""
@@ -146,6 +159,10 @@ class Run:
         resume = command.resume if command else None
         if not opened.exists and (answers is not None or (resume is not None and self.saver and not self.nested)):
             thread = self.configurable["thread_id"]
+            if at := self.configurable.get("checkpoint_id"):
+                raise StoredStateError(
+                    f"thread {thread!r} has no checkpoint {at!r}. history() lists those that it has."
+                )
             raise StoredStateError(f"there is no thread {thread!r} to resume. Start it with an input.")
         if answers is None and resume is not None and not self.nested and not self.configurable.get("checkpoint_id"):
             by_id = isinstance(resume, dict) and resume and all(_is_pause_id(str(key)) for key in resume)
@@ -195,17 +212,21 @@ class Run:
             draft.record(**{OUTBOX.name: [sorted(caller.hand_up)] if caller.hand_up else None})
 
     def _command_door(self, command: Command[Any]) -> Command[Any]:
-        targets = [command.goto] if isinstance(command.goto, str | Send) else command.goto
+        targets = [target for target in targets_of(command) if target != END]
+        for name in (target for target in targets if isinstance(target, str)):
+            self.program.check_node(name, INPUT)
         goto = [sealed(t, self.program, INPUT, stored=True) if isinstance(t, Send) else t for t in targets]
         refuse_repeated_keys(target for target in goto if isinstance(target, Send))
-        if not command.update:
+        if not (command.update or goto):  # A jump may start a thread, which then needs its defaults.
             return replace(command, goto=goto, update=None)
         updates = [self._without_live(update) for update in updates_of(command, self.program.layout, INPUT)]
+        refuse_lost_writes(updates, self.program.layout, INPUT)
 
         def admit() -> Batch:
             draft = Draft(self.program.layout, self.opened.values, INPUT, self.live)
             for update in updates:
                 draft.write(update, owner=self.program.owner)
+            self.program.check_complete(draft.values)
             return draft.batch()
 
         shown = {name: value for update in updates for name, value in _shown(update).items()}
@@ -220,19 +241,6 @@ class Run:
             elif not spec.owner and (value := _shown({name: value})[name]) is not None:
                 self.given[spec.name] = value
         return kept
-
-
-def updates_of(
-    command: Command[Any], layout: Layout, author: str, seen: Values | None = None
-) -> list[Mapping[str, Any]]:
-    """A command's update may be a list of pairs, in which a field with a reducer can appear more than once."""
-    if not isinstance(command.update, list | tuple):
-        return [] if command.update is None else [as_update(command.update, layout, author, seen=seen)]
-    pairs = writes_of(command)
-    plain = [name for name, _ in pairs if name in layout.held and layout.held[name].reducer is None]
-    if repeated := sorted({name for name in plain if plain.count(name) > 1}):
-        raise UpdateError(f"{author} wrote {quoted(repeated)} twice, so one write would be lost. Give it a reducer.")
-    return [{name: value} for name, value in pairs]
 
 
 def _shown(update: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from langgraph import types
 
-from schemakit.errors import UpdateError, suggest
+from schemakit.errors import UpdateError
 from schemakit.graph.program import Program
 from schemakit.schema.limits import check_size
 from schemakit.schema.plain.base import Misfit
@@ -52,8 +52,9 @@ def checked_key(key: object) -> str:
 
 def sealed(send: types.Send, program: Program, author: str, *, stored: bool) -> types.Send:
     """The same `Send` with no live value in it. If it will be `stored`, its argument must come back equal."""
-    if send.node not in program.nodes:
-        raise UpdateError(f"{author} sent to {send.node!r}, which is not a node. {suggest(send.node, program.nodes)}")
+    program.check_node(send.node, author)
+    if isinstance(send.arg, Envelope):
+        return send
     arg, key = send.arg, getattr(send, "key", None)
     live = [name for name in program.layout.live if name in arg] if type(arg) is dict else []
     if live:

@@ -5,16 +5,35 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from typing import Any
 
+from langgraph.constants import START
+
+from schemakit.graph.gate import Batch
 from schemakit.graph.program import Program
+from schemakit.graph.sends import Envelope
 from schemakit.graph.storage.log import STATE
 from schemakit.graph.upstream import StreamProtocol
 
+_TASK_MODES = {"updates", "tasks", "checkpoints", "debug"}
+
+
+def shown(update: Any) -> Any:
+    """A batch as a plain dict, which holds on to no state or live value. Anything else is left as it is."""
+    return dict(update) if isinstance(update, Batch) else update
+
 
 def by_field(mode: str, data: Any) -> Any:
-    """Name the fields in a task's result. The payload is new for each event, so it is changed in place."""
-    task = data.get("payload") if mode == "debug" else data if mode == "tasks" else None
-    if task and isinstance(result := task.get("result"), dict) and STATE in result:
-        task["result"] = result[STATE]
+    """Show what tasks were given and wrote as LangGraph would. A payload is new, so it is changed in place."""
+    if mode not in _TASK_MODES or not isinstance(data, dict):
+        return data
+    if mode == "updates":
+        data.update({node: shown(update) or None for node, update in data.items() if isinstance(update, Batch)})
+        return data
+    payload = data["payload"] if mode == "debug" else data
+    for task in payload.get("tasks", [payload]):
+        if isinstance(result := task.get("result"), dict):
+            task["result"] = shown(result.get(STATE, result))
+        if isinstance(task.get("input"), Envelope):
+            task["input"] = task["input"].arg
     return data
 
 
@@ -27,8 +46,10 @@ def reshaper(program: Program, options: dict[str, Any], keys: Any, namespace: st
     """What to do to each chunk of a stream with these options, if anything. `keys` are the fields asked for."""
     modes = options["stream_mode"]
     typed = options.get("version") == "v2"
-    if not (typed or keys is not None or {"tasks", "debug"} & ({modes} if isinstance(modes, str) else set(modes))):
+    if not (typed or keys is not None or _TASK_MODES & ({modes} if isinstance(modes, str) else set(modes))):
         return None
+    if not isinstance(modes, str):  # Only for a list does LangGraph say which mode a chunk is of.
+        options["stream_mode"] = list(modes)
     subgraphs, own = options.get("subgraphs"), tuple(filter(None, namespace.split("|")))
 
     def payload(path: tuple[str, ...], mode: str, data: Any) -> Any:
@@ -40,20 +61,21 @@ def reshaper(program: Program, options: dict[str, Any], keys: Any, namespace: st
             return _only(data, keys)
         if mode == "updates" and keys is not None:
             return {
-                node: each if node.startswith("__") else each and (_only(each, keys) or None)
-                for node, each in data.items()
+                node: (_only(each, keys) or None) if isinstance(each, Batch) else each for node, each in data.items()
             }
         point = data.get("payload") if mode == "debug" else data if mode == "checkpoints" else None
-        if typed and point and point.get("values") and "__start__" not in point["next"]:
+        if typed and point and isinstance(point.get("values"), dict) and point["values"] and START not in point["next"]:
             point["values"] = program.view(program.state)(point["values"], None)
         return by_field(mode, data)
 
     def reshape(chunk: Any) -> Any:
         if typed:
             return chunk | {"data": payload(chunk["ns"], chunk["type"], chunk["data"])}
-        if not isinstance(modes, list):
-            return (chunk[0], payload(chunk[0], modes, chunk[1])) if subgraphs else payload(own, modes, chunk)
-        return (*chunk[:-1], payload(chunk[0] if subgraphs else own, chunk[-2], chunk[-1]))
+        path, rest = (chunk[0], chunk[1:]) if subgraphs else (own, (chunk,) if isinstance(modes, str) else chunk)
+        mode = modes if isinstance(modes, str) else rest[0]
+        parts = (*([path] if subgraphs else ()), *([mode] if isinstance(modes, list) else ()))
+        data = payload(path, mode, rest[-1])
+        return (*parts, data) if parts else data
 
     return reshape
 

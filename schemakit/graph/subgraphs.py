@@ -6,83 +6,117 @@ from collections.abc import Mapping
 from contextlib import aclosing
 from typing import Any
 
+from langchain_core.messages import RemoveMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.channels import BaseChannel
+from langgraph.channels import AnyValue, EphemeralValue, LastValue, UntrackedValue
 from langgraph.errors import ParentCommand
-from langgraph.pregel import Pregel
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from schemakit.graph.children import Seat, seated
+from schemakit.graph.children import seated
 from schemakit.graph.compiled import CompiledGraph
 from schemakit.graph.run import Caller
 from schemakit.graph.storage.writes import outbox_changes
+from schemakit.graph.tapped import Notes, Tapped, Write
 from schemakit.graph.task import Task
-from schemakit.graph.upstream import CHECKPOINTER
 from schemakit.modes import Mode
-from schemakit.schema.changes import Replace, Validated, write_between
+from schemakit.schema.changes import Replace, Validated
 from schemakit.schema.layout import OUTBOX, Layout
 from schemakit.schema.readonly import writable
+from schemakit.schema.reducers import messages
 
 
 class Subgraph:
-    def __init__(self, name: str, graph: Pregel[Any, Any, Any, Any]) -> None:
-        self.name, self.graph = name, graph
+    """A graph with no fields of its own, such as an `@entrypoint`: what it returns is its update."""
 
-    async def __call__(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> None:
+    def __init__(self, name: str, graph: Any, parent: Layout, key: str | None) -> None:
+        self.name, self.graph, self.parent, self.key = name, graph, parent, key
+
+    @staticmethod
+    def of(name: str, graph: Any, parent: Layout, key: str | None = None) -> Subgraph:
+        kind = _Ours if isinstance(graph, CompiledGraph) else _Theirs if Tapped.fits(graph) else Subgraph
+        return kind(name, graph, parent, key)
+
+    async def __call__(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> Any:
+        task.key = self.key or task.key
         async with seated(mode, task, config, self.name, task.key) as seat:
-            if isinstance(self.graph, CompiledGraph):
-                await self._run_ours(mode, task, input, seat, self.graph)
-            else:
-                await self._run_theirs(mode, task, input, seat)
+            return await self.run(mode, task, input, seat.config)
 
-    async def _run_ours(self, mode: Mode, task: Task, input: Any, seat: Seat, graph: CompiledGraph) -> None:
-        parent, child = task.program.layout, graph.program
+    async def run(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> Any:
+        return await mode.method(self.graph, "invoke", input if task.parts.was_sent else task.state(), config)
+
+    def hand_up(self, task: Task, updates: list[dict[str, Any]]) -> None:
+        draft = task.draft
+        for update in updates:
+            for name, value in update.items():
+                if self.parent.held[name].reducer is messages and isinstance(value, list):
+                    value = _for_parent(value, draft.values.get(name, ()), inherited=not task.parts.was_sent)
+                draft.write({name: value}, owner=task.program.owner)
+
+
+class _Ours(Subgraph):
+    async def run(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> None:
+        held, child = self.parent.held, self.graph.program
         wanted = [
             name
             for name, spec in child.outputs.items()
-            if name in parent.held and (not spec.owner or (name == "usage" and parent.held[name].owner))
+            if name in held and (not spec.owner or (name == "usage" and held[name].owner))
         ]
-        caller = Caller(parent, hand_up=wanted)
+        caller = Caller(self.parent, hand_up=wanted)
         if not task.parts.was_sent:
-            input, caller.inherited = (
-                {},
-                {name: value for name, value in task.draft.base.items() if name in child.inputs},
-            )
-            if graph.checkpointer is True and "messages" in caller.inherited:  # It keeps a transcript of its own.
-                input["messages"] = caller.inherited.pop("messages")
+            input = {}
+            caller.inherited = {name: value for name, value in task.draft.base.items() if name in child.inputs}
+            if (task.key or self.graph.checkpointer is True) and "messages" in caller.inherited:
+                input["messages"] = caller.inherited.pop("messages")  # It keeps a transcript of its own.
         try:
-            await exhaust(mode, graph, input, seat.config, caller=caller)
+            await exhaust(mode, self.graph, input, config, caller=caller)
         except ParentCommand:
-            hand_up(task, caller, f"node {self.name!r}")
+            self.hand_up(task, handed_up(self.parent, caller))
             raise
-        hand_up(task, caller, f"node {self.name!r}")
+        self.hand_up(task, handed_up(self.parent, caller))
 
-    async def _run_theirs(self, mode: Mode, task: Task, input: Any, seat: Seat) -> None:
-        """LangGraph's own graph gives back only its state, so its writes are worked out from where it started."""
-        parent, graph = task.program.layout, self.graph
+
+class _Theirs(Subgraph):
+    def __init__(self, name: str, graph: Any, parent: Layout, key: str | None) -> None:
+        fields = [field for field in graph.output_channels if field in parent.held]
+        self.reduced = {field for field in fields if _reduces(graph.channels[field])}
+        self.tapped = Tapped(graph, fields, [field for field in self.reduced if parent.held[field].reducer is messages])
+        super().__init__(name, self.tapped.graph, parent, key)
+
+    async def run(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> None:
         if not task.parts.was_sent:
-            input = {name: writable(value) for name, value in task.draft.base.items() if name in graph.channels}
-        before = await self._starting_point(mode, task, input, seat)
-        after = await mode.method(graph, "invoke", input, seat.config)
-        for name, value in after.items() if isinstance(after, Mapping) else ():
-            if (spec := parent.held.get(name)) is None or (name in before and before[name] == value):
-                continue
-            reduces = hasattr(graph.channels.get(name), "operator") or hasattr(graph.channels.get(name), "reducer")
-            written = write_between(spec, before.get(name), value) if spec.reducer and reduces else value
-            task.draft.write({name: written}, owner=task.program.owner)
+            input = {name: writable(value) for name, value in task.draft.base.items() if name in self.graph.channels}
+        notes = Notes()
+        try:
+            output = await self.tapped.call(mode, notes, input, config)
+        except ParentCommand:
+            output = {name: each.get() for name, each in notes.running.siblings.items() if each.is_available()}
+            self.hand_up(task, self._updates(notes.running.so_far(), output))
+            raise
+        self.hand_up(task, self._updates(notes.running.writes, output))
 
-    async def _starting_point(self, mode: Mode, task: Task, input: Any, seat: Seat) -> dict[str, Any]:
-        remembered: dict[str, Any] = {}
-        if seat.memory:
-            config = {"configurable": seat.memory["configurable"] | {CHECKPOINTER: task.run.saver}}
-            remembered = (await mode.method(self.graph, "get_state", config)).values
-        before = dict(remembered)
-        given = input if isinstance(input, Mapping) else getattr(input, "__dict__", {})
-        for name, value in given.items():
-            if isinstance(channel := self.graph.channels.get(name), BaseChannel) and name in task.program.layout.held:
-                channel = channel.from_checkpoint(remembered[name]) if name in remembered else channel.copy()
-                channel.update([value])
-                before[name] = channel.get()
-        return before
+    def _updates(self, writes: list[Write], output: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """As for a child of our own: every write where both have a reducer, and otherwise the last value."""
+        updates, last = [], {}
+        for name, value in writes:
+            if name not in self.reduced:
+                last[name] = value
+            elif self.parent.held[name].reducer:
+                updates.append({name: value})
+            elif name in output:
+                last[name] = output[name]
+        return [*updates, last]
+
+
+def _reduces(channel: Any) -> bool:
+    return not isinstance(channel, LastValue | EphemeralValue | UntrackedValue | AnyValue)
+
+
+def _for_parent(written: list[Any], held: Any, *, inherited: bool) -> list[Any]:
+    """A child may remove messages that only it has, and clears its parent's only if it started from them."""
+    if RemoveMessage not in map(type, written):
+        return written
+    known = {message.id for message in held} | ({REMOVE_ALL_MESSAGES} if inherited else set())
+    return [message for message in written if type(message) is not RemoveMessage or message.id in known]
 
 
 async def exhaust(mode: Mode, graph: CompiledGraph, input: Any, config: RunnableConfig, **options: Any) -> None:
@@ -94,12 +128,6 @@ async def exhaust(mode: Mode, graph: CompiledGraph, input: Any, config: Runnable
     else:
         for _ in graph.stream(input, config, stream_mode=[], **options):
             pass
-
-
-def hand_up(task: Task, caller: Caller, author: str) -> None:
-    with task.lock:
-        for update in handed_up(task.program.layout, caller):
-            task.draft.write(update, author=author, owner=task.program.owner)
 
 
 def handed_up(parent: Layout, caller: Caller) -> list[dict[str, Any]]:

@@ -13,10 +13,10 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.constants import START
 from langgraph.types import Command, Send
 
-from schemakit.errors import UpdateError, suggest
+from schemakit.graph.commands import refuse_lost_writes, updates_of
 from schemakit.graph.gate import INPUT, Batch, Draft, as_update, combine
-from schemakit.graph.run import Run, updates_of
-from schemakit.graph.sends import refuse_repeated_keys, sealed
+from schemakit.graph.run import Run
+from schemakit.graph.sends import Envelope, refuse_repeated_keys, sealed
 from schemakit.graph.storage.log import STATE
 from schemakit.graph.upstream import READ, READ_STATE, RUN, SCRATCHPAD, SEND, TASK, TASK_ID, TASKS, TRIGGER, TaskParts
 from schemakit.schema.layout import visible
@@ -31,13 +31,15 @@ class Task:
         self.run: Run = configurable[RUN]
         self.parts = TaskParts(configurable)
         self.program = self.run.program
-        channel = self.run.channel = self.parts.channels[STATE]
+        self.run.channels = self.parts.channels
         self.namespace: str = configurable.get("checkpoint_ns", "").rpartition("|")[0]
         """The namespace of the task's graph."""
         self.step = self.run.step(configurable.get("checkpoint_map", {}).get(self.namespace, ""))
-        self.draft = Draft(self.program.layout, channel.values, author, self.run.live)
+        self.draft = Draft(self.program.layout, self.parts.channels[STATE].values, author, self.run.live)
         self.key: str | None = None
         """The key of the `Send` that started this task."""
+        self.sent_live: Sequence[str] = ()
+        """The live fields that were taken out of that `Send`'s argument."""
         self.lock = threading.RLock()
         """Guards the draft, since a node may call children and tools from several threads."""
         self.calls: Counter[str] | None = None
@@ -76,6 +78,14 @@ class Task:
         layout = self.program.layout
         return layout.state(self.draft.values, self.live if layout.managed else self.run.live)
 
+    def receive(self, envelope: Envelope) -> Any:
+        """The argument of the `Send` that started this task."""
+        if "keys checked" not in self.step.notes:  # Two nodes may each have sent the same key.
+            refuse_repeated_keys(self.parts.channels[TASKS].get())
+            self.step.notes["keys checked"] = True
+        self.key, self.sent_live = envelope.key, envelope.live
+        return envelope.arg
+
     def admit(self, output: Any) -> Any:
         """Put what the node returned through the gate. Gives the same output, holding the validated update."""
         if isinstance(output, Batch) and output.author == INPUT and self.parts.path[-1] == START:
@@ -86,37 +96,40 @@ class Task:
                 self.draft.values = combine(self.draft.layout, self.draft.base, [output], None)
             return self._submit(output)
         many = isinstance(output, list | tuple) and any(isinstance(item, Command) for item in output)
-        draft, commands = self.draft, []
+        draft, commands, updates = self.draft, [], []
         for item in (*(output if many else (output,)), *self.commands):
             if isinstance(item, Command):
-                if item.graph == Command.PARENT:
-                    self.step.to_parent.setdefault(self.parts.path, []).append(item)
-                    commands.append(item)
-                    continue
-                for update in updates_of(item, draft.layout, draft.author, draft.base):
-                    draft.write(update, owner=self.program.owner)
-                commands.append(item if item.update is None else replace(item, update=None))
+                if item.graph != Command.PARENT and item.update is not None:
+                    updates += updates_of(item, draft.layout, draft.author, draft.base)
+                    item = replace(item, update=None)
+                commands.append(item)
             elif isinstance(item, Send):
                 commands.append(Command(goto=item))
             elif item is not None:
-                draft.write(as_update(item, draft.layout, draft.author, seen=draft.base), owner=self.program.owner)
-        batch = self._submit(draft.batch()) if draft.changes else None
+                updates.append(as_update(item, draft.layout, draft.author, seen=draft.base))
+        if len(updates) > 1:
+            refuse_lost_writes(updates, draft.layout, draft.author)
+        for update in updates:
+            draft.write(update, owner=self.program.owner)
+        # The first step of a thread fixes its defaults, even if it writes nothing.
+        batch = self._submit(draft.batch()) if draft.changes or not draft.base else None
         if not commands:
             return batch
         if len(commands) == 1 and commands[0].graph is None:
             return Command(update=batch, goto=commands[0].goto)
+        self.step.to_parent[self.parts.path] = [command for command in commands if command.graph == Command.PARENT]
         return [Command(update=batch), *commands]
 
     def seal(self) -> None:
         """Check where the task goes next, and prepare its `Send`s for storage."""
         self.ended = True
-        writes, nodes, sends = self.parts.writes, self.program.nodes, []
+        writes, sends = self.parts.writes, []
         for at, (channel, value) in enumerate(tuple(writes)):
             if channel == TASKS:
                 sends.append(sealed(value, self.program, self.draft.author, stored=self.run.saver is not None))
                 writes[at] = (channel, sends[-1])
-            elif channel.startswith(TRIGGER) and (name := channel.removeprefix(TRIGGER)) not in nodes:
-                raise UpdateError(f"{self.draft.author} goes to {name!r}, which is not a node. {suggest(name, nodes)}")
+            elif channel.startswith(TRIGGER):
+                self.program.check_node(channel.removeprefix(TRIGGER), self.draft.author)
         if len(sends) > 1:
             refuse_repeated_keys(sends)
 

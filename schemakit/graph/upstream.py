@@ -12,6 +12,8 @@ from langgraph._internal import _constants as constants
 from langgraph._internal._cache import default_cache_key
 from langgraph._internal._config import ensure_config, recast_checkpoint_ns
 from langgraph._internal._runnable import RunnableCallable, RunnableSeq
+from langgraph._internal._typing import MISSING
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
 from langgraph.errors import _mark_invalid_resume as mark_invalid_resume
 from langgraph.graph.state import CompiledStateGraph, StateGraph
@@ -20,9 +22,12 @@ from langgraph.pregel._read import PregelNode
 from langgraph.pregel._task_status import read_task_statuses
 from langgraph.pregel._write import ChannelWrite
 from langgraph.pregel.protocol import StreamProtocol
-from langgraph.types import Command
+from langgraph.types import Command, StateSnapshot
+
+from schemakit.modes import ASYNC, SYNC, Mode, drive
 
 __all__ = [
+    "MISSING",
     "ChannelWrite",
     "DeltaSnapshot",
     "PregelNode",
@@ -37,6 +42,7 @@ __all__ = [
 ]
 
 TASKS = constants.TASKS
+PUSH = constants.PUSH
 INTERRUPT = constants.INTERRUPT
 RESUME = constants.RESUME
 ERROR = constants.ERROR
@@ -72,7 +78,7 @@ class TaskParts:
 
     @property
     def was_sent(self) -> bool:
-        return bool(self.path[0] == constants.PUSH)
+        return bool(self.path[0] == PUSH)
 
     @property
     def stored_path(self) -> str:
@@ -129,7 +135,7 @@ class Builder(StateGraph[Any, Any, Any, Any]):
 
 
 class Compiled(CompiledStateGraph[Any, Any, Any, Any]):
-    """Lets a subclass wrap whichever saver and cache a run would use, its parent's or a server's included."""
+    """Lets a subclass amend snapshots, and wrap whichever saver and cache a run would use, a parent's included."""
 
     NOT_COPIED: ClassVar = ("__orig_class__", "_output_mapper", "_state_mapper", "_serde_allowlist")
 
@@ -137,6 +143,11 @@ class Compiled(CompiledStateGraph[Any, Any, Any, Any]):
         raise NotImplementedError
 
     def cache_for(self, cache: Any) -> Any:
+        raise NotImplementedError
+
+    async def amended(
+        self, mode: Mode, snapshot: StateSnapshot, saved: CheckpointTuple, saver: Any, recurse: bool
+    ) -> StateSnapshot:
         raise NotImplementedError
 
     def given_saver(self, config: RunnableConfig) -> Any:
@@ -148,3 +159,11 @@ class Compiled(CompiledStateGraph[Any, Any, Any, Any]):
     def _defaults(self, config: RunnableConfig, **options: Any) -> Any:
         *before, cache, durability = super()._defaults(config, **options)
         return (*before, cache and self.cache_for(cache), durability)
+
+    def _prepare_state_snapshot(self, config: RunnableConfig, saved: Any, **options: Any) -> StateSnapshot:
+        snapshot = super()._prepare_state_snapshot(config, saved, **options)
+        return drive(self.amended(SYNC, snapshot, saved, options["saver"], options.get("recurse", False)))
+
+    async def _aprepare_state_snapshot(self, config: RunnableConfig, saved: Any, **options: Any) -> StateSnapshot:
+        snapshot = await super()._aprepare_state_snapshot(config, saved, **options)
+        return await self.amended(ASYNC, snapshot, saved, options["saver"], options.get("recurse", False))

@@ -1,0 +1,58 @@
+"""Two cases in which LangGraph would store part of a step whose writes are refused together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from schemakit.graph.storage.log import STATE
+from schemakit.graph.storage.saver import ThreadSaver
+from schemakit.graph.upstream import INTERRUPT, MISSING
+from schemakit.modes import Mode
+
+
+class UpdateSaver(ThreadSaver):
+    """`update_state` stores its writes before it combines them. These wait for the checkpoint that they lead to."""
+
+    _waiting: tuple[tuple[Any, ...], ...] = ()
+
+    async def on_put_writes(self, mode: Mode, config: Any, writes: Any, task_id: str, task_path: str) -> None:
+        self._waiting += ((config, writes, task_id, task_path),)
+
+    async def on_put(self, mode: Mode, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
+        waiting, self._waiting = self._waiting, ()
+        for writes in waiting:
+            await super().on_put_writes(mode, *writes)
+        return await super().on_put(mode, config, checkpoint, metadata, new_versions)
+
+
+class ExitSaver(ThreadSaver):
+    """With `durability="exit"` LangGraph stores the checkpoint as a refusal left it, with the step's tasks done.
+
+    This stores it as it was before the step, so that a resume runs them again.
+    """
+
+    channels: Callable[[], Mapping[str, Any]]
+    _before: Mapping[str, Any] = {}
+
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        """LangGraph asks for this just before it applies a step's writes."""
+        if not self._was_refused():
+            self._before = {name: each.copy() for name, each in self.channels().items()}
+        return super().get_next_version(current, channel)
+
+    async def on_put(self, mode: Mode, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
+        if self._was_refused():
+            values = {name: each.checkpoint() for name, each in self._before.items()}
+            due = {name for name, each in self._before.items() if each.is_available()}
+            checkpoint = checkpoint | {
+                "channel_values": {name: value for name, value in values.items() if value is not MISSING},
+                "versions_seen": {
+                    node: seen if node == INTERRUPT else {name: at for name, at in seen.items() if name not in due}
+                    for node, seen in checkpoint["versions_seen"].items()
+                },
+            }
+        return await super().on_put(mode, config, checkpoint, metadata, new_versions)
+
+    def _was_refused(self) -> bool:
+        return bool((channels := self.channels()) and channels[STATE].refused)

@@ -1,0 +1,75 @@
+"""One call of a compiled graph, from reserving its thread to releasing it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.runnables import RunnableConfig
+
+from schemakit.graph.channels import Entry
+from schemakit.graph.refusals import ExitSaver
+from schemakit.graph.run import Caller, Run
+from schemakit.graph.storage.log import STATE
+from schemakit.graph.storage.saver import ThreadSaver
+from schemakit.graph.storage.stores import Release, Store
+from schemakit.graph.streams import reshaper, toward
+from schemakit.graph.upstream import DURABILITY, RUN, STREAM, TASK_ID, TRIGGER, ensure_config
+from schemakit.modes import Mode
+
+if TYPE_CHECKING:
+    from schemakit.graph.compiled import CompiledGraph
+
+
+class Session:
+    def __init__(self, graph: CompiledGraph, config: RunnableConfig | None, caller: Caller | None) -> None:
+        self.graph = self.runner = graph
+        self.given = config or {}
+        self.merged = ensure_config(graph.config, config)
+        self.configurable = self.merged["configurable"]
+        self.run = Run(graph.program, self.configurable, caller)
+        own: dict[str, Any] = {RUN: self.run}
+        if STREAM in self.configurable:
+            own[STREAM] = toward(self.configurable[STREAM])
+        self.config: RunnableConfig = {**self.given, "configurable": {**self.given.get("configurable", {}), **own}}
+        self._release: Release | None = None
+
+    async def reserve(self, mode: Mode, kind: type[ThreadSaver]) -> None:
+        saver = self.graph.given_saver(self.merged)
+        if isinstance(saver, Store) and (thread := self.configurable.get("thread_id")) is not None:
+            self._release = await saver.take(mode, str(thread))
+        self.run.use(saver, kind)
+
+    async def start(self, mode: Mode, input: Any, options: dict[str, Any]) -> tuple[Any, Callable[[Any], Any] | None]:
+        run, program = self.run, self.graph.program
+        input = run.enter(input, options.get("context"))
+        durability = options.get("durability") or self.configurable.get(DURABILITY) or program.durability
+        await self.reserve(mode, ExitSaver if durability == "exit" and not program.salvage else ThreadSaver)
+        if isinstance(run.saver, ExitSaver):
+            run.saver.channels = lambda: run.channels
+        if run.saver is None:
+            run.on_open(run.opened)
+        else:
+            run.saver.on_open = run.on_open
+            run.durability = options["durability"] = durability
+            run.saver.hold_lone_writes = program.runs_alone and run.durability == "sync"
+            if run.caller.scratch:
+                run.saver.worth_storing = lambda: bool(run.pauses)
+        if run.caller.direct and program.entry and isinstance(input, Entry):
+            self.runner, input = self.graph.direct, {STATE: input, TRIGGER + program.entry: None}
+            run.entering = run.durability == "sync"
+        if options.get("stream_mode") is None:
+            in_task = TASK_ID in self.given.get("configurable", {})
+            options["stream_mode"] = "values" if in_task else self.graph.stream_mode
+        keys = options.pop("output_keys", None)
+        if keys == STATE:  # `invoke` asks for the output.
+            keys = program.outputs if len(program.outputs) < len(program.layout.held) else None
+        return input, reshaper(program, options, keys, self.configurable.get("checkpoint_ns", "") if run.nested else "")
+
+    async def end(self, mode: Mode) -> None:
+        try:
+            if self.run.saver:
+                await self.run.saver.flush(mode)
+        finally:
+            if self._release:
+                self._release()

@@ -49,7 +49,7 @@ def postgres_server():
 
 @pytest.fixture
 def postgres_url(postgres_server):
-    return postgres_server.new_database()
+    return postgres_server.emptied_database()
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 import uuid
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,7 @@ def find_binaries():
 class Server:
     def __init__(self, folder, options):
         self.data, self.options = Path(folder, "data"), options
+        self._reused = None
         # PostgreSQL refuses to run as root.
         self.user = "nobody" if os.geteuid() == 0 else None
         if self.user:
@@ -42,6 +44,19 @@ class Server:
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{server}/{name}"
+
+    def emptied_database(self):
+        """One database, cleared of its tables and connections, which is far quicker than making another."""
+        import psycopg
+
+        self._reused = self._reused or self.new_database()
+        with psycopg.connect(self._reused, autocommit=True) as connection:
+            others = "pg_stat_activity WHERE datname = current_database() AND pid != pg_backend_pid()"
+            connection.execute(f"SELECT pg_terminate_backend(pid) FROM {others}")
+            while connection.execute(f"SELECT 1 FROM {others}").fetchone():
+                time.sleep(0.002)
+            connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        return self._reused
 
     def _run(self, program, *args):
         command = [find_binaries() / program, "-D", self.data, *args]

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +22,7 @@ MAX_CLOCK_LAG = 5.0
 """How many seconds a run waits for its machine's clock to reach the thread's latest checkpoint."""
 
 _PADDING = "0" * 23
+_TIME_IN_ID = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-6([0-9a-f]{3})-")
 
 
 class Access(Bridge):
@@ -81,11 +82,17 @@ def access_to(saver: BaseCheckpointSaver[Any]) -> Access:
 
 async def wait_for_clock(mode: Mode, latest: CheckpointTuple) -> None:
     """Checkpoints are ordered by their writers' clocks, so what a slow clock adds would not count as the latest."""
-    lag = datetime.fromisoformat(latest.checkpoint["ts"]).timestamp() - time.time()
+    lag = _made_at(latest.checkpoint["id"]) - time.time()
     if lag > MAX_CLOCK_LAG:
         raise StoredStateError(
-            f"the thread was last written at {latest.checkpoint['ts']}, which is {lag:.0f} s ahead of this machine's "
+            f"the thread was last written at a time that is {lag:.0f} s ahead of this machine's "
             "clock, so new steps would be lost. Set the clocks right."
         )
     if lag > 0:
         await mode.call(time.sleep, lag)
+
+
+def _made_at(checkpoint_id: str) -> float:
+    """The id is a UUID of version 6, which counts tenths of a microsecond since 1582."""
+    found = _TIME_IN_ID.match(checkpoint_id)
+    return int("".join(found.groups()), 16) / 1e7 - 12_219_292_800 if found else 0

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
-from langgraph.constants import END, START
+from langgraph.constants import START
 from langgraph.types import Interrupt, Send
 
-from schemakit.errors import StoredStateError, UpdateError, quoted
+from schemakit.errors import UpdateError
 from schemakit.graph.channels import Entry
 from schemakit.graph.gate import EMPTY, Batch, combine
 from schemakit.graph.program import Program
@@ -18,7 +18,7 @@ from schemakit.graph.sends import Envelope
 from schemakit.graph.storage.log import STATE, Link
 from schemakit.graph.storage.loose import dump_loose, load_loose
 from schemakit.graph.storage.writes import dump_batch, load_batches
-from schemakit.graph.upstream import ERROR, INTERRUPT, NO_TASK, RESUME, TASKS, TRIGGER, read_task_statuses
+from schemakit.graph.upstream import ERROR, INTERRUPT, NO_TASK, RESUME, TASKS, read_task_statuses
 from schemakit.schema.layout import Values
 
 
@@ -104,12 +104,7 @@ def _with_value(pause: Interrupt, value: Any) -> Interrupt:
 
 
 def opened(program: Program, saved: CheckpointTuple) -> tuple[CheckpointTuple, Opened]:
-    """Check a checkpoint that is about to be continued, and drop what could only do harm."""
-    if gone := sorted(waiting_nodes(saved) - program.nodes):
-        raise StoredStateError(
-            f"the thread is paused at {quoted(gone)}, which the graph no longer has. "
-            "Keep a node of that name until such threads have finished."
-        )
+    """Sum up a checkpoint that is about to be continued, and drop what could only do harm."""
     # An answer that names no pause stays stored after it is used, and would be given to the next question too.
     writes = [write for write in saved.pending_writes or () if write[:2] != (NO_TASK, RESUME)]
     values = saved.checkpoint["channel_values"][STATE]
@@ -123,17 +118,3 @@ def opened(program: Program, saved: CheckpointTuple) -> tuple[CheckpointTuple, O
         writes, finished = [write for write in writes if write[0] not in finished], {}
     pauses = [pause for status in read_task_statuses(writes).values() for pause in status.pending_interrupts]
     return saved._replace(pending_writes=writes), Opened(values, list(finished.values()), pauses, exists=True)
-
-
-def waiting_nodes(saved: CheckpointTuple) -> set[str]:
-    """The nodes that are due to run, and those that the finished tasks of the step lead to."""
-    nodes: set[str] = set()
-    for channel, value in [*saved.checkpoint["channel_values"].items(), *(w[1:] for w in saved.pending_writes or ())]:
-        if channel.startswith(TRIGGER):
-            nodes.add(channel.removeprefix(TRIGGER))
-        elif channel == TASKS:
-            nodes.update(send.node for send in (value if isinstance(value, list) else [value]))
-        elif channel.startswith("join:") and isinstance(value, set):
-            _, sources, node = channel.split(":")
-            nodes.update([node] if value == set(sources.split("+")) else [])
-    return nodes - {END}

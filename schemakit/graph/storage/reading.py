@@ -6,16 +6,18 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.constants import END
 
 from schemakit.errors import StoredStateError, quoted
 from schemakit.graph.gate import EMPTY
 from schemakit.graph.storage.access import Access
-from schemakit.graph.storage.checkpoints import Codec, Opened, opened, waiting_nodes
+from schemakit.graph.storage.checkpoints import Codec, Opened, opened
 from schemakit.graph.storage.foreign import moved_in
 from schemakit.graph.storage.log import STATE, Link, Reader, listed
 from schemakit.graph.storage.pruning import unmarked
 from schemakit.graph.storage.values import lacking, load_values
-from schemakit.graph.storage.writes import outbox_changes, outbox_entry
+from schemakit.graph.storage.writes import migrated_outbox
+from schemakit.graph.upstream import TASKS, TRIGGER
 from schemakit.modes import Mode
 from schemakit.schema.layout import OUTBOX, Values
 
@@ -27,19 +29,40 @@ class Head(NamedTuple):
 
 
 async def read_to_continue(
-    mode: Mode, saver: Access, codec: Codec, saved: CheckpointTuple, *, runs: bool
+    mode: Mode, saver: Access, codec: Codec, saved: CheckpointTuple, *, runs: bool, forks: bool
 ) -> tuple[CheckpointTuple, Head | None, Opened]:
-    program = codec.program
+    program, layout = codec.program, codec.program.layout
     saved, head = await _read(mode, saver, codec, saved, await Reader(saver).link(mode, saved), None)
+    finished = [] if forks else [write[1:] for write in saved.pending_writes or ()]  # A fork runs its tasks again.
+    waiting = _nodes_started_by([*saved.checkpoint["channel_values"].items(), *finished])
+    if gone := sorted(waiting - program.nodes - {END}):
+        raise StoredStateError(
+            f"the thread is paused at {quoted(gone)}, which the graph no longer has. "
+            "Keep a node of that name until such threads have finished."
+        )
     saved, found = opened(program, saved)
-    if head and program.required and (not runs or waiting_nodes(saved)):  # A new run's input can give them.
-        layout = program.layout
-        if missing := [name for name in lacking(layout, head.link, found.values) if name in program.required]:
-            raise StoredStateError(
-                f"the thread has no value for {quoted(missing)}, which {layout.name} requires. "
-                "Give the field a default, or raise the version and add a @migration that sets it."
-            )
+    awaits_input = runs and not waiting
+    new = lacking(layout, head.link, found.values) if head and not awaits_input else ()
+    if missing := [name for name in new if name in program.required]:
+        raise StoredStateError(
+            f"the thread has no value for {quoted(missing)}, which {layout.name} requires. "
+            "Give the field a default, or raise the version and add a @migration that sets it."
+        )
     return saved, head, found
+
+
+def _nodes_started_by(channels: list[tuple[str, Any]]) -> set[str]:
+    nodes: set[str] = set()
+    for channel, value in channels:
+        if channel.startswith(TRIGGER):
+            nodes.add(channel.removeprefix(TRIGGER))
+        elif channel == TASKS:
+            nodes.update(send.node for send in (value if isinstance(value, list) else [value]))
+        elif channel.startswith("join:") and isinstance(value, set):
+            _, sources, node = channel.split(":")
+            if value == set(sources.split("+")):
+                nodes.add(node)
+    return nodes
 
 
 async def read_history(
@@ -71,7 +94,7 @@ async def _read(
         return saved._replace(metadata=unmarked(saved.metadata)), None
     values, known = load_values(layout, link, newer and (newer.link.plain, newer.known))
     if link.version != layout.version and (outbox := values.get(OUTBOX.name)):
-        values[OUTBOX.name] = [list(layout.held), *map(outbox_entry, outbox_changes(layout, outbox, link))]
+        values[OUTBOX.name] = migrated_outbox(layout, outbox, link)
     channels = {
         name: (values or EMPTY) if name == STATE else codec.load(name, value, link)
         for name, value in saved.checkpoint["channel_values"].items()

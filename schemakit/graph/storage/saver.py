@@ -86,12 +86,12 @@ class ThreadSaver(Bridge):
         elif self.on_open and self._namespace and where.get("checkpoint_id"):  # The child's memory would start afresh.
             with self.raw.noting_failure():
                 raise gone(where["checkpoint_id"], where["thread_id"])
-        return await self._open(mode, saved)
+        return await self._open(mode, saved, forks=bool(where.get("checkpoint_id")))
 
     async def on_list(self, mode: Mode, config: Any, **options: Any) -> Any:
         if self.on_open and self.opened is None and self._is_own(config):  # A replayed subgraph opens this way.
             found = await self.forward(mode, "list", config, **options)
-            return list(filter(None, [await self._open(mode, next(iter(found), None))]))
+            return list(filter(None, [await self._open(mode, next(iter(found), None), forks=True)]))
         return await read_history(mode, self.raw, self.codec, config, self._is_own, options)
 
     async def on_put(self, mode: Mode, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
@@ -183,11 +183,13 @@ class ThreadSaver(Bridge):
             writes = [(channel, self.codec.dump(channel, value, link)) for channel, value in pending.writes]
             await self.forward(mode, "put_writes", *pending._replace(writes=writes))
 
-    async def _open(self, mode: Mode, saved: CheckpointTuple | None) -> CheckpointTuple | None:
+    async def _open(self, mode: Mode, saved: CheckpointTuple | None, *, forks: bool) -> CheckpointTuple | None:
         found, head = Opened(), None
         if saved is not None:
             with self.raw.noting_failure():
-                saved, head, found = await read_to_continue(mode, self.raw, self.codec, saved, runs=bool(self.on_open))
+                saved, head, found = await read_to_continue(
+                    mode, self.raw, self.codec, saved, runs=bool(self.on_open), forks=forks
+                )
         if self.opened is None:
             self.opened, self._stored = found, saved.checkpoint["id"] if saved else ""
             if saved and head:

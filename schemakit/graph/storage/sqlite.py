@@ -33,6 +33,8 @@ class SqliteStore(Store):
             # Two processes that both switch a new database to WAL fail at once, whatever their timeout.
             with FileLock(f"{self._path}.locks/setup"):
                 saver = SqliteSaver(sqlite3.connect(str(self._path), timeout=60, check_same_thread=False))
+                # A checkpoint is 1 to 2 kB, so a third of each page of the default size would stay empty.
+                saver.conn.execute("PRAGMA page_size = 1024")
                 saver.setup()
         except (sqlite3.DatabaseError, OSError) as error:
             raise StoredStateError(f"{self._path} cannot be opened as a SQLite database: {error}.") from error

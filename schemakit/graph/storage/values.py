@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from copy import copy
 from operator import is_
 from typing import Any
@@ -13,6 +13,7 @@ from schemakit.errors import StoredStateError
 from schemakit.graph.storage.log import Link, Plain
 from schemakit.schema.layout import Layout, Values
 from schemakit.schema.plain.base import Misfit
+from schemakit.schema.plain.records import noting_defaults
 from schemakit.schema.readonly import read_only
 from schemakit.schema.versions import migrated
 
@@ -49,18 +50,19 @@ def load_values(layout: Layout, link: Link, newer: tuple[Plain, Values] | None =
     plain = migrate(layout, link.plain, link.version) if moved else link.plain
     owned = link.plain.get(OWNED, ())
     values: Values = {}
+    known: Values = {}
     for name, item in plain.items():
         spec = layout.writable.get(name)
         if name in (OWNED, UNSET) or (name in owned and (spec is None or not spec.stored)):
             continue
         if newer and not moved and name in newer[1] and (shared := _shared(item, newer[0][name], newer[1][name])):
-            values[name] = read_only(shared[0], name)
-        elif spec and spec.owner:
-            with suppress(StoredStateError):  # Such a field follows the agent's definition, and starts afresh.
-                values[name] = read_only(loaded_value(layout, name, item, migrated=moved), name)
-        else:
+            values[name] = known[name] = read_only(shared[0], name)
+            continue
+        # A field with an owner follows the agent's definition, so if it no longer fits it starts afresh.
+        with noting_defaults() as filled, suppress(StoredStateError) if spec and spec.owner else nullcontext():
             values[name] = read_only(loaded_value(layout, name, item, migrated=moved), name)
-    known = {} if moved else values.copy()
+            if not (moved or filled):
+                known[name] = values[name]
     if plain:
         layout.fill_defaults(values)
     return values, known

@@ -52,12 +52,16 @@ def outbox_entry(change: Change) -> bytes:
     return pack(_dump(change))
 
 
-def outbox_changes(layout: Layout, outbox: list[Any], link: Link | None = None) -> list[Change]:
-    """An outbox lists the fields that it collects, then its entries. If just read, it has its link's version."""
-    writes = [unpack(entry) for entry in outbox[1:]]
-    if link is None or link.version == layout.version:
-        return _loaded(layout, writes, {}, migrated=False)
-    return _loaded(layout, upgraded_outbox(layout, writes, link.version, link.plain), link.plain, migrated=True)
+def outbox_changes(layout: Layout, outbox: list[Any]) -> list[Change]:
+    """An outbox lists the fields that it collects, then its entries."""
+    return _loaded(layout, [unpack(entry) for entry in outbox[1:]], {}, migrated=False)
+
+
+def migrated_outbox(layout: Layout, outbox: list[Any], link: Link) -> list[Any]:
+    """Any field that the link lacks may be the new name of one that the outbox collects."""
+    names = [n for n, spec in layout.held.items() if n in outbox[0] or not (n in link.plain or spec.owner)]
+    writes = upgraded_outbox(layout, [unpack(entry) for entry in outbox[1:]], link.version, link.plain)
+    return [names, *map(outbox_entry, _loaded(layout, writes, link.plain, migrated=True))]
 
 
 def _dump(change: Change) -> Write:
@@ -100,4 +104,4 @@ def _change(layout: Layout, write: Write, *, migrated: bool) -> Change:
     spec = layout.writable[name]
     if reducer is None:
         return Change(spec, "overwrite" if op == "overwrite" else "set", read_only(value, name), DEFERRED)
-    return Change(spec, "reduce" if op in BY_NAME else op, value, DEFERRED, reducer)
+    return Change(spec, "reduce" if op in BY_NAME else op, value, spec.change_shape.dump(value), reducer)

@@ -53,6 +53,13 @@ class Agent(BaseAgent[StateT, OutputT]):
             max_steps=max_steps,
         )
 
+    def _options(self) -> dict[str, Any]:
+        others = [engine for engine in self.engines.values() if engine is not self.engine]
+        return super()._options() | {"engine": self.engine, "engines": others, "subagents": self.children}
+
+    def _rebuild(self, **options: Any) -> None:
+        Agent.__init__(self, **options)
+
     def _add_fields(self, composer: SchemaComposer[Any]) -> None:
         source = f"engine {self.engine.name!r}"
         composer.add_specs([output_field("final_output", [self.engine.output_schema or str], source)])

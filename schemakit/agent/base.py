@@ -101,15 +101,13 @@ class BaseAgent(Generic[StateT, OutputT]):
         return self._root.graph
 
     def with_options(self, **changes: Any) -> Self:
-        """A new agent like this one, with another `checkpointer`, `max_steps` or list of `plugins`."""
-        store = self._store if self._has_checkpointer else None
-        options: dict[str, Any] = {"checkpointer": store, "max_steps": self.max_steps, "plugins": self.plugins}
+        """A new agent like this one, with some of the options of `Agent` or `MultiAgent` replaced."""
+        options = self._options()
         if unknown := sorted(changes.keys() - options.keys()):
             raise SchemaError(f"with_options cannot change {unknown[0]!r}. {suggest(unknown[0], options)}")
-        twin = copy(self)  # A subclass's constructor may take anything, so it is not called again.
+        twin = copy(self)
         vars(twin).pop("_root", None)
-        same: dict[str, Any] = {"name": self.name, "description": self.description, "state": self._state}
-        BaseAgent.__init__(twin, children=self.children, engines=[*self.engines.values()], **same, **options | changes)
+        twin._rebuild(**options | changes)
         return twin
 
     def run(
@@ -247,6 +245,14 @@ class BaseAgent(Generic[StateT, OutputT]):
         graph = builder.compile_program(program, store, {}, name=self.name)
         graph.config = {**assembly.limits, "max_concurrency": MAX_PARALLEL}
         return graph
+
+    def _options(self) -> dict[str, Any]:
+        options = {name: getattr(self, name) for name in ("name", "description", "plugins", "max_steps")}
+        return options | {"state": self._state, "checkpointer": self._store if self._has_checkpointer else None}
+
+    def _rebuild(self, **options: Any) -> None:
+        """Call schemakit's own constructor, since a subclass's may take anything."""
+        raise NotImplementedError
 
     def _tools(self) -> list[Tool]:
         return []

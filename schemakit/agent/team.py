@@ -98,6 +98,13 @@ class MultiAgent(BaseAgent[StateT, Any]):
             max_steps=max_steps,
         )
 
+    def _options(self) -> dict[str, Any]:
+        own = {"agents": self.children, "mode": self.mode, "route": self.route, "engines": [*self.engines.values()]}
+        return super()._options() | own
+
+    def _rebuild(self, **options: Any) -> None:
+        MultiAgent.__init__(self, **options)
+
     def _check(self, assembly: Assembly | None) -> None:
         if self.host:
             raise SchemaError(f"team {self.name!r} calls no model, so it takes no middleware. Give that to its agents.")

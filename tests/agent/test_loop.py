@@ -3,8 +3,8 @@ from langchain_core.messages import AIMessage, RemoveMessage
 from langgraph.types import interrupt
 from pydantic import BaseModel, Field, model_validator
 
-from schemakit import LLMState, Plugin, RunStopped, SchemaError, Usage
-from schemakit.testing import call
+from schemakit import Agent, Engine, LLMState, MultiAgent, Plugin, RunStopped, SchemaError, Usage
+from schemakit.testing import ScriptedModel, call
 from tests.agent.support import ask, echo, results, scripted, texts
 
 
@@ -132,3 +132,13 @@ def test_with_options_gives_a_changed_copy(tmp_path):
         agent.with_options(max_step=1)
     with pytest.raises(SchemaError, match="whole number"):
         agent.with_options(max_steps=0)
+
+
+def test_with_options_keeps_the_class_whatever_its_constructor_takes():
+    class Parrot(Agent):
+        def __init__(self, word):
+            super().__init__(Engine(ScriptedModel([word])))
+
+    parrot = Parrot("old").with_options(engine=Engine(ScriptedModel(["new"])))
+    team = MultiAgent([Parrot("old")], mode="parallel").with_options(agents=[parrot])
+    assert type(parrot) is Parrot and team.run("go").output == {"agent": "new"}

@@ -5,7 +5,6 @@ Every refusal here is a `Misfit` with the value's path. The gate adds who wrote 
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
@@ -21,7 +20,9 @@ from schemakit.schema.fields import FieldSpec
 from schemakit.schema.limits import check_size
 from schemakit.schema.plain.base import Misfit, SecretMisfit, Shape
 from schemakit.schema.plain.infer import default_of
+from schemakit.schema.plain.wrappers import OrDefault
 from schemakit.schema.readonly import kind_of, read_only, writable
+from schemakit.schema.reduced import parts_of, validate_new_parts
 from schemakit.schema.reducers import Reducer, add, as_messages, empty_of, messages
 
 Op = Literal["set", "overwrite", "reduce", "reduce unchecked"]
@@ -30,7 +31,6 @@ Op = Literal["set", "overwrite", "reduce", "reduce unchecked"]
 NOT_PLAIN: Any = object()
 DEFERRED: Any = object()
 
-_CONTAINERS = (list, tuple, set, frozenset, dict)
 _SHALLOW = 24
 """A stored form is up to four times as deep as its value, so past this depth it is measured too."""
 
@@ -132,6 +132,21 @@ def applied(change: Change, state: Mapping[str, Any]) -> Any:
     return read_only(value, spec.name)
 
 
+def default_for(spec: FieldSpec, state: Mapping[str, Any]) -> Any:
+    """The field's default, as a reload gives it. As in pydantic, it is not validated unless the field says so."""
+    value = default_of(spec.info, dict(state))
+    if not spec.stored:
+        return value
+    if spec.info.validate_default or spec.config.get("validate_default"):
+        value = spec.validate(value, state)
+    elif isinstance(spec.shape, OrDefault) and isinstance(spec.reducer, Reducer) and value is not None:
+        try:
+            spec.change_shape.dump(value)
+        except Misfit:  # A reducer builds on it, so it must be of the field's type.
+            value = as_messages(value) if spec.reducer is messages else spec.validate_items(value, state)
+    return _copied(spec.shape, value)[0]
+
+
 def settled(spec: FieldSpec, value: Any, state: Mapping[str, Any]) -> Any:
     """A value that a model validator gave a field, validated like a write."""
     if spec.reducer or spec.owner or spec.live:
@@ -154,7 +169,7 @@ def write_between(spec: FieldSpec, old: Any, new: Any) -> Any:
 
 
 def _starting_value(spec: FieldSpec, state: Mapping[str, Any]) -> Any:
-    return empty_of(spec.bare) if spec.required else default_of(spec.info, dict(state))
+    return empty_of(spec.bare) if spec.required else default_for(spec, state)
 
 
 def _as_overwrite(value: Any) -> Overwrite | None:
@@ -186,7 +201,7 @@ def _custom_change(spec: FieldSpec, value: Any, state: Mapping[str, Any], truste
     """A write of the field's own type is validated now. Any other is known only by what the reducer makes of it."""
     op: Op = "reduce" if trusted else "reduce unchecked"
     if not trusted:
-        with suppress(ValidationError):
+        with suppress(ValidationError, TypeError):  # LangChain's union of messages raises the second.
             checked = spec.validate_items(value, state)
             is_record = isinstance(checked, BaseModel | Mapping) or is_dataclass(checked)
             if kind_of(checked) is kind_of(value) or (is_record and isinstance(value, dict)):
@@ -204,39 +219,13 @@ def _custom_result(change: Change, old: Any, state: Mapping[str, Any]) -> Any:
     if not spec.stored:
         return change.reducer(writable(old), change.value)
     mine = deepcopy(old)
-    held = _parts_of(mine)
+    held = parts_of(mine)
     written = change.value if change.plain is NOT_PLAIN else spec.change_shape.load(change.plain)
     value = change.reducer(mine, written)
     if change.op == "reduce unchecked":
-        given = [written, *_parts_of(written)] if _parts_of(value) != held else []
-        value = _validate_new_parts(spec, value, held, given, state)
+        given = [written, *parts_of(written)] if parts_of(value) != held else []
+        value = validate_new_parts(spec, value, held, given, state)
     return _copied(spec.shape, value)[0]
-
-
-def _parts_of(value: Any) -> list[Any]:
-    return list(value.values() if isinstance(value, dict) else value) if isinstance(value, _CONTAINERS) else []
-
-
-def _validate_new_parts(
-    spec: FieldSpec, value: Any, held: list[Any], given: list[Any], state: Mapping[str, Any]
-) -> Any:
-    """Validators have run on the items that the field `held`, and must not transform them again.
-
-    Equal small ints and strings are one object, so an item that was also `given` is new at its last place.
-    """
-    kind = type(value)
-    if not spec.rules or not held or kind not in _CONTAINERS:
-        return spec.validate_items(value, state)
-    old, fresh = set(map(id, held)), Counter(map(id, given))
-    parts: list[Any] = []
-    for entry in reversed(list(value.items() if kind is dict else value)):
-        identity = id(entry[1] if kind is dict else entry)
-        if identity not in old or fresh[identity] > 0:
-            fresh[identity] -= 1
-            checked = spec.validate_items(kind([entry]), state)
-            (entry,) = checked.items() if kind is dict else checked
-        parts.append(entry)
-    return kind(reversed(parts))
 
 
 def _check_whole(spec: FieldSpec, value: Any, state: Mapping[str, Any]) -> None:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_o
 from annotated_types import Ge, GroupedMetadata, Gt, Le, Lt, MaxLen, MinLen, MultipleOf
 from pydantic import AfterValidator, AllowInfNan, BeforeValidator, PlainValidator, WrapValidator
 from pydantic.fields import FieldInfo
-from typing_extensions import ReadOnly, get_type_hints
+from typing_extensions import Format, ReadOnly, get_annotations, get_type_hints
 from typing_inspection.introspection import is_union_origin
 
 VALIDATORS = (AfterValidator, BeforeValidator, PlainValidator, WrapValidator)
@@ -92,6 +92,11 @@ def is_required_key(cls: Any, name: str, hint: Any) -> bool:
     while get_origin(hint) in (Annotated, ReadOnly):
         hint = get_args(hint)[0]
     return get_origin(hint) is Required or (get_origin(hint) is not NotRequired and name in cls.__required_keys__)
+
+
+def own_annotations(cls: type) -> dict[str, Any]:
+    """Those that the class itself declares. From Python 3.14, reading them evaluates them, which may be too early."""
+    return get_annotations(cls, format=Format.FORWARDREF)
 
 
 def hints_of(cls: Any) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from copy import copy
 from functools import cached_property
 from typing import Any, cast
@@ -12,17 +12,16 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import SkipJsonSchema
 
 from schemakit.errors import SchemaError, problems, quoted
-from schemakit.schema.changes import settled
+from schemakit.schema.changes import default_for, settled
 from schemakit.schema.fields import FieldSpec
 from schemakit.schema.hints import annotated
 from schemakit.schema.markers import Live, PerRun, Private
 from schemakit.schema.plain.anything import new_model
 from schemakit.schema.plain.base import Misfit
-from schemakit.schema.plain.infer import default_of
 from schemakit.schema.readonly import read_only
-from schemakit.schema.reducers import merge
+from schemakit.schema.reducers import merge, messages
 from schemakit.schema.rules import changed_by, rules_of
-from schemakit.schema.validators import decorators_of
+from schemakit.schema.validators import READS_MESSAGES, decorators_of
 from schemakit.schema.versions import migrations_of
 
 Values = dict[str, Any]
@@ -61,11 +60,11 @@ class Layout:
         self.rules = rules_of(cls)
         self.fields = {name: _spec(cls, name, info) for name, info in cls.model_fields.items()}
         self.live = {name: spec for name, spec in self.fields.items() if spec.live}
-        for name, spec in self.live.items():
-            _hide(cls.model_fields[name], spec)
+        for spec in self.fields.values():
+            _tell_pydantic(cls, spec)
         self.held = {name: spec for name, spec in self.fields.items() if not spec.live}
         self.writable = self.held | HIDDEN
-        self.aliases = {alias: name for name, spec in self.fields.items() for alias in _aliases(spec.info)}
+        self.aliases = _aliases_of(self.fields)
         self.required = [name for name, spec in self.held.items() if spec.required]
         self.managed = {name: spec.managed for name, spec in self.live.items() if spec.managed}
         self.defaulted = self.held.keys() - self.required
@@ -101,10 +100,7 @@ class Layout:
                 if spec.info.default_factory_takes_validated_data and not (derived and self.is_complete(values)):
                     continue
                 try:
-                    value = default_of(spec.info, values)
-                    if spec.stored:
-                        check = spec.info.validate_default or spec.config.get("validate_default")
-                        value = spec.shape.load(spec.shape.dump(spec.validate(value, values) if check else value))
+                    value = default_for(spec, values)
                 except (Misfit, ValidationError) as error:
                     reason = problems(error) if isinstance(error, ValidationError) else error
                     raise SchemaError(f"the default of {self.name}.{name} does not fit it: {reason}.") from None
@@ -185,12 +181,17 @@ def _spec(cls: Any, name: str, info: FieldInfo) -> FieldSpec:
     return spec
 
 
-def _hide(info: FieldInfo, spec: FieldSpec) -> None:
-    """Keep a live field out of pydantic's dumps, reprs and JSON schemas."""
-    info.exclude, info.repr = True, False
-    info.metadata = [*info.metadata, *(mark for mark in (Live, _NO_JSON_SCHEMA) if mark not in info.metadata)]
-    if spec.managed:
-        info.default = None
+def _tell_pydantic(cls: Any, spec: FieldSpec) -> None:
+    """Keep a live field out of pydantic's dumps, reprs, JSON schemas and errors, and let it read messages."""
+    info = cls.model_fields[spec.name]
+    marks = (Live, _NO_JSON_SCHEMA) if spec.live else (READS_MESSAGES,) if spec.reducer is messages else ()
+    info.metadata = [*info.metadata, *(mark for mark in marks if mark not in info.metadata)]
+    if spec.live:
+        info.exclude, info.repr = True, False
+        if spec.managed:
+            info.default = None
+        elif not spec.owner:
+            cls.model_config["hide_input_in_errors"] = True
 
 
 def _check_inherited(cls: type, spec: FieldSpec, inherited: list[FieldSpec]) -> None:
@@ -207,7 +208,12 @@ def _taken(cls: type, name: str, owner: str | None) -> SchemaError:
     return SchemaError(f"{cls.__name__} declares {name!r}, which belongs to {owner}. Rename the field.")
 
 
-def _aliases(info: FieldInfo) -> Iterator[str]:
-    alias = info.validation_alias
-    options = alias.choices if isinstance(alias, AliasChoices) else [alias, info.alias]
-    return (option for option in options if isinstance(option, str))
+def _aliases_of(fields: Mapping[str, FieldSpec]) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for name, spec in fields.items():
+        alias = spec.info.validation_alias
+        for option in alias.choices if isinstance(alias, AliasChoices) else [alias, spec.info.alias]:
+            if isinstance(option, str) and (other := names.setdefault(option, name)) != name:
+                both = f"{other!r} in {fields[other].sources[0]} and {name!r} in {spec.sources[0]}"
+                raise SchemaError(f"{both} both have the alias {option!r}. Change one.")
+    return names

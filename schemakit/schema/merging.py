@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import reduce
-from itertools import combinations
+from itertools import combinations, permutations
 from operator import attrgetter
 from typing import Annotated, Any
 
@@ -18,10 +18,11 @@ from pydantic_core import PydanticUndefined
 
 from schemakit.schema.fields import FieldSpec, reducer_in, type_name
 from schemakit.schema.hints import VALIDATORS, constraints_in, flattened
-from schemakit.schema.markers import Source
+from schemakit.schema.markers import Key, Live, Private, Progress, Shared, Source
 from schemakit.schema.narrowing import LOWER_BOUNDS, UPPER_BOUNDS, is_narrower_type, tightest, with_rules_of
 from schemakit.schema.plain.base import Misfit
 from schemakit.schema.plain.infer import default_of, fixed_default
+from schemakit.schema.reducers import twin_of
 from schemakit.schema.validators import rule_of
 
 _ALIASES = ("alias", "validation_alias", "serialization_alias")
@@ -60,7 +61,8 @@ class Merger:
         attributes["discriminator"] = self._agreed("discriminator", attrgetter("info.discriminator"))
         for attribute in _NOTES:
             attributes[attribute] = next((v for s in self.all if (v := getattr(s.info, attribute)) is not None), None)
-        reducer = self._agreed("reducer", lambda spec: spec.reducer)
+        reducer = self._agreed("reducer", lambda spec: twin_of(spec.reducer, annotation))
+        self._check_markers()
         sources = Source(tuple(dict.fromkeys(source for spec in self.all for source in spec.sources)))
         metadata = [*constraints, *self._other_metadata(inherited_rules), *filter(None, [reducer]), sources]
         given: dict[str, Any] = {
@@ -78,6 +80,13 @@ class Merger:
             if owned and spec.owner != owned.owner:
                 self.conflicts.append(f"{self.name!r} in {spec.sources[0]} belongs to {owned.owner}. Rename the field.")
         return bool(self.conflicts)
+
+    def _check_markers(self) -> None:
+        for one, other in permutations(self.all, 2):
+            for mine, theirs in ((Private, Shared), (Private, Key), (Live, Progress), (Live, Key), (Live, "reduced")):
+                if mine in one.markers and (theirs in other.markers or (theirs == "reduced" and other.reducer)):
+                    both = f"{mine} in {one.sources[0]} and {theirs} in {other.sources[0]}"
+                    self.conflicts.append(f"{self.name!r} is {both}. It cannot be both.")
 
     def _narrowest(self) -> Any:
         for spec in self.all:

@@ -14,6 +14,7 @@ from typing import Any, get_args, get_origin
 from langchain_core.messages import BaseMessage, BaseMessageChunk, RemoveMessage
 from langchain_core.messages.utils import convert_to_messages, message_chunk_to_message
 from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
+from typing_extensions import is_typeddict
 
 from schemakit.errors import suggest
 from schemakit.schema.hints import members_of
@@ -70,7 +71,7 @@ def _union(old: Any, new: Any) -> Any:
 
 def _merge(old: Any, new: Any) -> Any:
     if old is None:
-        return copy(new)
+        return copy(new) if isinstance(new, Mapping) else dict(new or {})
     if kind_of(old) is dict:
         return old | dict(new or {})
     merged = copy(old)
@@ -197,6 +198,8 @@ def twin_of(reducer: Any, annotation: Any) -> Any:
     if reducer in (add, operator.add, operator.iadd, operator.concat, operator.iconcat):
         # What is added to a date is not a date, so only a custom reducer can take it.
         return append if holds(annotation, Sequence) else operator.add if holds(annotation, date) else add
+    if reducer in (merge, operator.or_, operator.ior) and any(map(is_typeddict, members_of(annotation))):
+        return operator.or_  # Some of a TypedDict's keys are not a valid value of it.
     if reducer in (operator.or_, operator.ior) and not holds(annotation, Counter):
         return union if holds(annotation, Set) else merge if holds(annotation, Mapping) else reducer
     return reducer

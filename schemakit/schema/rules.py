@@ -17,11 +17,16 @@ _INFO = SimpleNamespace(context=None, config=None, mode="python", data=None, fie
 
 
 def rules_of(model: Any, modes: tuple[str, ...] = ("before", "wrap", "after")) -> list[Rule]:
-    """In the order that pydantic runs them."""
+    """In the order that pydantic runs them. `model_post_init` may refuse a state too, so it counts as one."""
     declared = model.__pydantic_decorators__.model_validators
     found = [each for name, each in declared.items() if name != "_seal_fields" and each.info.mode in modes]
     early = [each for mode in ("wrap", "before") for each in reversed(found) if each.info.mode == mode]
-    return [as_rule(each.func, each.info.mode) for each in (*early, *(e for e in found if e.info.mode == "after"))]
+    has_post_init = "after" in modes and getattr(model, "__pydantic_post_init__", None)
+    return [
+        *(as_rule(each.func, each.info.mode) for each in early),
+        *([as_rule(lambda instance: instance.model_post_init(None), "after")] if has_post_init else ()),
+        *(as_rule(each.func, "after") for each in found if each.info.mode == "after"),
+    ]
 
 
 def changed_by(rules: list[Rule], values: dict[str, Any], build: Build) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
@@ -17,7 +16,7 @@ from schemakit.errors import SchemaError, suggest
 from schemakit.schema.channels import annotation_for_langgraph, deferred_annotation
 from schemakit.schema.display import NotebookTable
 from schemakit.schema.fields import FieldSpec, Unresolved
-from schemakit.schema.hints import complete
+from schemakit.schema.hints import complete, own_annotations
 from schemakit.schema.layout import Layout
 from schemakit.schema.markers import RUNTIME, Live, Owned
 from schemakit.schema.readonly import read_only, refuse_mutation
@@ -55,7 +54,7 @@ class StateSchema(BaseModel):
         super().__init_subclass__(**kwargs)
         if version is not None and (type(version) is not int or version < 1):
             raise SchemaError(f"the version of {cls.__name__} must be a whole number from 1, not {version!r}.")
-        cls.__declared__ = frozenset(inspect.get_annotations(cls))
+        cls.__declared__ = frozenset(own_annotations(cls))
         cls.__state_version__ = version or max(getattr(base, "__state_version__", 1) for base in cls.__bases__)
 
     @classmethod
@@ -64,7 +63,7 @@ class StateSchema(BaseModel):
             _try_to_settle(cls)
         if "__layout__" not in vars(cls):
             later = {name: deferred_annotation(partial(_spec_of, cls, name)) for name in cls.model_fields}
-            cls.__annotations__ = inspect.get_annotations(cls) | later
+            cls.__annotations__ = own_annotations(cls) | later
 
     @classmethod
     def __pydantic_on_complete__(cls) -> None:
@@ -170,10 +169,10 @@ def _settle(cls: Any) -> Layout:
     bases = [layout_of(base) for base in cls.__bases__ if issubclass(base, StateSchema)]
     complete(cls)
     layout = Layout(cls)
-    deferred = inspect.get_annotations(cls).keys() - cls.__declared__
+    deferred = own_annotations(cls).keys() - cls.__declared__
     inherited = bases[0].fields if len(cls.__bases__) == 1 and bases and not deferred else {}
     fresh = {name: annotation_for_langgraph(s) for name, s in layout.fields.items() if inherited.get(name) is not s}
-    cls.__annotations__, cls.__layout__ = inspect.get_annotations(cls) | fresh, layout
+    cls.__annotations__, cls.__layout__ = own_annotations(cls) | fresh, layout
     if cls.__pydantic_complete__:  # Its serialiser was built before the live fields were excluded.
         complete(cls, again=True)
     return layout

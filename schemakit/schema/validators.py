@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, get_args
 
+from langchain_core.messages import convert_to_messages
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, WrapValidator, create_model
+from pydantic_core.core_schema import no_info_before_validator_function
 
 from schemakit.errors import SchemaError
 from schemakit.schema.hints import VALIDATORS, annotated, names_near, resolved
@@ -15,6 +17,23 @@ Check = Callable[[Any, Mapping[str, Any]], Any]
 """Takes a value and the state's values, and returns the validated value."""
 
 _KINDS: Any = {"before": BeforeValidator, "after": AfterValidator, "plain": PlainValidator, "wrap": WrapValidator}
+
+
+class _ReadsMessages:
+    """Lets pydantic take the short spellings of a message that the reducer takes."""
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Callable[[Any], Any]) -> Any:
+        return no_info_before_validator_function(self._read, handler(source))
+
+    def _read(self, value: Any) -> Any:
+        def read(item: Any) -> Any:
+            short = isinstance(item, str | tuple) or (isinstance(item, dict) and "type" not in item)
+            return convert_to_messages([item])[0] if short else item
+
+        return list(map(read, value)) if isinstance(value, list) else value
+
+
+READS_MESSAGES = _ReadsMessages()
 
 
 def checker(name: str, annotation: Any, metadata: Sequence[Any], config: Any, classes: Iterable[type]) -> Check:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple, NewType, TypeVar
 import httpx
 import pytest
 from langchain_core.language_models import BaseChatModel
-from pydantic import BaseModel, Secret, SecretBytes, SecretStr, TypeAdapter
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
 from typing_extensions import TypeAliasType, TypedDict
 
 from schemakit import Engine, Live, SchemaComposer, SchemaError, StateSchema, UpdateError
@@ -135,4 +135,10 @@ def test_a_conflict_shows_no_live_default():
     )
     with pytest.raises(SchemaError, match="'k'") as refused:
         composer.build()
+    assert "hush" not in str(refused.value)
+
+
+def test_a_validation_error_shows_no_live_value():
+    with pytest.raises(ValidationError, match="token") as refused:
+        Account(key="hush")
     assert "hush" not in str(refused.value)

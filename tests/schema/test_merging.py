@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, create_model
 from typing_extensions import TypeAliasType, TypedDict
 
-from schemakit import SchemaComposer, SchemaError, Shared, StateSchema
+from schemakit import Private, SchemaComposer, SchemaError, Shared, StateSchema
 from schemakit.reducers import add, append
 from tests.schema.threads import Thread
 
@@ -84,9 +84,11 @@ def test_the_constraints_and_validators_of_both_sources_hold(one, other, tried, 
 
 
 def test_a_reducer_merges_with_its_twin_and_with_no_reducer():
-    state = composed(sources((Annotated[list[int], operator.add], [0]), Annotated[list[int], append], list[int]))
+    state = composed(
+        sources((Annotated[list[int], operator.add], [0]), Annotated[list[int], append], Annotated[Any, add], list)
+    )
     assert Thread(state).write({"x": [1]})["x"] == [0, 1]
-    assert state.field_specs()["x"].sources == ("A", "B", "C")
+    assert state.field_specs()["x"].sources == ("A", "B", "C", "D")
 
 
 def test_every_conflict_is_listed_with_both_sources():
@@ -96,6 +98,7 @@ def test_every_conflict_is_listed_with_both_sources():
         best: Annotated[int, max] = 0
         size: int = Field(ge=5)
         user: str = Field(alias="userId")
+        note: Annotated[str, Private]
 
     class Judge(BaseModel):
         score: str
@@ -103,12 +106,13 @@ def test_every_conflict_is_listed_with_both_sources():
         best: Annotated[int, min] = 0
         size: int = Field(lt=5)
         user: str = Field(alias="login")
+        note: Annotated[str, Shared]
 
     with pytest.raises(SchemaError) as refused:
         composed([Judge, Grader])
     lines = str(refused.value).splitlines()
     assert {line.split("'")[1] for line in lines} == set(Grader.model_fields)
-    assert len(lines) == 5
+    assert len(lines) == 6
     assert all("Grader" in line and "Judge" in line for line in lines)
     assert "'score' is int in Grader and is str in Judge" in lines[0]
 

@@ -13,6 +13,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, AnyMessage, BaseM
 from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
 from langgraph.types import Overwrite
 from pydantic import BaseModel, Field
+from typing_extensions import TypedDict
 
 from schemakit import MessagesState, SchemaError, UpdateError
 from schemakit.reducers import add, append, merge, union, upsert
@@ -182,3 +183,20 @@ def test_a_custom_reducer_that_fails_or_returns_an_invalid_value_stores_nothing(
     with pytest.raises(UpdateError, match=r"'node0'.* x"):
         thread.write({"x": 2})
     assert thread.reload() == {"x": 1}
+
+
+def test_a_default_of_another_type_is_converted_before_a_reducer_builds_on_it():
+    assert after_writes(Annotated[list[int], append], (0,), [1]) == [0, 1]
+    with pytest.raises(SchemaError, match=r"the default of S\.x"):
+        after_writes(Annotated[list[int], append], ["many"], [1])
+
+
+@pytest.mark.parametrize("reducer", [merge, operator.or_])
+def test_some_keys_of_a_typed_dict_may_be_merged_into_it(reducer):
+    annotation = Annotated[TypedDict("Size", {"width": int, "height": int}), reducer]
+    assert after_writes(annotation, {"width": 1, "height": 1}, {"width": "2"}) == {"width": 2, "height": 1}
+
+
+def test_add_messages_may_be_given_a_format():
+    annotation = Annotated[list[AnyMessage], add_messages(format="langchain-openai")]
+    assert [message.type for message in after_writes(annotation, [], "a", [("ai", "b")])] == ["human", "ai"]

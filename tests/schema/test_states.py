@@ -221,3 +221,15 @@ def test_a_declaration_that_contradicts_itself_is_refused(annotation, message):
 def test_a_notebook_shows_a_class_and_an_instance_as_tables():
     assert "append" in Notes._repr_html_()
     assert "&lt;b&gt;" in Notes(notes=["<b>"])._repr_html_()
+
+
+@pytest.mark.parametrize("model", [LLMState, LLMState.input_model()])
+def test_a_state_and_its_input_model_read_every_spelling_of_a_message(model):
+    made = model(messages=["a", ("ai", "b"), {"role": "system", "content": "c"}])
+    assert [message.type for message in made.messages] == ["human", "ai", "system"]
+    assert model.model_validate_json(made.model_dump_json()) == made
+
+
+def test_two_fields_cannot_share_an_alias():
+    with pytest.raises(SchemaError, match="both have the alias 'id'"):
+        create_model("Mine", __base__=StateSchema, a=(int, Field(alias="id")), b=(int, Field(alias="id")))

@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 import pytest
 from langgraph.types import Overwrite
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, field_validator, model_validator
 from typing_extensions import TypeAliasType
 
 from schemakit import Live, StateSchema, UpdateError
@@ -18,6 +18,7 @@ Doubled = Annotated[int, AfterValidator(lambda n: n * 2)]
     ("annotation", "default", "writes", "expected"),
     [
         (Rooted, "", ["a", "b"], "/r/b"),
+        (Annotated[str, StringConstraints(pattern="^[A-Z]$", to_lower=True)], "", ["A"], "a"),
         (Annotated[list[Rooted], append], [], [["a"], ["b"]], ["/r/a", "/r/b"]),
         (Annotated[list[Rooted], append], [], [Overwrite(["a"]), ["b"]], ["/r/a", "/r/b"]),
         (Annotated[set[Rooted], union], set(), [{"a"}, {"b"}], {"/r/a", "/r/b"}),
@@ -226,3 +227,16 @@ def test_what_a_model_validator_normalises_is_validated_and_stored(mode, rule):
 def test_a_model_validator_whose_change_cannot_be_kept_is_refused(change, message):
     with pytest.raises(UpdateError, match=message):
         with_rule("before", lambda cls, data: data | change(data)).write({"name": "a"})
+
+
+def test_a_write_that_model_post_init_rejects_is_refused():
+    class Stock(StateSchema):
+        qty: int = 0
+
+        def model_post_init(self, context):
+            assert self.qty >= 0, "below zero"
+
+    thread = Thread(Stock)
+    with pytest.raises(UpdateError, match="below zero"):
+        thread.write({"qty": -1})
+    assert thread.write({"qty": 1}) == {"qty": 1}

@@ -14,7 +14,7 @@ from typing import Any, get_args
 from langchain_core.messages import AnyMessage, BaseMessage, RemoveMessage
 from pydantic import BaseModel
 
-from schemakit.schema.plain.base import TAG, USE_LIVE, Misfit, SecretMisfit, Shape, tag_of, tagged
+from schemakit.schema.plain.base import TAG, USE_LIVE, Misfit, SecretMisfit, Shape, tag_of, tagged, unmarked
 from schemakit.schema.plain.containers import DICT_KINDS, Entries, Items, checksum
 from schemakit.schema.plain.scalars import INTEGER, SCALARS, SPELLED, TEXT, Spelled
 from schemakit.schema.readonly import kind_of
@@ -100,7 +100,7 @@ class Anything(Shape):
             return self.list.load(plain)
         if kind is not dict:
             raise Misfit(f"a {kind.__name__} is not plain data")
-        if TAG not in plain:
+        if TAG not in plain or TAG not in (plain := unmarked(plain)):
             return _convert_values(plain, self.load)
         if shape := self.by_tag.get(tag := plain[TAG]):
             return shape.load(plain)

@@ -63,6 +63,11 @@ def tag_of(plain: Any) -> Any:
     return plain.get(TAG) if type(plain) is dict else None
 
 
+def unmarked(plain: Any) -> Any:
+    """A stored model without its note of unset fields, for a reader that takes it as a dict."""
+    return {key: part for key, part in plain.items() if key != TAG} if type(tag_of(plain)) is bytes else plain
+
+
 def each(convert: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     done: list[Any] = []
     try:

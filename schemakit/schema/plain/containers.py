@@ -11,7 +11,7 @@ from zlib import crc32
 
 import ormsgpack
 
-from schemakit.schema.plain.base import TAG, Misfit, Shape, each, tag_of, tagged
+from schemakit.schema.plain.base import TAG, Misfit, Shape, each, tag_of, tagged, unmarked
 from schemakit.schema.readonly import kind_of
 
 
@@ -111,7 +111,7 @@ class Entries(Shape):
         return {**tagged("defaultdict", plain), "factory": factory}
 
     def load(self, plain: Any) -> Any:
-        factory = None
+        plain, factory = unmarked(plain), None
         if self.kind is not dict and tag_of(plain) == self.kind.__name__:
             plain, factory = plain["v"], _FACTORIES.get(plain.get("factory"))
         if type(plain) is not dict or plain.get(TAG, "dict") != "dict":

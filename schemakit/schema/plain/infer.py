@@ -27,24 +27,20 @@ from typing import (
 
 from langchain_core.messages import BaseMessage
 from pydantic import (
-    AfterValidator,
+    AnyUrl,
     BaseModel,
-    BeforeValidator,
-    InstanceOf,
-    SerializeAsAny,
-    SkipValidation,
-    WrapValidator,
 )
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticUndefined
 from typing_extensions import ReadOnly, is_typeddict
 from typing_inspection.introspection import is_union_origin
 
-from schemakit.schema.hints import VALIDATORS, complete, constraints_in, hints_of, is_required_key, resolved
+from schemakit.schema.hints import complete, constraints_in, flattened, hints_of, is_required_key, resolved
 from schemakit.schema.markers import Live, Owned
 from schemakit.schema.plain.anything import ANY, MESSAGE, MESSAGE_CLASSES, Message
 from schemakit.schema.plain.base import Misfit, SecretMisfit, Shape
 from schemakit.schema.plain.containers import DICT_KINDS, Entries, Fixed, Items
+from schemakit.schema.plain.declared import converts, dataclass_field, may_transform, transforms
 from schemakit.schema.plain.records import Choice, DataRecord, DictRecord, Member, ModelRecord, Record, TupleRecord
 from schemakit.schema.plain.scalars import INTEGER, SCALARS, TEXT
 from schemakit.schema.plain.unions import Nullable, OneOf, one_of
@@ -58,8 +54,7 @@ _CONCRETE: dict[Any, tuple[type, ...]] = {
     abc.Set: (set, frozenset),
     abc.MutableSet: (set,),
 }
-_ABSTRACT = (PurePath, os.PathLike, tzinfo, numbers.Number, numbers.Real, numbers.Rational, numbers.Integral)
-_NO_CONVERSION: Any = (AfterValidator, BeforeValidator, WrapValidator, InstanceOf, SerializeAsAny, SkipValidation)
+_ABSTRACT = (AnyUrl, PurePath, os.PathLike, tzinfo, numbers.Number, numbers.Real, numbers.Rational, numbers.Integral)
 
 
 class Inference:
@@ -78,10 +73,10 @@ class Inference:
         try:
             shape = self.shape(annotation)
         except Misfit as misfit:
-            if isinstance(misfit, SecretMisfit) or not any(map(_converts, metadata)):
+            if isinstance(misfit, SecretMisfit) or not any(map(converts, metadata)):
                 raise
             return Custom(Annotated[(annotation, *metadata)], getattr(annotation, "__name__", "a value"))
-        if not (validated or any(isinstance(m, VALIDATORS) for m in metadata)) and (found := constraints_in(metadata)):
+        if not (validated or any(map(transforms, flattened(metadata)))) and (found := constraints_in(metadata)):
             shape = Constrained(shape, found)
         if default is not PydanticUndefined and not _admits(shape, default):
             with suppress(Misfit):
@@ -108,6 +103,10 @@ class Inference:
             return TEXT
         if hasattr(origin, "__supertype__"):
             return self.shape(origin.__supertype__)
+        if hasattr(origin, "type_ref"):
+            return self._enclosing(origin.type_ref)
+        if origin in _ABSTRACT:
+            return OneOf(list({shape: None for kind, shape in SCALARS.items() if issubclass(kind, origin)}))
         if shape := SCALARS.get(type(None) if origin is None else origin):
             return shape
         return self._container(origin, args) or self._user_type(annotation, origin, args)
@@ -132,8 +131,6 @@ class Inference:
         if origin in (*DICT_KINDS, abc.Mapping, abc.MutableMapping):
             key, value = map(self.shape, args or (Any, Any))
             return one_of([Entries(kind, key, value) for kind in ((origin,) if origin in DICT_KINDS else DICT_KINDS)])
-        if origin in _ABSTRACT:
-            return OneOf(list({shape: None for kind, shape in SCALARS.items() if issubclass(kind, origin)}))
         return ANY.by_tag[ANY.tags[origin]] if origin in ANY.tags else None
 
     def _user_type(self, annotation: Any, origin: Any, args: tuple[Any, ...]) -> Shape:
@@ -144,6 +141,7 @@ class Inference:
         parameters = getattr(origin, "__type_params__", None) or getattr(origin, "__parameters__", ())
         self._variables = dict(zip(parameters, map(self.shape, args), strict=False))
         try:
+            self._bind_bases(origin)
             if hasattr(origin, "__value__"):  # A type alias, which may refer to itself.
                 alias = self._named[key] = Wrapper(ANY)
                 alias.label = origin.__name__
@@ -156,6 +154,20 @@ class Inference:
             raise
         finally:
             self._variables, self._enum_values = outer
+
+    def _bind_bases(self, cls: Any) -> None:
+        """A dataclass's inherited fields have the variables that `class Days(Page[date])` binds."""
+        for base in getattr(cls, "__orig_bases__", ()):
+            parameters = getattr(get_origin(base), "__parameters__", ())
+            self._variables = dict(zip(parameters, map(self.shape, get_args(base)), strict=False)) | self._variables
+            self._bind_bases(get_origin(base))
+
+    def _enclosing(self, reference: str) -> Shape:
+        """A generic model that contains itself has a placeholder there, which holds the id of its origin."""
+        for cls, record in reversed(self.classes.items()):
+            if f":{id(getattr(cls, '__pydantic_generic_metadata__', {}).get('origin') or cls)}[" in reference:
+                return record
+        raise Misfit("a model that is not fully defined cannot be stored")
 
     def _class(self, annotation: Any, cls: Any, key: Any) -> Shape:
         name = getattr(cls, "__name__", repr(cls))
@@ -217,7 +229,7 @@ class Inference:
             self._add_field(record, name, hints.get(name, Any), info)
 
     def _add_field(self, record: Record, name: str, annotation: Any, info: FieldInfo) -> None:
-        validated = _may_transform(record.cls, name)
+        validated = may_transform(record.cls, name)
         try:
             record.fields[name] = self.field(annotation, info.metadata, fixed_default(info), validated=validated)
         except Misfit as misfit:
@@ -233,14 +245,6 @@ def default_of(info: Any, data: dict[str, Any]) -> Any:
 def fixed_default(info: FieldInfo) -> Any:
     """The default, if it is known without calling code of the user's."""
     return default_of(info, {}) if info.default_factory in (list, dict, set, str, int, float) else info.default
-
-
-def dataclass_field(field: dataclasses.Field[Any]) -> FieldInfo:
-    if isinstance(field.default, FieldInfo):
-        return field.default
-    if field.default_factory is not dataclasses.MISSING:
-        return FieldInfo(default_factory=field.default_factory)
-    return FieldInfo() if field.default is dataclasses.MISSING else FieldInfo(default=field.default)
 
 
 def _record_kind(cls: Any) -> type[Record] | None:
@@ -261,23 +265,6 @@ def _literal(options: Sequence[Any]) -> Shape:
     for option in options:
         groups.setdefault(type(option) if isinstance(option, Enum) else None, []).append(option)
     return one_of([Choice(group) for group in groups.values()])
-
-
-def _converts(item: Any) -> bool:
-    """Whether an `Annotated` item teaches pydantic to read a type that it does not know."""
-    return hasattr(item, "__get_pydantic_core_schema__") and not isinstance(item, _NO_CONVERSION)
-
-
-def _may_transform(cls: Any, name: str) -> bool:
-    """Whether code of the class may change a field after its constraints were checked."""
-    if getattr(cls, "__pydantic_post_init__", None) or hasattr(cls, "__post_init__"):
-        return True
-    if (found := getattr(cls, "__pydantic_decorators__", None)) is None:
-        return False
-    of_fields = (*found.field_validators.values(), *found.validators.values())
-    return bool(found.model_validators or found.root_validators) or any(
-        {name, "*"} & {*v.info.fields} for v in of_fields
-    )
 
 
 def _admits(shape: Shape, value: Any) -> bool:

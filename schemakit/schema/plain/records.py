@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from schemakit.schema.plain.anything import ANY, new_model
-from schemakit.schema.plain.base import TAG, Misfit, Shape
+from schemakit.schema.plain.base import TAG, Misfit, Shape, unmarked
 from schemakit.schema.readonly import kind_of
 
 _filled: ContextVar[list[str] | None] = ContextVar("filled", default=None)
@@ -202,7 +202,7 @@ class ModelRecord(Record):
 def without_marks(plain: Any) -> Any:
     """A stored value with each model as a dict of its fields alone."""
     if type(plain) is dict:
-        return {key: without_marks(part) for key, part in plain.items() if key != TAG or type(part) is not bytes}
+        return {key: without_marks(part) for key, part in unmarked(plain).items()}
     return [without_marks(part) for part in plain] if type(plain) is list else plain
 
 

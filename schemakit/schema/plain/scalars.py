@@ -1,4 +1,4 @@
-"""The standard library's single values."""
+"""The standard library's single values, and pydantic's URLs."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+from pydantic import AnyUrl
 from pydantic_core import TzInfo
 
 from schemakit.schema.plain.base import Misfit, Shape, tag_of, tagged
@@ -162,7 +163,10 @@ def _read_pattern(parts: list[Any]) -> re.Pattern[Any]:
     return re.compile(source if type(source) is bytes else TEXT.load(source), flags)
 
 
-_ADDRESSES = [getattr(ipaddress, f"IPv{v}{kind}") for v in (4, 6) for kind in ("Address", "Network", "Interface")]
+_ADDRESSES: list[Any] = [
+    getattr(ipaddress, f"IPv{v}{kind}") for v in (4, 6) for kind in ("Address", "Network", "Interface")
+]
+_URLS: list[Any] = [AnyUrl, *(kind for kind in AnyUrl.__subclasses__() if kind.__module__ == AnyUrl.__module__)]
 
 SPELLED = [
     Spelled("datetime", datetime, lambda text: _read_moment(datetime, text), _write_moment),
@@ -182,7 +186,7 @@ SPELLED = [
     Spelled("range", range, lambda parts: range(*map(INTEGER.load, parts)), _write_range, list),
     Spelled("array", array, lambda parts: array(*parts), lambda items: [items.typecode, items.tolist()], list),
     Spelled("pattern", re.Pattern, _read_pattern, _write_pattern, list),
-    *(Spelled(kind.__name__.lower(), kind, kind) for kind in _ADDRESSES),
+    *(Spelled(kind.__name__.lower(), kind, kind) for kind in (*_ADDRESSES, *_URLS)),
 ]
 
 SCALARS: dict[Any, Shape] = {

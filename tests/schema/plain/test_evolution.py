@@ -1,6 +1,7 @@
 """Stored values name no class, so the classes may change."""
 
 import dataclasses
+from typing import Any
 from uuid import UUID, uuid4
 
 import pytest
@@ -67,3 +68,8 @@ def test_an_id_added_to_a_stored_model_is_made_once():
 def test_a_stored_value_that_no_longer_fits_is_named(fields, path):
     with pytest.raises(StoredStateError, match=rf"x\[0\]\.{path}"):
         reopened(list[Cat], [{"name": "a"}], list[create_model("Cat", **fields)]).reload()
+
+
+@pytest.mark.parametrize("after", [dict[str, int], Any])
+def test_a_model_with_unset_fields_may_become_a_dict(after):
+    assert reopened(create_model("Size", width=(int, 1)), {}, after).reload() == {"x": {"width": 1}}

@@ -100,6 +100,21 @@ class Tree(BaseModel):
     children: list["Tree"] = []
 
 
+class Chain(BaseModel, Generic[T]):
+    value: T
+    rest: "Chain[T] | None" = None
+
+
+@dataclasses.dataclass
+class Holder(Generic[T]):
+    held: T
+
+
+@dataclasses.dataclass
+class TreeHolder(Holder[Tree]):
+    pass
+
+
 class Days(RootModel[list[date]]):
     pass
 
@@ -276,7 +291,7 @@ Hex = Annotated[memoryview, PlainValidator(lambda v: memoryview(bytes.fromhex(v)
     ("annotation", "values"),
     [
         (pydantic.HttpUrl | str, [pydantic.HttpUrl("https://example.com/a"), "https://example.com/a"]),
-        (pydantic.AnyUrl, [pydantic.AnyUrl("ftp://example.com")]),
+        (pydantic.AnyUrl, [pydantic.AnyUrl("ftp://example.com"), pydantic.HttpUrl("https://example.com")]),
         (pydantic.ByteSize, [pydantic.ByteSize(5)]),
         (pydantic.AwareDatetime, [datetime(2030, 1, 1, tzinfo=UTC)]),
         (pydantic.IPvAnyAddress, [ipaddress.ip_address("::1")]),
@@ -285,6 +300,8 @@ Hex = Annotated[memoryview, PlainValidator(lambda v: memoryview(bytes.fromhex(v)
         (Tagged[date], [Tagged(date(2030, 1, 1))]),
         (Literal[Color.RED, "red", 1, True], [Color.RED, "red", 1, True]),
         (tuple[int, Color] | tuple[()], [(1, Color.MIXED), ()]),
+        (Chain[date], [Chain[date](value="2030-01-01", rest={"value": "2030-01-02"})]),
+        (TreeHolder, [TreeHolder(Tree())]),
         (Mapping[str, int], [{"a": 1}]),
         (Collection[int], [[1], (1,), {1}]),
         (PurePath, [PurePosixPath("a")]),

@@ -11,7 +11,8 @@ from langgraph.constants import END
 from langgraph.types import Command
 
 from schemakit.agent.plugin import Call
-from schemakit.agent.running import HIDDEN_PREFIX, result_for
+from schemakit.agent.running import are_commands, result_for
+from schemakit.agent.views import field_for
 from schemakit.engine.tools import Update
 from schemakit.errors import UpdateError
 from schemakit.graph.upstream import writes_of
@@ -36,12 +37,11 @@ def outcome_of(call: Call, value: Any) -> Outcome:
         return Outcome(value, result_for(call, value))
     if isinstance(value, Update):
         return Outcome(value.content, result_for(call, value.content), [value.fields])
-    parts = value if isinstance(value, list) else [value]
-    if not parts or not all(isinstance(part, Command | ToolMessage) for part in parts):
+    if not are_commands(value):
         return Outcome(value, result_for(call, value))
     updates: list[Mapping[str, Any]] = []
     result, commands, ends = None, [], False
-    for part in parts:
+    for part in value if isinstance(value, list) else [value]:
         if isinstance(part, Command) and part.graph == Command.PARENT:
             commands.append(part)
             continue
@@ -62,7 +62,3 @@ def outcome_of(call: Call, value: Any) -> Outcome:
     known = {"name": call.name, "tool_call_id": call.id, "artifact": simplified(result.artifact)}
     result = result.model_copy(update={**known, "response_metadata": about})
     return Outcome(result.content, result, updates, commands, foreign=True)
-
-
-def field_for(key: str) -> str:
-    return HIDDEN_PREFIX + key if key.startswith("_") else key

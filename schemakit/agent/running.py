@@ -7,73 +7,101 @@ from traceback import format_exception
 from typing import Any
 
 from langchain_core.messages import ToolMessage
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.config import get_async_callback_manager_for_config as async_callbacks
 from langchain_core.runnables.config import get_callback_manager_for_config as sync_callbacks
 from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp
-from pydantic import BaseModel
+from langgraph.types import Command
+from pydantic import ConfigDict
 from pydantic_core import to_json
 
 from schemakit.agent.plugin import Call
-from schemakit.agent.toolbox import wanted_state
-from schemakit.engine.injection import Injection
+from schemakit.agent.views import injected_into
+from schemakit.engine.kinds import OPTIONS
 from schemakit.engine.tools import Tool, Update
 from schemakit.graph.nodes import is_observed
 from schemakit.graph.task import Task
-from schemakit.graph.upstream import RUNTIME
-from schemakit.modes import Mode
-from schemakit.schema.layout import visible
-from schemakit.schema.markers import MIDDLEWARE
+from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.schema.plain.anything import MESSAGE
-from schemakit.schema.readonly import writable
 from schemakit.schema.reducers import new_id
 
-HIDDEN_PREFIX = "hidden"
-"""Pydantic takes no field whose name starts with an underscore, so such a key of a middleware's gets this before it."""
-
+_ENDS_RUN = "_schemakit_ends_run"
 _BLOCK_TYPES = {"text", "image", "image_url", "audio", "video", "file", "document", "json", "search_result"}
 
 
-class StateDict(dict[str, Any]):
-    """The state as code written for `create_agent` expects it: a dict in which a key that was never set is absent."""
+class _Shell(BaseTool):
+    """Has a LangChain tool's options, which LangChain applies, and is shown only the model's own arguments."""
 
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            raise AttributeError(name) from None
+    model_config = ConfigDict(defer_build=True)
 
-    @classmethod
-    def of(cls, task: Task) -> StateDict:
-        view, fields = cls(), task.program.layout.fields
-        for name, value in visible(task.draft.values).items():
-            if fields[name].owner != MIDDLEWARE:
-                view[name] = writable(value)
-            elif value is not None:
-                view[name.removeprefix(HIDDEN_PREFIX) if name.startswith(HIDDEN_PREFIX + "_") else name] = writable(
-                    value
-                )
-        return view
+    work: Any = None
+
+    def _run(self, /, run_manager: Any = None, **args: Any) -> Any:
+        return drive(self.work(SYNC, run_manager))
+
+    async def _arun(self, /, run_manager: Any = None, **args: Any) -> Any:
+        return await self.work(ASYNC, run_manager)
 
 
 async def run_tool(mode: Mode, task: Task, config: RunnableConfig, tool: Tool, call: Call, parsed: Any) -> Any:
     if tool.function is None and tool.route == "langchain_tool":
-        args = {name: value for name, value in call.args.items() if name not in tool.injected}
-        injected = _injected(task, config, tool, call)
-        injected = {name: v for name, v in injected.items() if tool.injected[name].kind not in ("call_id", "config")}
-        request = {"type": "tool_call", "name": call.name, "id": call.id, "args": args | injected}
-        if getattr(tool.target, "coroutine", None) and not getattr(tool.target, "func", True):
-            return await mode.call(tool.target.ainvoke, request, config)
-        return await mode.method(tool.target, "invoke", request, config)
+        return await _invoke(mode, task, config, tool, call)
+    if not tool.bare:
+        return await _run_in_shell(mode, task, config, tool, call, parsed)
 
     async def work(config: RunnableConfig) -> Any:
-        injected = _injected(task, config, tool, call) if tool.injected else {}
+        injected = injected_into(tool, task, config, call.id) if tool.injected else {}
         if tool.function is None:
             return await mode.call(parsed.__call__, **injected)
-        return await mode.call(tool.function, **tool.keywords(parsed), **injected)
+        return await mode.call((mode.is_async and tool.coroutine) or tool.function, **tool.keywords(parsed), **injected)
 
     return await observed(mode, task, config, tool, call, work)
+
+
+async def _run_in_shell(mode: Mode, task: Task, config: RunnableConfig, tool: Tool, call: Call, parsed: Any) -> Any:
+    is_awaited = tool.coroutine is not None and (mode.is_async or tool.function is tool.coroutine)
+    function: Any = tool.coroutine if is_awaited else tool.function
+    hidden: list[Exception] = []
+
+    async def work(mode: Mode, manager: Any) -> Any:
+        args = tool.keywords(parsed) | injected_into(tool, task, ensure_config(), call.id)
+        managers = {"run_manager": manager.get_sync() if mode.is_async and not is_awaited else manager}
+        managers["callbacks"] = manager.get_child()
+        try:
+            return await mode.call(function, **args, **{k: v for k, v in managers.items() if k in tool.injected})
+        except Exception as error:
+            if (shown := without_secrets(error, task)) is error:
+                raise
+            hidden.append(error)
+        raise shown
+
+    options = {name: getattr(tool.target, name) for name in (*OPTIONS, "response_format")}
+    shell = _Shell(name=tool.name, description=tool.description, args_schema={}, work=work, **options)
+    request = {"type": "tool_call", "name": call.name, "id": call.id, "args": dict(call.args)}
+    try:
+        return await _invoke_with(mode, shell, request, config, awaited=is_awaited)
+    except Exception:
+        if not hidden:
+            raise
+    raise hidden[0]  # Callbacks have seen the error without its secrets. Middleware needs its real type.
+
+
+async def _invoke(mode: Mode, task: Task, config: RunnableConfig, tool: Tool, call: Call) -> Any:
+    """For a LangChain tool that reads its input in a way of its own."""
+    injected = injected_into(tool, task, config, call.id)
+    args = {name: value for name, value in call.args.items() if name not in tool.injected}
+    args |= {name: value for name, value in injected.items() if tool.injected[name].kind not in ("call_id", "config")}
+    request = {"type": "tool_call", "name": call.name, "id": call.id, "args": args}
+    only_async = bool(getattr(tool.target, "coroutine", None)) and not getattr(tool.target, "func", True)
+    return await _invoke_with(mode, tool.target, request, config, awaited=only_async)
+
+
+async def _invoke_with(mode: Mode, theirs: BaseTool, request: Any, config: RunnableConfig, *, awaited: bool) -> Any:
+    if awaited:
+        return await mode.resolve(theirs.ainvoke(request, config))
+    return await mode.method(theirs, "invoke", request, config)
 
 
 async def observed(
@@ -96,7 +124,8 @@ async def observed(
         raise
     finally:
         var_child_runnable_config.reset(token)
-    await mode.resolve(run.on_tool_end(result_for(call, value.content if isinstance(value, Update) else value)))
+    shown = value.content if isinstance(value, Update) else value
+    await mode.resolve(run.on_tool_end(shown if are_commands(shown) else result_for(call, shown)))
     return value
 
 
@@ -106,6 +135,21 @@ def without_secrets(error: BaseException, task: Task) -> BaseException:
         return error
     text = "".join(format_exception(error)) + repr(error)
     return error if task.run.mask(text) == text else RuntimeError(task.run.mask("".join(format_exception(error))))
+
+
+def ending_the_run(error: Exception) -> None:
+    """Mark an error of middleware's own, which is no result for the model."""
+    vars(error)[_ENDS_RUN] = True
+
+
+def ends_run(error: BaseException) -> bool:
+    return _ENDS_RUN in vars(error)
+
+
+def are_commands(value: Any) -> bool:
+    """Whether a tool speaks LangGraph: with a command, a message, or a list of those."""
+    parts = value if isinstance(value, list) else [value]
+    return bool(parts) and all(isinstance(part, Command | ToolMessage) for part in parts)
 
 
 def result_for(call: Call, value: Any, *, ok: bool = True) -> ToolMessage:
@@ -121,35 +165,6 @@ def result_for(call: Call, value: Any, *, ok: bool = True) -> ToolMessage:
     if type(value) is str:
         return MESSAGE.load({"type": "tool", "content": value, **about})  # type: ignore[no-any-return]
     return ToolMessage(value, **about)
-
-
-def tool_runtime(task: Task, config: RunnableConfig, call_id: str) -> Any:
-    from langgraph.prebuilt import ToolRuntime
-
-    runtime = task.configurable[RUNTIME]
-    shared = ("context", "store", "stream_writer", "execution_info", "server_info")
-    about = {name: getattr(runtime, name) for name in shared}
-    tools = list(task.run.live.get("tools") or ())
-    return ToolRuntime(state=StateDict.of(task), config=config, tool_call_id=call_id, tools=tools, **about)
-
-
-def _injected(task: Task, config: RunnableConfig, tool: Tool, call: Call) -> dict[str, Any]:
-    def value_of(injection: Injection) -> Any:
-        match injection.kind:
-            case "state" | "injected_state" if injection.field:
-                return writable(task.state()[injection.field])
-            case "state" | "injected_state":
-                wanted = wanted_state(injection.annotation)
-                if wanted and (injection.kind == "state" or issubclass(wanted, BaseModel)):
-                    return task.program.view(wanted)(task.draft.values, task.live)
-                return task.state() if injection.kind == "state" else StateDict.of(task)
-            case "runtime":
-                return tool_runtime(task, config, call.id)
-            case "store":
-                return task.configurable[RUNTIME].store
-        return call.id if injection.kind == "call_id" else config
-
-    return {name: value_of(injection) for name, injection in tool.injected.items() if injection.kind != "unfilled"}
 
 
 def _are_blocks(value: Any) -> bool:

@@ -7,15 +7,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from string import Formatter
-from typing import TYPE_CHECKING, Any, Generic, NoReturn
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, cast
 
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from pydantic import SecretStr
-from typing_extensions import TypeVar
+from typing_extensions import TypeAliasType, TypeVar
 
+from schemakit.engine.clients import ready_to_stream, secrets_of
 from schemakit.engine.history import sendable
-from schemakit.engine.tools import BadArguments, Tool, as_tool, output_tool
+from schemakit.engine.kinds import as_tool
+from schemakit.engine.tools import BadArguments, Tool, output_tool
 from schemakit.errors import SchemaError, UpdateError, quoted, suggest
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 
@@ -50,7 +52,7 @@ class Engine(Generic[OutputT]):
         tools: Iterable[Any] = (),
         system: str | Callable[[Any], str] | None = None,
         input_schema: type | None = None,
-        output_schema: type[OutputT] | None = None,
+        output_schema: type[OutputT] | dict[str, Any] | None = None,
     ) -> None:
         if not name or "." in name:
             raise SchemaError(f"{name!r} cannot name an engine: a name is not empty, and a dot stands for a child's.")
@@ -60,14 +62,28 @@ class Engine(Generic[OutputT]):
             raise SchemaError(f"engine {name!r} needs a LangChain chat model, not {type(model).__name__}.")
         self.system = system
         self.input_schema = input_schema
-        self.output_schema = output_schema
+        self.output_schema: Any = output_schema
+        if isinstance(tools, str | dict | Runnable) or callable(tools):
+            raise SchemaError(f"engine {name!r} takes a list of tools, not a {type(tools).__name__}.")
         given = list(tools)
         self.provider_tools: list[dict[str, Any]] = [tool for tool in given if isinstance(tool, dict)]
         """Tools that the provider runs itself, such as its web search. They are sent as they are."""
         self.inherited_tools = [tool.name for tool in given if isinstance(tool, Inherit)]
         self.tools = [as_tool(tool) for tool in given if not isinstance(tool, dict | Inherit)]
         if output_schema is not None:
-            self.tools.append(output_tool(output_schema))
+            self.tools.append(output := output_tool(output_schema))
+            if isinstance(output_schema, dict):  # To a state, the answer is a dict that goes by the schema's name.
+                self.output_schema = cast("Any", TypeAliasType)(output.name, dict[str, Any])
+        if any(map(_is_function, self.provider_tools)):
+            raise SchemaError(
+                f"engine {name!r} is given a function's schema as a tool, with nothing to run. "
+                "Pass StructuredTool(name=..., description=..., args_schema=schema, func=...)."
+            )
+        if (given or self.tools) and not isinstance(self.model, Inherit) and not hasattr(self.model, "bind_tools"):
+            raise SchemaError(
+                f"engine {name!r} has tools, which a {type(self.model).__name__} cannot take. Pass the chat model "
+                "itself; for retries, set its max_retries or add ModelRetryMiddleware."
+            )
         refuse_duplicates([*(tool.name for tool in self.tools), *self.inherited_tools], f"tools of engine {name!r}")
         self.template_fields = _template_fields(system, name) if isinstance(system, str) else []
         self._bound: dict[tuple[Tool, ...], Runnable[Any, Any]] = {}
@@ -117,7 +133,8 @@ class Engine(Generic[OutputT]):
             if isinstance(self.model, Inherit):
                 raise SchemaError(f"engine {self.name!r} inherits model {self.model.name!r}, but has no parent.")
             offer = [*(tool.definition for tool in tools), *self.provider_tools]
-            bound = self._bound[tools] = self.model.bind_tools(offer) if offer else self.model
+            model = ready_to_stream(self.model)
+            bound = self._bound[tools] = model.bind_tools(offer) if offer else model
         return bound
 
     def resolved(self, engines: Mapping[str, Engine[Any]], owner: str) -> Engine[OutputT]:
@@ -132,7 +149,7 @@ class Engine(Generic[OutputT]):
         return twin
 
     def secrets(self) -> list[SecretStr]:
-        return [value for value in getattr(self.model, "__dict__", {}).values() if isinstance(value, SecretStr)]
+        return secrets_of(self.model)
 
     async def _ask(self, mode: Mode, state: Any, config: RunnableConfig | None) -> AIMessage:
         prompt = with_system(self.instructions(state), sendable(state.get("messages") or []))
@@ -158,6 +175,12 @@ def refuse_duplicates(names: Sequence[str], what: str) -> None:
     if len(set(names)) < len(names):
         repeated = sorted({name for name in names if names.count(name) > 1})
         raise SchemaError(f"two {what} are named {quoted(repeated)}. Rename one.")
+
+
+def _is_function(tool: dict[str, Any]) -> bool:
+    return tool.get("type") in (None, "function", "object") and any(
+        key in tool for key in ("function", "parameters", "input_schema", "properties", "toolSpec")
+    )
 
 
 def _template_fields(template: str, engine: str) -> list[str]:

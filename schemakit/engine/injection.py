@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from langchain_core.runnables import RunnableConfig
@@ -14,6 +14,7 @@ class Injection:
     kind: Literal["state", "injected_state", "runtime", "store", "call_id", "config", "unfilled"]
     annotation: Any = Any
     field: str | None = None
+    optional: bool = False
 
 
 def injection_for(name: str, annotation: Any, *, foreign: bool = False) -> Injection | None:
@@ -30,16 +31,19 @@ def injection_for(name: str, annotation: Any, *, foreign: bool = False) -> Injec
         if issubclass(kind, InjectedState):
             return Injection("injected_state", bare, None if mark is kind else mark.field)
         if issubclass(kind, InjectedStore):
-            return Injection("store")
+            return Injection("store", optional=type(None) in get_args(bare))
         if issubclass(kind, InjectedToolCallId):
             return Injection("call_id")
         if issubclass(kind, InjectedToolArg):
             return Injection("runtime" if name == "runtime" else "unfilled")
-    for option in get_args(bare) if is_union_origin(get_origin(bare)) else (bare,):
-        if (get_origin(option) or option) is ToolRuntime:
-            return Injection("runtime")
-        if option is RunnableConfig:
-            return Injection("config")
+    if is_union_origin(get_origin(bare)):
+        found = (injection_for(name, option, foreign=foreign) for option in get_args(bare))
+        first = next(filter(None, found), None)
+        return first and replace(first, annotation=bare if first.kind == "state" else first.annotation, optional=True)
+    if (get_origin(bare) or bare) is ToolRuntime:
+        return Injection("runtime")
+    if bare is RunnableConfig:
+        return Injection("config")
     if name == "state" and (not foreign or hasattr(bare, "input_model")):
         return Injection("state", bare)
     return None

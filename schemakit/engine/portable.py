@@ -13,12 +13,23 @@ Most of a schema passes through. What some provider refuses or empties travels i
 from __future__ import annotations
 
 import json
-import re
-import unicodedata
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from schemakit.engine.forms import (
+    AS_TEXT,
+    Form,
+    as_entries,
+    boxed,
+    by_field,
+    by_item,
+    by_kind,
+    only_objects,
+    unquoting,
+    wrapped,
+)
+from schemakit.engine.names import check_tool_name, field_names, unused
 from schemakit.engine.shapes import (
     CONTAINERS,
     TYPES,
@@ -32,16 +43,14 @@ from schemakit.engine.shapes import (
     rules,
     shapes,
     spell,
-    type_of,
     without,
 )
-from schemakit.errors import SchemaError
 
-_Convert = Callable[[Any], Any]
+__all__ = ["Portable", "check_tool_name", "portable"]
+
 # Gemini's adapter reads a schema differently in each of these places.
 _Place = Literal["root", "field", "item"]
 
-_TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 _COUNTS = {"string": ("minLength", "maxLength"), "array": ("minItems", "maxItems")}
 _MAX_COUNT = 1000  # llama.cpp unrolls a count into its grammar, and fails on a large one.
@@ -57,15 +66,6 @@ class Portable:
     """Turns arguments that the original accepts into arguments that `schema` accepts."""
 
 
-def check_tool_name(name: str) -> None:
-    """Raise `SchemaError` for a name that some provider refuses."""
-    if not _TOOL_NAME.fullmatch(name):
-        raise SchemaError(
-            f"tool name {name!r} is refused by some providers: a name has 1 to 64 ASCII letters, digits, '_' or '-', "
-            f"and starts with a letter or '_'. Rename it, for example to {_identifier(name, 'tool')!r}."
-        )
-
-
 def portable(tool_name: str, schema: dict[str, Any]) -> Portable:
     """Rewrite a tool's JSON schema. The result accepts more, so validate restored arguments against the original."""
     inliner = Inliner(tool_name, schema)
@@ -75,34 +75,14 @@ def portable(tool_name: str, schema: dict[str, Any]) -> Portable:
         raise inliner.error((), "a tool's arguments must be an object. Put the value in a field of one.")
     root = variants[0] if len(variants) == 1 else flatten(variants)
     if not root.get("properties") and (root.get("additionalProperties") or root.get("patternProperties")):
-        form = _boxed(_shape(root, "field", 1), "arguments")
+        form = boxed(_shape(root, "field", 1), "arguments")
     else:
         form = _described(_object(root, "root", 0), root)
     result = noted(headed(whole.get("description"), form.schema), *inliner.glossary())
-    return Portable(result, _only_objects(form.restore), form.express)
+    return Portable(result, only_objects(form.restore), form.express)
 
 
-def _same(value: Any) -> Any:
-    return value
-
-
-@dataclass(frozen=True, slots=True)
-class _Form:
-    """How one value travels."""
-
-    schema: Schema
-    express: _Convert = _same
-    restore: _Convert = _same
-
-    @property
-    def converts(self) -> bool:
-        return self.express is not _same or self.restore is not _same
-
-    def saying(self, *sentences: str | None) -> _Form:
-        return _Form(noted(self.schema, *sentences), self.express, self.restore) if any(sentences) else self
-
-
-def _form(schema: Schema, place: _Place, depth: int) -> _Form:
+def _form(schema: Schema, place: _Place, depth: int) -> Form:
     found = shapes(without(schema, "description", "default"))
     form = _shape(found[0], place, depth) if len(found) == 1 else _union(found, place, depth)
     result = headed(schema.get("description"), form.schema)
@@ -110,24 +90,24 @@ def _form(schema: Schema, place: _Place, depth: int) -> _Form:
         # The trip through text copies the default, and turns an infinity, which JSON lacks, into null.
         default = json.loads(spell(schema["default"]), parse_constant=lambda _: None)
         result["default"] = None if default is None else form.express(default)
-    return _Form(result, form.express, form.restore)
+    return Form(result, form.express, form.restore)
 
 
-def _shape(shape: Schema, place: _Place, depth: int) -> _Form:
+def _shape(shape: Schema, place: _Place, depth: int) -> Form:
     kind = shape.get("type")
     if kind is None or "$ref" in shape or (kind in CONTAINERS and depth >= _MAX_DEPTH):
         return _opaque([shape], place)
     if kind == "object" and shape.get("properties"):
-        form: _Form | None = _object(shape, place, depth)
+        form: Form | None = _object(shape, place, depth)
     elif kind in CONTAINERS:
         form = _entries(shape, depth) if kind == "object" else _array(shape, depth)
     else:
-        form = _Form(_kept(shape))
+        form = Form(_kept(shape))
     return _described(form, shape) if form else _opaque([shape], place)
 
 
-def _described(form: _Form, shape: Schema) -> _Form:
-    return _Form(headed(shape.get("description"), form.schema), form.express, form.restore).saying(*rules(shape))
+def _described(form: Form, shape: Schema) -> Form:
+    return Form(headed(shape.get("description"), form.schema), form.express, form.restore).saying(*rules(shape))
 
 
 def _kept(shape: Schema) -> Schema:
@@ -143,10 +123,10 @@ def _kept(shape: Schema) -> Schema:
     return kept | {key: shape[key] for key in _COUNTS.get(kind, ()) if key in shape and shape[key] <= _MAX_COUNT}
 
 
-def _object(shape: Schema, place: _Place, depth: int) -> _Form:
+def _object(shape: Schema, place: _Place, depth: int) -> Form:
     needed, declared = shape.get("required", []), shape.get("properties", {})
     fields = declared | {name: {} for name in needed if name not in declared}
-    names = _field_names(list(fields))
+    names = field_names(list(fields))
     forms, blanks = {}, set()
     for name, field in fields.items():
         form = forms[name] = _form(field, "field", depth + 1)
@@ -165,57 +145,18 @@ def _object(shape: Schema, place: _Place, depth: int) -> _Form:
     changed = {name: form for name, form in forms.items() if form.converts or names[name] != name}
     outward = {name: (names[name], form.express) for name, form in changed.items()}
     inward = {key: (name, form.restore) for name, form in changed.items() for key in (name, names[name])}
-    return _Form(schema, _by_field(outward), _by_field(inward, blanks))
+    return Form(schema, by_field(outward), by_field(inward, blanks))
 
 
-def _field_names(names: list[str]) -> dict[str, str]:
-    chosen = {name: name for name in names if name.isascii() and name.isidentifier() and len(name) <= 64}
-    for name in names:
-        if name not in chosen:
-            chosen[name] = _unused(_identifier(name, "field"), chosen.values())
-    return chosen
-
-
-def _identifier(name: str, fallback: str) -> str:
-    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
-    plain = re.sub(r"\W+", "_", plain).strip("_") or fallback
-    return (f"_{plain}" if plain[0].isdigit() else plain)[:58]  # Leaves room for a number.
-
-
-def _unused(name: str, taken: Container[str]) -> str:
-    candidate, number = name, 1
-    while candidate in taken:
-        number += 1
-        candidate = f"{name}_{number}"
-    return candidate
-
-
-def _entries(shape: Schema, depth: int) -> _Form | None:
+def _entries(shape: Schema, depth: int) -> Form | None:
     """A dict as a list of keys and values, if its values have a type to show."""
     values = shape.get("additionalProperties")
     if not isinstance(values, dict) or _is_free(values) or shape.keys() & {"patternProperties", "required"}:
         return None
-    form = _form(values, "field", depth + 1)
-
-    def express(value: Any) -> Any:
-        is_dict = isinstance(value, dict)
-        return [{"key": key, "value": form.express(each)} for key, each in value.items()] if is_dict else value
-
-    def restore(value: Any) -> Any:
-        if isinstance(value, list) and all(map(_is_entry, value)):
-            value = {entry["key"]: entry["value"] for entry in value}
-        return {key: form.restore(each) for key, each in value.items()} if isinstance(value, dict) else value
-
-    fields = {"key": {"type": "string"}, "value": form.schema}
-    entry = {"type": "object", "properties": fields, "required": ["key", "value"]}
-    return _Form({"type": "array", "items": entry, "description": "A mapping, one entry per key."}, express, restore)
+    return as_entries(_form(values, "field", depth + 1))
 
 
-def _is_entry(value: Any) -> bool:
-    return isinstance(value, dict) and value.keys() == {"key", "value"} and isinstance(value["key"], str)
-
-
-def _array(shape: Schema, depth: int) -> _Form | None:
+def _array(shape: Schema, depth: int) -> Form | None:
     """An array with one schema for all its items, if they have a type to show."""
     places, rest = shape.get("prefixItems", []), shape.get("items", True)
     if isinstance(rest, list):  # Before draft 2020, this is how a tuple is written.
@@ -226,33 +167,21 @@ def _array(shape: Schema, depth: int) -> _Form | None:
     if not options or _is_free(items):
         return None
     item = _form(items, "item", depth + 1)
-    form = _Form({**_kept(shape), "items": item.schema}, _by_item(item.express), _by_item(item.restore))
+    form = Form({**_kept(shape), "items": item.schema}, by_item(item.express), by_item(item.restore))
     if not places:
         return form
     order = ", ".join(each.get("title") or spell(each) for each in places)
     form = form.saying(f"In this order: {order}{'' if is_closed else ', then any number of ' + spell(rest)}.")
-    return replace(form, restore=_unquoting(places, form.restore)) if "anyOf" in item.schema else form
-
-
-def _unquoting(places: list[Schema], restore: _Convert) -> _Convert:
-    """Gemini is shown a mixed tuple as a list of strings, so a number may come back quoted."""
-    bare = {index for index, each in enumerate(places) if each.get("type") in ("boolean", "integer", "number")}
-
-    def unquote(value: Any) -> Any:
-        if isinstance(value := restore(value), list):
-            return [_parsed(each) if index in bare else each for index, each in enumerate(value)]
-        return value
-
-    return unquote if bare else restore
+    return replace(form, restore=unquoting(places, form.restore)) if "anyOf" in item.schema else form
 
 
 def _is_free(schema: Schema) -> bool:
     return any("type" not in shape for shape in shapes(schema))
 
 
-def _union(found: list[Schema], place: _Place, depth: int) -> _Form:
+def _union(found: list[Schema], place: _Place, depth: int) -> Form:
     if not found:
-        return _Form({"type": "string", "description": "No value is valid here, so leave this out."})
+        return Form({"type": "string", "description": "No value is valid here, so leave this out."})
     if any("type" not in shape for shape in found):
         return _opaque(found, place)
     # Among items, or beside null, Gemini's adapter keeps only one branch.
@@ -263,7 +192,7 @@ def _union(found: list[Schema], place: _Place, depth: int) -> _Form:
         return _flattened(found, objects, place, depth)
     if place == "item" and any(shape["type"] in CONTAINERS for shape in found):
         fields = {name for shape in objects for name in shape["properties"]}
-        return _boxed(_union(found, "field", depth), _unused("item", fields))
+        return boxed(_union(found, "field", depth), unused("item", fields))
     # The adapter reads `required` in the branches of a union that it keeps whole, as it does in an item.
     forms = [_shape(shape, place if is_narrowed else "item", depth) for shape in found]
     by_type = _by_type(found, forms)
@@ -271,21 +200,15 @@ def _union(found: list[Schema], place: _Place, depth: int) -> _Form:
         return _flattened(found, objects, place, depth) if len(objects) > 1 else _opaque(found, place)
     branches = [form.schema for form in forms]
     schema = _hoisted(branches, place) if is_narrowed else {"anyOf": branches}
-    if not by_type:
-        return _Form(schema)
-    return _Form(
-        schema,
-        lambda value: by_type[kind].express(value) if (kind := type_of(value)) in by_type else value,
-        lambda value: by_type[kind].restore(value) if (kind := type_of(value)) in by_type else value,
-    )
+    return by_kind(schema, by_type)
 
 
-def _flattened(found: list[Schema], objects: list[Schema], place: _Place, depth: int) -> _Form:
+def _flattened(found: list[Schema], objects: list[Schema], place: _Place, depth: int) -> Form:
     others = [shape for shape in found if shape not in objects]
     return _union([*others, flatten(objects)], place, depth) if others else _shape(flatten(objects), place, depth)
 
 
-def _by_type(found: list[Schema], forms: list[_Form]) -> dict[str, _Form] | None:
+def _by_type(found: list[Schema], forms: list[Form]) -> dict[str, Form] | None:
     """The branch that converts each JSON type, or None if the type of a value does not tell its branch."""
     claims = [{shape["type"], form.schema["type"]} for shape, form in zip(found, forms, strict=True)]
     table = {kind: form for kinds, form in zip(claims, forms, strict=True) if form.converts for kind in kinds}
@@ -303,67 +226,13 @@ def _hoisted(branches: list[Schema], place: _Place) -> Schema:
     return noted({"anyOf": [without(branch, "description") for branch in branches]}, *said)
 
 
-def _boxed(form: _Form, key: str) -> _Form:
-    """A value as the one field of an object, where it survives what would empty it elsewhere."""
-    return _Form(
-        {"type": "object", "properties": {key: form.schema}, "required": [key]},
-        lambda value: {key: form.express(value)},
-        lambda value: form.restore(value[key] if isinstance(value, dict) and value.keys() == {key} else value),
-    )
-
-
-def _opaque(found: list[Schema], place: _Place) -> _Form:
+def _opaque(found: list[Schema], place: _Place) -> Form:
     """A value whose structure no portable schema can hold. It travels as JSON text, and its schema as prose."""
     is_one = len(found) == 1
     wanted = without(found[0], "description") if is_one else {"anyOf": found}
     about = found[0].get("description") if is_one else None
     kinds = {shape.get("type") for shape in found}
     if kinds.isdisjoint(("string", None)):
-        text = _Form({"type": "string"}, spell, _parsed)
-        return text.saying(about, f"A string that holds JSON, which must match {spell(wanted)}.")
-    # Where a string is valid too, a wrapper keeps "12" from being taken for 12.
-    wrapper = _boxed(_Form({"type": "string", "description": "The value, written as JSON."}, spell), "as_json")
-    scalars = [{"type": kind} for kind in ("string", "number", "boolean") if place != "item"]
-
-    def express(value: Any) -> Any:
-        return value if scalars and isinstance(value, str | int | float) else wrapper.express(value)
-
-    def restore(value: Any) -> Any:
-        is_wrapped = isinstance(value, dict) and value.keys() == {"as_json"} and isinstance(value["as_json"], str)
-        return _parsed(value["as_json"]) if is_wrapped else value
-
-    form = _Form({"anyOf": [*scalars, wrapper.schema]} if scalars else wrapper.schema, express, restore)
+        return AS_TEXT.saying(about, f"A string that holds JSON, which must match {spell(wanted)}.")
+    form = wrapped(() if place == "item" else ("string", "number", "boolean"))
     return form.saying(about, f"The value must match {spell(wanted)}." if wanted else None)
-
-
-def _parsed(value: Any) -> Any:
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
-        return value
-
-
-def _by_item(convert: _Convert) -> _Convert:
-    return _same if convert is _same else lambda value: list(map(convert, value)) if isinstance(value, list) else value
-
-
-def _by_field(table: dict[str, tuple[str, _Convert]], blanks: Container[str] = ()) -> _Convert:
-    """Rename and convert the fields in `table`, and drop those of `blanks` that are null."""
-
-    def convert(value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        result = {}
-        for key, each in value.items():
-            if each is not None or key not in blanks:
-                name, change = table.get(key, (key, _same))
-                if name != key and name in value:  # Both spellings were sent, and neither may overwrite the other.
-                    name, change = key, _same
-                result[name] = change(each)
-        return result
-
-    return convert if table or blanks else _same
-
-
-def _only_objects(restore: _Convert) -> _Convert:
-    return _same if restore is _same else lambda args: found if isinstance(found := restore(args), dict) else args

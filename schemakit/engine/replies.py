@@ -8,7 +8,7 @@ from typing import Any, Literal
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
-_TRUNCATED = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
+_TRUNCATED = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "pause_turn"}
 _REFUSED = {
     *("refusal", "content_filter", "content_filtered", "guardrail_intervened"),
     *("safety", "recitation", "blocklist", "prohibited_content", "spii", "image_safety"),

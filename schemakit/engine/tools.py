@@ -5,19 +5,16 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Annotated, Any, Literal, get_type_hints
+from functools import cached_property
+from typing import Annotated, Any, Literal, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
-from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import to_json
 
-from schemakit.engine.injection import Injection, injection_for
-from schemakit.engine.portable import Portable, check_tool_name, portable
+from schemakit.engine.injection import Injection
+from schemakit.engine.names import check_tool_name
+from schemakit.engine.portable import Portable, portable
 from schemakit.errors import SchemaError, path_of, problems
-
-if TYPE_CHECKING:
-    from langchain_core.tools import BaseTool
 
 Route = Literal["function", "langchain_tool", "pydantic_tool", "parse_output", "agent"]
 
@@ -51,6 +48,10 @@ class Tool:
     injected: Mapping[str, Injection] = field(default_factory=dict)
     function: Callable[..., Any] | None = None
     """Set if the tool runs by calling this with the validated arguments."""
+    coroutine: Callable[..., Any] | None = None
+    """What an async run calls instead, if the tool has both."""
+    bare: bool = True
+    """False if a LangChain tool has options that LangChain must apply around the call."""
     return_direct: bool = False
 
     def __post_init__(self) -> None:
@@ -72,10 +73,21 @@ class Tool:
         return portable(self.name, self.json_schema)
 
     @cached_property
-    def definition(self) -> dict[str, Any]:
-        """The tool as a model is shown it, in the form that every LangChain client takes."""
-        about = {"name": self.name, "description": self.description or self.name, "parameters": self.portable.schema}
-        return {"type": "function", "function": about}
+    def definition(self) -> Any:
+        """The tool as a model is shown it."""
+        return self.shown_as(self.target if self.route == "langchain_tool" else None)
+
+    def shown_as(self, theirs: Any) -> Any:
+        """The portable schema, under the name, description and provider's options of a LangChain tool."""
+        name, description = (self.name, self.description) if theirs is None else (theirs.name, theirs.description)
+        about: dict[str, Any] = {"name": name, "description": description or name}
+        if theirs is not None and is_freeform(theirs):
+            return theirs
+        if theirs is not None and theirs.extras:  # Clients read these only from a tool object.
+            from langchain_core.tools import StructuredTool
+
+            return StructuredTool(**about, args_schema=self.portable.schema, extras=theirs.extras)
+        return {"type": "function", "function": about | {"parameters": self.portable.schema}}
 
     def parse(self, args: Mapping[str, Any]) -> Any:
         """Validate arguments against the tool's own model. Raises `BadArguments`."""
@@ -88,11 +100,13 @@ class Tool:
                 return self._adapter.validate_json(to_json(args))
             return self._adapter.validate_python(args)
         except ValidationError as error:
-            raise BadArguments(problems(error)) from None
+            own = getattr(self.target, "handle_validation_error", None)
+            text = own(error) if callable(own) else own if isinstance(own, str) else problems(error)
+            raise BadArguments(text) from None
 
-    def keywords(self, parsed: BaseModel) -> dict[str, Any]:
+    def keywords(self, parsed: Any) -> dict[str, Any]:
         """The validated arguments under the function's parameter names."""
-        values = {**parsed.__dict__, **(parsed.__pydantic_extra__ or {})}
+        values = parsed if isinstance(parsed, dict) else {**parsed.__dict__, **(parsed.__pydantic_extra__ or {})}
         return {name.removeprefix(_SAFE): value for name, value in values.items() if name not in self.injected}
 
     @cached_property
@@ -110,30 +124,26 @@ class Tool:
 
 
 _SAFE = "argument__"
-_HIDDEN = SkipJsonSchema[Any]
 
 
-def as_tool(thing: Any) -> Tool:
-    """Describe a function, a LangChain tool, or a pydantic class with `__call__`."""
-    from langchain_core.tools import BaseTool
-
-    if isinstance(thing, Tool):
-        return thing
-    if isinstance(thing, BaseTool):
-        return _from_langchain(thing)
-    if isinstance(thing, type) and issubclass(thing, BaseModel):
-        return _from_class(thing)
-    if callable(thing) and not isinstance(thing, type):
-        return _from_function(thing)
-    raise SchemaError(
-        f"{thing!r} is not a tool. Pass a function, a LangChain tool, or a pydantic class with __call__; "
-        "an agent goes in subagents=."
-    )
+def output_tool(schema: Any) -> Tool:
+    """The tool that carries an answer, from a class or a JSON schema."""
+    if isinstance(schema, dict):
+        name, description = schema.get("title", "Answer"), schema.get("description")
+    elif isinstance(schema, type) or isinstance(get_origin(schema), type):
+        name, description = getattr(schema, "__name__", ""), own_doc(get_origin(schema) or schema)
+    else:
+        name = description = ""
+    if not name:
+        raise SchemaError(
+            f"output_schema takes a class with fields or a JSON schema, not {schema!r}. Put it in a field."
+        )
+    return Tool(name, description or "Call this with your final answer.", "parse_output", schema, schema)
 
 
-def output_tool(schema: type) -> Tool:
-    description = _own_doc(schema) or "Call this with your final answer."
-    return Tool(schema.__name__, description, "parse_output", schema, schema)
+def is_freeform(theirs: Any) -> bool:
+    """Whether a LangChain tool is one of OpenAI's custom tools, which take text and have no schema."""
+    return bool(theirs.metadata and theirs.metadata.get("type") == "custom_tool")
 
 
 def arguments_model(name: str, fields: Mapping[str, tuple[Any, Any]], *, open_ended: bool = False) -> type[BaseModel]:
@@ -148,85 +158,7 @@ def arguments_model(name: str, fields: Mapping[str, tuple[Any, Any]], *, open_en
     return create_model(name, __config__=config, **safe)
 
 
-def _from_function(function: Callable[..., Any]) -> Tool:
-    inner = function.func if isinstance(function, partial) else function
-    name = getattr(function, "__name__", None) or getattr(inner, "__name__", type(inner).__name__)
-    bound = function.keywords if isinstance(function, partial) else {}
-    hints = _hints(inner if inspect.isroutine(inner) else type(inner).__call__, name)
-    fields, injected, open_ended = {}, {}, False
-    for parameter in inspect.signature(function).parameters.values():
-        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
-            raise SchemaError(f"tool {name!r} takes {parameter.name!r} by position; a model passes arguments by name.")
-        annotation = hints.get(parameter.name, Any)
-        if parameter.kind is parameter.VAR_KEYWORD:
-            open_ended = True
-        elif parameter.name in bound:
-            continue
-        elif injection := injection_for(parameter.name, annotation):
-            injected[parameter.name] = injection
-        else:
-            fields[parameter.name] = (annotation, ... if parameter.default is parameter.empty else parameter.default)
-    model = arguments_model(name, fields, open_ended=open_ended)
-    return Tool(name, inspect.getdoc(inner) or "", "function", function, model, injected, function)
-
-
-def _from_class(model: type[BaseModel]) -> Tool:
-    name = model.__name__
-    if not any("__call__" in vars(base) for base in model.__mro__):
-        raise SchemaError(f"tool {name!r} has no __call__. Add one, or pass the class as output_schema=.")
-    hints = _hints(model.__call__, name)
-    injected = {}
-    for parameter in list(inspect.signature(model.__call__).parameters)[1:]:
-        if not (injection := injection_for(parameter, hints.get(parameter, Any))):
-            raise SchemaError(f"{name}.__call__ takes {parameter!r}. Make it a field, so that the model can send it.")
-        injected[parameter] = injection
-    return Tool(name, _own_doc(model), "pydantic_tool", model, model, injected)
-
-
-def _from_langchain(tool: BaseTool) -> Tool:
-    from langchain_core.tools import StructuredTool
-    from langchain_core.tools import Tool as SingleInputTool
-    from langchain_core.utils.function_calling import convert_to_openai_function
-
-    function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
-    hints = _hints(function, tool.name) if inspect.isroutine(function) else {}
-    model: Any = tool.args_schema if isinstance(tool.args_schema, dict) else tool.get_input_schema()
-    is_model = isinstance(model, type) and issubclass(model, BaseModel)
-    if is_model:
-        hints = {name: info.rebuild_annotation() for name, info in model.model_fields.items()} | hints
-    found = {name: injection_for(name, hint, foreign=True) for name, hint in hints.items() if name != "return"}
-    injected = {name: injection for name, injection in found.items() if injection}
-    if isinstance(tool, SingleInputTool) and tool.args_schema is None:
-        model = arguments_model(tool.name, {"tool_input": (str, ...)})
-    elif is_model and (hidden := injected.keys() & model.model_fields.keys()):
-        blanks: dict[str, Any] = dict.fromkeys(hidden, (_HIDDEN, None))
-        model = create_model(model.__name__, __base__=model, **blanks)
-    elif not is_model and not isinstance(model, dict):
-        model = convert_to_openai_function(tool)["parameters"]
-    # A tool that only wraps a function is called as one, which spares it a second validation.
-    bare = (
-        is_model
-        and type(tool) is StructuredTool
-        and not (tool.func and tool.coroutine)
-        and tool.response_format == "content"
-        and not (tool.callbacks or tool.tags or tool.metadata or tool.handle_tool_error or tool.handle_validation_error)
-        and function is not None
-        and set(inspect.signature(function).parameters) == {*model.model_fields, *injected}
-    )
-    direct = function if bare else None
-    return Tool(tool.name, tool.description, "langchain_tool", tool, model, injected, direct, tool.return_direct)
-
-
-def _hints(function: Any, name: str) -> dict[str, Any]:
-    try:
-        return get_type_hints(function, include_extras=True)
-    except NameError as error:
-        raise SchemaError(
-            f"tool {name!r} has an annotation that cannot be resolved: {error}. Define it at module level."
-        ) from error
-
-
-def _own_doc(cls: type) -> str:
+def own_doc(cls: type) -> str:
     return inspect.cleandoc(vars(cls).get("__doc__") or "")
 
 

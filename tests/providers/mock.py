@@ -161,7 +161,8 @@ def openai_problems(body):
 
 def anthropic_problems(body):
     """Every rule that a Messages request breaks."""
-    found = tool_problems([{**tool, "parameters": tool.get("input_schema")} for tool in body.get("tools", [])])
+    own = [tool for tool in body.get("tools", []) if "type" not in tool]  # The others are the provider's.
+    found = tool_problems([{**tool, "parameters": tool.get("input_schema")} for tool in own])
     found += [f"system: {problem}" for problem in _content_problems(body.get("system"), may_be_empty=True)]
     turns = []
     for index, message in enumerate(body["messages"]):

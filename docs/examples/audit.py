@@ -173,6 +173,14 @@ def review_by_rules(prompt: list[BaseMessage]) -> Any:
 _parsing = threading.Lock()  # Python 3.11's parser fails when two threads are in it.
 
 
+def statements_in(tree: ast.Module) -> list[ast.AST]:
+    found: list[ast.AST] = [tree]
+    for node in found:
+        for block in ("body", "orelse", "finalbody", "handlers", "cases"):
+            found += getattr(node, block, ())
+    return found
+
+
 def problems_in(source: str) -> Iterator[tuple[int, str, str]]:
     try:
         with _parsing:
@@ -180,11 +188,11 @@ def problems_in(source: str) -> Iterator[tuple[int, str, str]]:
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         yield getattr(error, "lineno", None) or 1, "syntax-error", getattr(error, "msg", repr(error))
         return
-    for node in ast.walk(tree):
+    for node in statements_in(tree):
         if isinstance(node, ast.ExceptHandler) and node.type is None:
             yield node.lineno, "bare-except", "it catches Ctrl-C too"
-        elif isinstance(node, ast.Call) and getattr(node.func, "id", None) in ("eval", "exec"):
-            yield node.lineno, "dynamic-code", "it runs a string as code"
+        elif isinstance(node, ast.Global):
+            yield node.lineno, "global", f"it rebinds {', '.join(node.names)}"
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             if any(isinstance(each, ast.List | ast.Dict | ast.Set) for each in node.args.defaults):
                 yield node.lineno, "mutable-default", f"the calls of {node.name} share a default"
@@ -271,7 +279,7 @@ def main() -> int:
     report = result.output
     print(f"\nReport: {report.findings} findings in {report.modules} modules")
     for line in (*(f"{count:4} {kind}" for kind, count in report.by_kind.items()), "", *report.examples):
-        print(f"  {shown(line)}")
+        print(f"  {shown(line)}".rstrip())
     print(f"\nThis run made {result.usage.model_calls} model calls, and the thread {result.state.usage.model_calls}.")
     return 0
 

@@ -58,15 +58,18 @@ class Fitting:
         known = {each.label for each in olds}
         twin = next((each for each in news if each.label == member.label), None)
         if twin is None:  # It was renamed or widened, unless only a former rival is left to read it.
-            heirs = [each for each in news if member.native or each.label not in known]
-            if not any(self._fits(member, each) for each in heirs):
+            heirs = [each for each in news if (member.native or each.label not in known) and self._fits(member, each)]
+            if not heirs:
                 yield f"{path}: no member of the union reads a stored {member.label}"
-            return
+                return
+            twin = min(heirs, key=lambda each: (each.fields.keys() != member.fields.keys(), not each.native))
         yield from self._member(member, twin, path)
         if member.native or self._is_marked(member, olds):
             return
         tried_first = sorted(news, key=lambda each: not each.native)
-        for rival in (each for each in news if each.label not in known and self._fits(member, each)):
+        for rival in (
+            each for each in news if each is not twin and each.label not in known and self._fits(member, each)
+        ):
             if rival.kind == twin.kind == "record":
                 is_misread = not twin.fields.keys() == member.fields.keys() != rival.fields.keys()
             else:
@@ -105,8 +108,17 @@ class Fitting:
             case _:
                 yield f"{path}: a stored {_name(old)} does not fit {_name(new)}"
                 return
+        if self._loses_hash(old, new):
+            yield f"{path}: without its type, a stored key or item would be a list or a dict, which has no hash"
         if limits := unmet(old, new):
             yield f"{path}: a stored value may break {', '.join(limits)}"
+
+    def _loses_hash(self, old: Form, new: Form) -> bool:
+        if old.kind != "entries" and new.name not in _SETS:
+            return False
+        readers = _members(new.parts[0], self._new)[0] if new.parts else [new]
+        stored = _members(old.parts[0], self._old)[0]
+        return any(each.kind == "any" for each in readers) and any(each.parts or each.fields for each in stored)
 
     def _record(self, old: Form, new: Form, path: str) -> Problems:
         for name, part in old.fields.items():

@@ -33,7 +33,7 @@ def unmet(old: Form, new: Form) -> list[str]:
         for strict, inclusive, step in (("gt", "ge", 1), ("lt", "le", -1)):
             if isinstance(known.get(strict), int):
                 known.setdefault(inclusive, known[strict] + step)
-    is_sized = old.kind in ("items", "fixed", "entries") or old.label in ("str", "bytes", "bytearray")
+    is_sized = new.kind in ("items", "fixed", "entries") or new.label in ("str", "bytes", "bytearray")
     applies = (*LENGTHS, "pattern") if is_sized else BOUNDS
     return [f"{n}={limit!r}" for n, limit in new.limits.items() if n in applies and not _implies(known, n, limit)]
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import io
 import json
-import logging
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import fields, is_dataclass
+from math import isfinite
 from typing import Any, TextIO
 
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 from rich import box
 from rich.console import Console
@@ -35,14 +37,19 @@ def jsonable(value: Any) -> Any:
     """Strict JSON data for any value. Pydantic's encoder refuses the lone surrogates of a file name."""
     if isinstance(value, str):
         return value
+    if isinstance(value, BaseModel):
+        return jsonable(value.model_dump())
+    if is_dataclass(value):
+        return {field.name: jsonable(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, set | frozenset):
+        return sorted(map(jsonable, value), key=repr)
     if isinstance(value, Mapping):
         return {key if isinstance(key, str) else str(key): jsonable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [jsonable(item) for item in value]
-    if isinstance(value, float) and value - value:  # Not a number, or infinite.
+    if isinstance(value, float) and not isfinite(value):
         return str(value)
-    data = to_jsonable_python(value, fallback=repr, bytes_mode="base64")
-    return jsonable(data) if isinstance(data, dict | list) else data
+    return to_jsonable_python(value, fallback=repr, bytes_mode="base64")
 
 
 def as_json(value: Any, indent: int | None = None) -> str:
@@ -98,21 +105,26 @@ class Screen:
         print(inert(text), file=self.stream, flush=True)
 
 
-class _Log(logging.Handler):
-    def __init__(self, screen: Screen) -> None:
-        super().__init__(logging.WARNING)
-        self.screen = screen
+class _Through:
+    """Stands in for a standard stream."""
 
-    def emit(self, record: logging.LogRecord) -> None:
-        self.screen.line(self.format(record), "dim")
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._screen.stream, name)
+
+    def write(self, text: str) -> int:
+        self._screen.write(text)
+        return len(text)
+
+    def isatty(self) -> bool:
+        return False
 
 
 @contextmanager
 def aside(screen: Screen) -> Iterator[None]:
-    """Keep what the user's code prints off standard output, and show logs as text: they quote tools' errors."""
-    before, logging.lastResort = logging.lastResort, _Log(screen)
-    try:
-        with redirect_stdout(screen.stream):
-            yield
-    finally:
-        logging.lastResort = before
+    """Keep what is printed and logged off standard output, and show it as text: a log quotes a tool's error."""
+    stream: Any = _Through(screen)
+    with redirect_stdout(stream), redirect_stderr(stream):
+        yield

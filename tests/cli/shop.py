@@ -29,7 +29,7 @@ class Desk(LLMState):
 
 
 def note(text: str) -> Update:
-    print("noting")
+    print("noting", text)
     return Update(text, notes=[text])
 
 

@@ -118,6 +118,11 @@ def test_text_from_models_tools_and_errors_takes_no_effect(cli):
     assert not set(done.out + done.err) & set("\x1b\x07\x9b\r\u202e")
 
 
+def test_text_that_is_not_unicode_is_still_shown(cli):
+    assert cli("run", SHOP, "caf\udce9").out == "caf\\udce9\n"
+    assert cli("run", SHOP, "caf\udce9", "--json").json["state"]["messages"][0]["content"] == "caf\udce9"
+
+
 def test_a_failed_run_gets_one_line_that_says_how_to_resume(cli):
     done = cli("run", "tests.cli.shop:down", "hi")
     assert (done.code, done.err.count("\n")) == (1, 1)

@@ -40,12 +40,12 @@ def fill(root, files):
 
 
 def test_it_reports_what_the_files_hold_and_says_which_model_it_uses(run, root):
-    fill(root, {"a.py": BARE, "pkg/b.py": "def f(x=[]):\n    return eval(x)\n", "pkg/__init__.py": "", "c.txt": BARE})
+    fill(root, {"a.py": BARE, "pkg/b.py": "def f(x=[]):\n    global y\n", "pkg/__init__.py": "", "c.txt": BARE})
     out = run()
     assert "rule-driven" in out
     assert "reviewed pkg/b.py: 2 found" in out
     assert "3 findings in 3 modules" in out
-    assert all(line in out for line in ("a.py:3 bare-except", "pkg/b.py:1 mutable-default", "pkg/b.py:2 dynamic-code"))
+    assert all(line in out for line in ("a.py:3 bare-except", "pkg/b.py:1 mutable-default", "pkg/b.py:2 global"))
 
 
 def test_a_second_run_continues_the_thread_and_reviews_what_changed(run, root, example, tmp_path):

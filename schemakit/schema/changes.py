@@ -159,15 +159,6 @@ def settled(spec: FieldSpec, value: Any, state: Mapping[str, Any]) -> Any:
     return checked
 
 
-def write_between(spec: FieldSpec, old: Any, new: Any) -> Any:
-    """A write that turns `old` into `new`: one for the reducer if there is such a write, so that it can be combined."""
-    if isinstance(spec.reducer, Reducer):
-        with suppress(TypeError, AttributeError, ValueError):
-            if spec.reducer(old, difference := spec.reducer.difference(old, new)) == new:
-                return difference
-    return Replace(new)
-
-
 def _starting_value(spec: FieldSpec, state: Mapping[str, Any]) -> Any:
     return empty_of(spec.bare) if spec.required else default_for(spec, state)
 

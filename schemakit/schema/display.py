@@ -8,6 +8,7 @@ from types import MethodType
 from typing import Any
 
 from schemakit.schema.fields import FieldSpec, type_name
+from schemakit.schema.reducers import Reducer
 
 COLUMNS = ("field", "type", "default", "reducer", "markers", "source")
 
@@ -51,4 +52,4 @@ def _default(spec: FieldSpec) -> str:
 
 
 def _name(function: Any) -> str:
-    return repr(function) if hasattr(function, "difference") else getattr(function, "__name__", type(function).__name__)
+    return repr(function) if isinstance(function, Reducer) else getattr(function, "__name__", type(function).__name__)

@@ -29,8 +29,6 @@ class Reducer:
     kind: type = field(compare=False)
     """The kind of field that it can reduce."""
     reduce: Callable[[Any, Any], Any] = field(compare=False)
-    difference: Callable[[Any, Any], Any] = field(compare=False)
-    """Proposes the write that turns one value into another. The caller checks that it does."""
     key: Any = None
 
     def __call__(self, old: Any, new: Any) -> Any:
@@ -84,24 +82,16 @@ def _add(old: Any, new: Any) -> Any:
     return new if old is None else old + new
 
 
-def _tail(old: Any, new: Any) -> Any:
-    return new[len(old or ()) :]
-
-
-def _changed_entries(old: Any, new: Any) -> Any:
-    return {key: value for key, value in new.items() if key not in (old or ()) or old[key] != value}
-
-
-append = Reducer("append", Sequence, _append, _tail)
+append = Reducer("append", Sequence, _append)
 """Adds the written items to the end of a list."""
 
-union = Reducer("union", Set, _union, lambda old, new: new - (old or set()))
+union = Reducer("union", Set, _union)
 """Adds the written items to a set."""
 
-merge = Reducer("merge", Mapping, _merge, _changed_entries)
+merge = Reducer("merge", Mapping, _merge)
 """Sets the written keys of a dict, and keeps the others."""
 
-add = Reducer("add", object, _add, lambda old, new: _tail(old, new) if isinstance(new, Sequence) else new - (old or 0))
+add = Reducer("add", object, _add)
 """`old + new`."""
 
 
@@ -113,14 +103,10 @@ def upsert(key: str | Callable[[Any], Hashable]) -> Reducer:
             return key(item)
         return item[key] if isinstance(item, Mapping) else getattr(item, key)
 
-    def difference(old: Any, new: Any) -> Any:
-        before = {key_of(item): item for item in old or ()}
-        return [item for item in new if before.get(key_of(item)) != item]
-
     def reduce(old: Any, new: Any) -> Any:
         return _in_kind(_upsert(old, _items(new), key_of), old, new)
 
-    return Reducer("upsert", Sequence, reduce, difference, key)
+    return Reducer("upsert", Sequence, reduce, key)
 
 
 def _upsert(old: Sequence[Any] | None, new: Iterable[Any], key_of: Callable[[Any], Any]) -> ReadOnlyList:
@@ -180,13 +166,7 @@ def _add_messages(old: Any, new: list[BaseMessage]) -> Any:
     return [message for message in by_id.values() if type(message) is not RemoveMessage]
 
 
-def _changed_messages(old: Any, new: Any) -> list[BaseMessage]:
-    before = {message.id: message for message in old or ()}
-    changed = [message for message in new if before.pop(message.id, None) != message]
-    return [*(RemoveMessage(id=gone) for gone in before), *changed]
-
-
-messages = Reducer("add_messages", Sequence, _add_messages, _changed_messages)
+messages = Reducer("add_messages", Sequence, _add_messages)
 
 BY_NAME = {reducer.name: reducer for reducer in (append, union, merge, add, messages)}
 

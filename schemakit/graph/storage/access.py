@@ -26,11 +26,11 @@ _TIME_IN_ID = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-6([0-9a-f]{3})-")
 
 
 class Access(Bridge):
-    """Remembers the first failure of storage, so that it ends the whole run and is never taken for a tool's error."""
+    """Every failure of storage raises the first one, which ends the whole run and is never taken for a tool's error."""
 
     def __init__(self, inner: BaseCheckpointSaver[Any]) -> None:
         super().__init__(inner)
-        self.failure: BaseException | None = None
+        self.failures: list[BaseException] = []
         self.heads: dict[str, Link] = {}
         """For the namespace of each graph that is running, its latest stored state."""
 
@@ -55,18 +55,18 @@ class Access(Bridge):
         try:
             return await super().forward(mode, name, *args, **kwargs)
         except Exception as error:
-            self.failure = self.failure or error
-        raise self.failure
+            self.failures.append(error)
+        raise self.failures[0]
 
     @contextmanager
     def noting_failure(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self.failure = self.failure or error
+            self.failures.append(error)
         else:
             return
-        raise self.failure
+        raise self.failures[0]
 
     def get_next_version(self, current: Any, channel: None) -> Any:
         """LangGraph's savers make versions of 51 characters, and a checkpoint holds many. These sort the same way."""

@@ -8,10 +8,11 @@ from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.constants import START
-from langgraph.types import Interrupt, Send
+from langgraph.types import Command, Interrupt, Send
 
 from schemakit.errors import UpdateError
 from schemakit.graph.channels import Entry
+from schemakit.graph.commands import targets_of
 from schemakit.graph.gate import EMPTY, Batch, combine
 from schemakit.graph.program import Program
 from schemakit.graph.sends import Envelope
@@ -46,6 +47,8 @@ class Codec:
         if isinstance(value, Batch | Entry):
             batch = value.batch() if isinstance(value, Entry) else value
             return dump_batch(self.program.layout, batch.author, batch.changes, link)
+        if channel == START and isinstance(value, Command):  # Its update is stored apart, as a write.
+            return {"goto": [to if isinstance(to, str) else self._dump_send(to) for to in targets_of(value)]}
         if channel == TASKS:
             return _each(self._dump_send, value)
         if channel == INTERRUPT:
@@ -55,6 +58,8 @@ class Codec:
     def load(self, channel: str, value: Any, link: Link | None) -> Any:
         if channel in (STATE, START) and isinstance(value, bytes):
             return Batch(*load_batches(self.program.layout, [value], link)[0])
+        if channel == START and isinstance(value, dict):
+            return Command(goto=[to if isinstance(to, str) else self._load_send(to) for to in value["goto"]])
         if channel == TASKS:
             return _each(self._load_send, value)
         if channel == INTERRUPT:

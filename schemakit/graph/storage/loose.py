@@ -29,14 +29,12 @@ def dump_loose(declared: Anything, value: Any) -> Any:
         raise UpdateError(
             "a pause, an answer or a task's result holds a secret, and would be stored. Pass it through context=."
         )
+    classes = {type(part) for part in parts if isinstance(part, BaseModel | Enum) or is_dataclass(part)}
     try:
-        stored: dict[str, Any] = {_MARK: pack(ANY.dump(simplified(value)))}
+        plain, typed = ANY.dump(simplified(value)), _knowing(classes).dump(value)
     except Misfit:  # LangGraph's serializer knows some more types, such as NumPy's arrays.
         return value
-    classes = {type(part) for part in parts if isinstance(part, BaseModel | Enum) or is_dataclass(part)}
-    with suppress(Misfit):
-        stored |= {"typed": pack(_knowing(classes).dump(value)), "classes": sorted(map(_checksum, classes))}
-    return stored
+    return {_MARK: pack(plain), "typed": pack(typed), "classes": sorted(map(_checksum, classes))}
 
 
 def load_loose(declared: Anything, stored: dict[str, Any]) -> Any:

@@ -13,7 +13,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.constants import START
 
 from schemakit.graph.gate import EMPTY
-from schemakit.graph.storage.access import access_to, wait_for_clock
+from schemakit.graph.storage.access import Access, access_to, wait_for_clock
 from schemakit.graph.storage.bridge import Bridge
 from schemakit.graph.storage.checkpoints import Codec, Opened
 from schemakit.graph.storage.log import STATE, Link, gone, next_record
@@ -38,8 +38,10 @@ class _Writes(NamedTuple):
 class ThreadSaver(Bridge):
     """Converts the checkpoints of one graph's namespace. Those of its children pass through as they are."""
 
+    inner: Access
+
     def __init__(self, inner: BaseCheckpointSaver[Any], codec: Codec, namespace: str) -> None:
-        self.inner = self.raw = access_to(inner)
+        self.inner = access_to(inner)
         self.codec = codec
         self.opened: Opened | None = None
         """What the first read found."""
@@ -62,16 +64,17 @@ class ThreadSaver(Bridge):
         self._ordering = threading.Lock()
 
     @property
+    def raw(self) -> Access:
+        """The checkpoints as they are stored."""
+        return self.inner
+
+    @property
     def failure(self) -> BaseException | None:
         """The first error that a read or a save ended in, anywhere in the run."""
-        return self.raw.failure
-
-    @failure.setter
-    def failure(self, error: BaseException) -> None:
-        self.raw.failure = error
+        return self.inner.failures[0] if self.inner.failures else None
 
     async def forward(self, mode: Mode, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        return await self.raw.forward(mode, name, *args, **kwargs)
+        return await self.inner.forward(mode, name, *args, **kwargs)
 
     async def on_get_tuple(self, mode: Mode, config: Any) -> Any:
         saved = await self.forward(mode, "get_tuple", config)
@@ -79,12 +82,12 @@ class ThreadSaver(Bridge):
             return saved
         where = config["configurable"]
         if self.on_open and saved:
-            with self.raw.noting_failure():
+            with self.inner.noting_failure():
                 await wait_for_clock(mode, saved)
             if self.opened and where.get("checkpoint_id", "") is None:  # A fork only asks whether it is the latest.
                 return saved
         elif self.on_open and self._namespace and where.get("checkpoint_id"):  # The child's memory would start afresh.
-            with self.raw.noting_failure():
+            with self.inner.noting_failure():
                 raise gone(where["checkpoint_id"], where["thread_id"])
         return await self._open(mode, saved, forks=bool(where.get("checkpoint_id")))
 
@@ -92,13 +95,13 @@ class ThreadSaver(Bridge):
         if self.on_open and self.opened is None and self._is_own(config):  # A replayed subgraph opens this way.
             found = await self.forward(mode, "list", config, **options)
             return list(filter(None, [await self._open(mode, next(iter(found), None), forks=True)]))
-        return await read_history(mode, self.raw, self.codec, config, self._is_own, options)
+        return await read_history(mode, self.inner, self.codec, config, self._is_own, options)
 
     async def on_put(self, mode: Mode, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
         if not self._is_own(config):
             return await self.forward(mode, "put", config, checkpoint, metadata, new_versions)
         try:
-            with self.raw.noting_failure():
+            with self.inner.noting_failure():
                 if self.failure:
                     raise self.failure
                 if not self.worth_storing():
@@ -130,7 +133,7 @@ class ThreadSaver(Bridge):
 
     async def flush(self, mode: Mode) -> None:
         """End the run: store the writes that were kept back for a checkpoint that never came."""
-        self.raw.heads.pop(self._stored_in, None)
+        self.inner.heads.pop(self._stored_in, None)
         if held := self._held.pop(self._stored, None):
             await self._put_writes(mode, held)
         while self._ahead and not self.failure:
@@ -143,8 +146,8 @@ class ThreadSaver(Bridge):
             parent, known = None, EMPTY
         values = checkpoint["channel_values"].get(STATE, EMPTY)
         plain = dump_values(layout, values, known, parent.plain if parent else {})
-        lender = self.raw.lender_for(config["configurable"]["checkpoint_ns"])
-        base = None if self.raw.shallow else parent
+        lender = self.inner.lender_for(config["configurable"]["checkpoint_ns"])
+        base = None if self.inner.shallow else parent
         record, link = next_record(base, checkpoint["id"], layout.version, plain, lender)
         channels = {
             name: record if name == STATE else self.codec.dump(name, value, link)
@@ -155,7 +158,7 @@ class ThreadSaver(Bridge):
         if stale := [name for name in (STATE, START) if name in channels and name not in new_versions]:
             new_versions = new_versions | dict.fromkeys(stale, self._unused_version(checkpoint["channel_versions"]))
             stored["channel_versions"] = checkpoint["channel_versions"] | new_versions
-        metadata = marked(metadata, link) if self.raw.prunes else metadata
+        metadata = marked(metadata, link) if self.inner.prunes else metadata
         result = await self.forward(mode, "put", config, stored, metadata, new_versions)
         self._advance(config, Head(link, values))
         for superseded in [at for at in list(self._held) if at < link.id]:
@@ -167,7 +170,7 @@ class ThreadSaver(Bridge):
     def _advance(self, config: Any, head: Head) -> None:
         self._head, self._stored_in = head, config["configurable"].get("checkpoint_ns", "")
         self._recent.append(head.link)
-        self.raw.heads[self._stored_in] = head.link
+        self.inner.heads[self._stored_in] = head.link
 
     def _next_due(self, stored: str) -> _Writes | None:
         with self._ordering:
@@ -179,16 +182,16 @@ class ThreadSaver(Bridge):
 
     async def _put_writes(self, mode: Mode, pending: _Writes) -> None:
         link = next((link for link in tuple(self._recent) if link.id == pending.checkpoint), None)
-        with self.raw.noting_failure():  # LangGraph would report it only when the run ends.
+        with self.inner.noting_failure():  # LangGraph would report it only when the run ends.
             writes = [(channel, self.codec.dump(channel, value, link)) for channel, value in pending.writes]
             await self.forward(mode, "put_writes", *pending._replace(writes=writes))
 
     async def _open(self, mode: Mode, saved: CheckpointTuple | None, *, forks: bool) -> CheckpointTuple | None:
         found, head = Opened(), None
         if saved is not None:
-            with self.raw.noting_failure():
+            with self.inner.noting_failure():
                 saved, head, found = await read_to_continue(
-                    mode, self.raw, self.codec, saved, runs=bool(self.on_open), forks=forks
+                    mode, self.inner, self.codec, saved, runs=bool(self.on_open), forks=forks
                 )
         if self.opened is None:
             self.opened, self._stored = found, saved.checkpoint["id"] if saved else ""

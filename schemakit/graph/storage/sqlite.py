@@ -22,11 +22,14 @@ class SqliteStore(Store):
     """A running thread has a lock file, in a folder beside the database."""
 
     blocks = True
+    _path: str | None = None
 
     def __init__(self, target: Target) -> None:
-        is_saver = isinstance(target, BaseCheckpointSaver)
-        super().__init__(target if isinstance(target, BaseCheckpointSaver) else None)
-        self._path = None if is_saver else str(Path(target).expanduser().resolve())  # type: ignore[arg-type]
+        if isinstance(target, BaseCheckpointSaver):
+            super().__init__(target)
+        else:
+            super().__init__(None)
+            self._path = str(Path(target).expanduser().resolve())
 
     def _connect(self) -> BaseCheckpointSaver[Any]:
         try:

@@ -41,6 +41,7 @@ class Store(Bridge):
         self._saver: Any = given
         self._busy = {} if given is None else _busy_on.setdefault(given, {})
         self._opening = threading.Lock()
+        self._allowed: set[tuple[str, ...]] | None = None
         self._inherited: list[object] = []
         _stores.add(self)
 
@@ -54,6 +55,8 @@ class Store(Bridge):
     def for_thread(self, thread: str) -> BaseCheckpointSaver[Any]:
         """The saver that one run uses."""
         saver = self._saver_for(stored_as := _storable(thread))
+        if self._allowed is not None:
+            saver = saver.with_allowlist(self._allowed)
         return saver if stored_as == thread else Renamed(saver, thread, stored_as)
 
     def reserve(self, thread: str) -> Release:
@@ -104,7 +107,8 @@ class Store(Bridge):
         return await Bridge(saver).forward(mode, name, *args, **kwargs)
 
     def with_allowlist(self, extra_allowlist: Any) -> Self:
-        """schemakit's own data needs no class to be allowed."""
+        """For children that are plain LangGraph graphs. A copy of the store would not share its connections."""
+        self._allowed = {*(self._allowed or ()), *extra_allowlist}
         return self
 
     def close(self) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from copy import copy
 from operator import is_
 from typing import Any
@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from schemakit.errors import StoredStateError
 from schemakit.graph.storage.log import Link, Plain
+from schemakit.schema.fields import FieldSpec
 from schemakit.schema.layout import Layout, Values
 from schemakit.schema.plain.base import Misfit
 from schemakit.schema.plain.records import noting_defaults
@@ -58,14 +59,31 @@ def load_values(layout: Layout, link: Link, newer: tuple[Plain, Values] | None =
         if newer and not moved and name in newer[1] and (shared := _shared(item, newer[0][name], newer[1][name])):
             values[name] = known[name] = read_only(shared[0], name)
             continue
-        # A field with an owner follows the agent's definition, so if it no longer fits it starts afresh.
-        with noting_defaults() as filled, suppress(StoredStateError) if spec and spec.owner else nullcontext():
-            values[name] = read_only(loaded_value(layout, name, item, migrated=moved), name)
-            if not (moved or filled):
-                known[name] = values[name]
+        with noting_defaults() as filled:
+            try:
+                value, is_as_stored = loaded_value(layout, name, item, migrated=moved), not moved
+            except StoredStateError:
+                if not (spec and spec.owner):
+                    raise
+                # A field with an owner follows the agent's definition, so what no longer fits starts afresh.
+                if not (value := _fitting_entries(spec, item)):
+                    continue
+                is_as_stored = False
+        values[name] = read_only(value, name)
+        if is_as_stored and not filled:
+            known[name] = values[name]
     if plain:
         layout.fill_defaults(values)
     return values, known
+
+
+def _fitting_entries(spec: FieldSpec, plain: Any) -> dict[Any, Any]:
+    entries: dict[Any, Any] = {}
+    for key, item in plain.items() if type(plain) is dict else ():
+        with suppress(Misfit):
+            entry = spec.shape.load({key: item})
+            entries |= entry if isinstance(entry, dict) else {}
+    return entries
 
 
 def loaded_value(layout: Layout, name: str, plain: Any, *, migrated: bool, whole: bool = True) -> Any:

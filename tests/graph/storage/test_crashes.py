@@ -13,9 +13,10 @@ from langgraph import graph as langgraph
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START
+from langgraph.types import Command
 
 from schemakit import Key, LLMState, Send, StateGraph, StoredStateError, keyed
-from schemakit.plugins import Keys
+from schemakit.plugins import Approval, Keys
 from schemakit.testing import call
 from tests.graph.storage.support import agent_with, die, exit_code_of, on, said, sql
 
@@ -187,3 +188,32 @@ def test_a_full_disk_fails_the_run_and_loses_nothing_stored_before(tmp_path, dri
         saver.conn.execute("PRAGMA max_page_count = 100000")
         assert len(agent.resume("t").state.messages) == 8
         assert len(runs) == 3
+
+
+def test_an_approved_call_that_was_in_flight_asks_again(tmp_path):
+    def work() -> str:
+        """Work."""
+        return "ok" if os.getpid() == parent else die()
+
+    parent, options = os.getpid(), {"plugins": [Approval(["work"])], "checkpointer": tmp_path / "t.db"}
+    with agent_with(call("work"), tools=[work], **options) as agent:
+        answers = {agent.run("go", thread="t").pending[0].id: {"type": "approve"}}
+        assert exit_code_of(lambda: agent.resume("t", answers)) == KILLED
+        assert [pause.id for pause in agent.resume("t").pending] == list(answers)
+        assert agent.resume("t", answers).output == "done"
+
+
+def test_a_thread_that_a_command_starts_survives_any_failed_save():
+    def build(saver):
+        builder = StateGraph(Part).add_node("first", lambda _: None).add_edge(START, "first")
+        return builder.add_node("say", lambda text: {"messages": [text]}).compile(saver)
+
+    command = Command(update={"part": "p"}, goto=Send("say", "hi", key="k"))
+    for nth in count(2):
+        with suppress(OSError):
+            build(saver := Flaky(nth, lasting=True)).invoke(command, on("t"), durability="sync")
+            break
+        saver.lasting = False
+        values = build(saver).invoke(None, on("t"))
+        assert (values["part"], [message.content for message in values["messages"]]) == ("p", ["hi"]), nth
+    assert nth > 2

@@ -46,7 +46,8 @@ class StateGraph(GraphBuilder[StateT], Generic[StateT, ContextT, InputT, OutputT
         return super().add_node(_runnable(node), _runnable(action), **options)
 
     def add_sequence(self, nodes: Sequence[Any]) -> Self:
-        return super().add_sequence([(n.name, n) if isinstance(n, BaseAgent | Keyed) else n for n in nodes])
+        named: list[Any] = [(node.name, node) if isinstance(node, BaseAgent | Keyed) else node for node in nodes]
+        return super().add_sequence(named)
 
     def compile(
         self, checkpointer: Any = None, *, engines: Sequence[Engine[Any]] = (), **options: Any

@@ -15,13 +15,14 @@ from typing_extensions import TypeVar
 
 from schemakit.graph.channels import InputChannel, StateChannel
 from schemakit.graph.compiled import Channels, CompiledGraph
-from schemakit.graph.nodes import Call, Gate, GatedNode, Seal, TaskNode, router_input
+from schemakit.graph.nodes import Call, Gate, GatedNode, Seal, TaskNode
 from schemakit.graph.program import Program
+from schemakit.graph.routers import gated_router
 from schemakit.graph.sends import Envelope
 from schemakit.graph.storage.log import STATE
 from schemakit.graph.storage.stores import open_store
 from schemakit.graph.subgraphs import Subgraph
-from schemakit.graph.upstream import Builder, ChannelWrite, control_writer, default_cache_key, with_reader
+from schemakit.graph.upstream import Builder, ChannelWrite, control_writer, default_cache_key
 from schemakit.schema.state import StateSchema, layout_of
 
 StateT = TypeVar("StateT", bound=StateSchema, default=StateSchema)
@@ -67,7 +68,9 @@ class GraphBuilder(Builder, Generic[StateT]):
         writers = [Gate(name, Call(name, function, view)), control_writer(first)]
         for writer in rest:
             if not isinstance(writer, ChannelWrite):
-                writers.append(with_reader(writer, router_input(program.view(next(routers).input_schema or schema))))
+                branch = next(routers)
+                sees = program.view(branch.input_schema or schema)
+                writers.append(gated_router(writer, branch.path, sees, program, f"node {name!r}"))
             elif isinstance(writers[-1], ChannelWrite):
                 writers[-1] = ChannelWrite([*writers[-1].writes, *writer.writes])
             else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -10,7 +10,7 @@ from langgraph.channels import BaseChannel, EphemeralValue
 from langgraph.types import Command
 
 from schemakit.errors import UpdateError
-from schemakit.graph.gate import EMPTY, Batch, combine
+from schemakit.graph.gate import EMPTY, INPUT, Batch, combine
 from schemakit.graph.program import Program
 from schemakit.schema.layout import Values, visible
 
@@ -67,7 +67,8 @@ class Entry(dict[str, Any]):
 
     __slots__ = ("_admit", "_batch")
 
-    def __init__(self, shown: Mapping[str, Any], admit: Callable[[], Batch]) -> None:
+    def __init__(self, shown: Any, admit: Callable[[], Batch] = lambda: Batch(INPUT, ())) -> None:
+        """The repr of a `Command` copies each dict in it, by calling its class with the items alone."""
         super().__init__(shown)
         self._admit = admit
         self._batch: Batch | None = None

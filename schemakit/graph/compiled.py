@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.errors import ParentCommand
 from langgraph.types import StateSnapshot, StateUpdate
 from pydantic import TypeAdapter
@@ -24,6 +24,7 @@ from schemakit.graph.snapshots import memory_of, refuse_edit_of_memory, with_tas
 from schemakit.graph.storage.cache import WritesCache
 from schemakit.graph.storage.checkpoints import Codec
 from schemakit.graph.storage.log import STATE
+from schemakit.graph.storage.stores import Store, open_store
 from schemakit.graph.upstream import AS_INPUT, CHECKPOINTER, RUN, TRIGGER, Compiled
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 
@@ -42,6 +43,7 @@ class CompiledGraph(Compiled):
     def __init__(self, *, program: Program, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.program = program
+        self._store: Store | None = None
 
     @cached_property
     def direct(self) -> CompiledGraph:
@@ -67,6 +69,15 @@ class CompiledGraph(Compiled):
 
     def get_output_jsonschema(self, config: RunnableConfig | None = None) -> dict[str, Any]:
         return TypeAdapter(self.OutputType).json_schema()
+
+    def given_saver(self, config: RunnableConfig) -> Any:
+        """The graph's own saver is used through a store, which gives each thread one writer at a time."""
+        saver = super().given_saver(config)
+        if saver is not self.checkpointer or not isinstance(saver, BaseCheckpointSaver) or isinstance(saver, Store):
+            return saver
+        if self._store is None or self._store.given is not saver:
+            self._store = open_store(saver)
+        return self._store
 
     def saver_for(self, saver: Any, config: RunnableConfig) -> Any:
         configurable = config.get("configurable", {})

@@ -100,7 +100,9 @@ class Draft:
                 self.layout.check_rules(self.values, self.live)
             except Misfit as misfit:
                 fields = ", ".join(dict.fromkeys(change.spec.name for change in self.changes)) or "nothing"
-                raise UpdateError(f"{author or self.author} wrote {fields}, after which {misfit}.") from None
+                raise UpdateError(
+                    f"{author or self.author} wrote {fields}, after which {misfit}."
+                ) from misfit.__cause__
         self._checked = self.values
 
     def all_or_nothing(self, author: str | None = None) -> Attempt:

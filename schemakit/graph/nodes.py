@@ -15,13 +15,11 @@ from langgraph.types import Command
 
 from schemakit.graph.gate import changed_fields
 from schemakit.graph.program import View
-from schemakit.graph.sends import Envelope, with_live
-from schemakit.graph.storage.log import STATE
+from schemakit.graph.sends import Envelope, sealed_all, with_live
+from schemakit.graph.streams import shown
 from schemakit.graph.task import Task
 from schemakit.graph.upstream import (
-    READ,
     RESUME,
-    RUN,
     TASK,
     TASK_ID,
     ChannelWrite,
@@ -93,6 +91,8 @@ class Call(Body):
 class Gate(Body):
     """A node's first writer. `update_state` runs a node's writers without the node."""
 
+    name: str
+
     def __init__(self, name: str, call: Call) -> None:
         self.name, self.call = name, call
 
@@ -101,11 +101,24 @@ class Gate(Body):
         output = task.admit(input)
         by_update = task is not config["configurable"].get(TASK)
         goto = task.program.after_update.get(self.name) if by_update else None
-        return Command(update=output, goto=goto) if goto and not isinstance(output, Command | list) else output
+        if goto and not isinstance(output, Command | list):
+            output = Command(update=output, goto=goto)
+        return [_shown(item, task) for item in output] if isinstance(output, list) else _shown(output, task)
+
+
+def _shown(output: Any, task: Task) -> Any:
+    """What callbacks see of a node's output: a plain update, and no live value in a `Send`."""
+    if not isinstance(output, Command):
+        return shown(output)
+    if output.graph == Command.PARENT:
+        return output
+    return replace(output, update=shown(output.update), goto=sealed_all(output.goto, task.program, task.draft.author))
 
 
 class Seal(Body):
     """A node's last writer."""
+
+    name: str
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -125,19 +138,6 @@ def _task_of(config: RunnableConfig, node: str) -> Task:
     if task is not None and task.id == config["configurable"][TASK_ID]:
         return task
     return Task(config, f"update_state (as node {node!r})")
-
-
-def router_input(view: View) -> Callable[[RunnableConfig], Any]:
-    """A conditional edge sees the state with its own node's writes."""
-
-    def read(config: RunnableConfig) -> Any:
-        configurable = config["configurable"]
-        task: Task | None = configurable.get(TASK)
-        if task is None or task.id != configurable[TASK_ID]:
-            return view(configurable[READ](STATE, True), configurable[RUN].live)
-        return view(task.draft.values, task.live)
-
-    return read
 
 
 class Execution(Body):

@@ -1,4 +1,4 @@
-"""Two cases in which LangGraph would store part of a step whose writes are refused together."""
+"""Savers for the cases in which LangGraph would store part of a refused step, or drop a write that was accepted."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 from schemakit.graph.storage.log import STATE
 from schemakit.graph.storage.saver import ThreadSaver
-from schemakit.graph.upstream import INTERRUPT, MISSING
+from schemakit.graph.upstream import INTERRUPT, MISSING, NO_TASK
 from schemakit.modes import Mode
 
 
@@ -15,6 +15,15 @@ class UpdateSaver(ThreadSaver):
     """`update_state` stores its writes before it combines them. These wait for the checkpoint that they lead to."""
 
     _waiting: tuple[tuple[Any, ...], ...] = ()
+
+    async def on_get_tuple(self, mode: Mode, config: Any) -> Any:
+        """A `Command`'s update waits beside the checkpoint until a step ends, and an edit would leave it behind."""
+        saved = await super().on_get_tuple(mode, config)
+        if saved is None or self.opened is None or not self.opened.exists:
+            return saved
+        channels = saved.checkpoint["channel_values"] | {STATE: self.opened.values}
+        writes = [write for write in saved.pending_writes if write[:2] != (NO_TASK, STATE)]
+        return saved._replace(checkpoint=saved.checkpoint | {"channel_values": channels}, pending_writes=writes)
 
     async def on_put_writes(self, mode: Mode, config: Any, writes: Any, task_id: str, task_path: str) -> None:
         self._waiting += ((config, writes, task_id, task_path),)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -83,6 +84,8 @@ class Run:
         self.notes: dict[str, Any] = {}
         self.latest_step = Step("")
         self._steps: dict[str, Step] = {}
+        self._resumed_at: Values | None = None
+        """The values under a step that an earlier run began. A fork has none, since it runs every task again."""
         self._command: Command[Any] | None = None
 
     @property
@@ -97,12 +100,12 @@ class Run:
     def values(self) -> Values:
         """The latest values, with the writes of the tasks that finished if the last step did not."""
         values = self.channel.values if self.channel else self.opened.values
-        step = self.latest_step
-        if waiting := [step.finished[path] for path in sorted(step.finished) if step.finished[path].draft]:
-            try:
-                return combine(self.program.layout, values, waiting, self.program.salvage)
-            except UpdateError:
-                pass
+        finished = self.latest_step.finished
+        waiting = [finished[path] for path in sorted(finished) if finished[path].draft]
+        if values is self._resumed_at or (self.channel is None and not self.admitted):
+            waiting = self.opened.finished + waiting
+        with suppress(UpdateError):
+            return combine(self.program.layout, values, waiting, self.program.salvage) if waiting else values
         return values
 
     async def entered(self, mode: Mode) -> None:
@@ -117,6 +120,8 @@ class Run:
 
     def step(self, checkpoint: str) -> Step:
         if (step := self._steps.get(checkpoint)) is None:
+            if not (self._steps or self.admitted or self.configurable.get("checkpoint_id")):
+                self._resumed_at = self.channels[STATE].values
             step = self.latest_step = self._steps.setdefault(checkpoint, Step(checkpoint))
             for earlier in [key for key in list(self._steps) if key != checkpoint]:
                 self._steps.pop(earlier, None)

@@ -53,23 +53,35 @@ def checked_key(key: object) -> str:
 def sealed(send: types.Send, program: Program, author: str, *, stored: bool) -> types.Send:
     """The same `Send` with no live value in it. If it will be `stored`, its argument must come back equal."""
     program.check_node(send.node, author)
-    if isinstance(send.arg, Envelope):
-        return send
     arg, key = send.arg, getattr(send, "key", None)
+    if isinstance(arg, Envelope):
+        _check_storable(arg.arg, send.node, program, author, stored)
+        return send
     live = [name for name in program.layout.live if name in arg] if type(arg) is dict else []
     if live:
         arg = {name: value for name, value in arg.items() if name not in live}
     elif isinstance(arg, StateSchema):
         arg = with_live(arg, {})
+    _check_storable(arg, send.node, program, author, stored)
+    if arg is send.arg and type(send) is types.Send:
+        return send
+    return types.Send(send.node, Envelope(arg, key, live) if key or live else arg, timeout=send.timeout)
+
+
+def sealed_all(targets: Any, program: Program, author: str) -> Any:
+    """The same target, or targets, with no live value in any `Send`."""
+    if isinstance(targets, list | tuple):
+        return type(targets)(sealed_all(target, program, author) for target in targets)
+    return sealed(targets, program, author, stored=False) if isinstance(targets, types.Send) else targets
+
+
+def _check_storable(arg: Any, node: str, program: Program, author: str, stored: bool) -> None:
     if stored and type(arg) is not str:
         try:
             check_size(arg)
             program.loose.load(program.loose.dump(arg))
         except Misfit as misfit:
-            raise UpdateError(f"{author} sent {send.node!r} an argument that cannot be stored: {misfit}.") from None
-    if arg is send.arg and type(send) is types.Send:
-        return send
-    return types.Send(send.node, Envelope(arg, key, live) if key or live else arg, timeout=send.timeout)
+            raise UpdateError(f"{author} sent {node!r} an argument that cannot be stored: {misfit}.") from None
 
 
 def with_live(state: StateSchema, live: Any) -> StateSchema:

@@ -87,7 +87,8 @@ def _find(parent: CompiledGraph, child: Any) -> tuple[str, Any]:
     if not isinstance(child, str):
         graph = parent.program.graph_of(child)
         return name_of(graph), graph
-    called = {graph.name: (name_of(graph), graph) for node in parent.nodes.values() for graph in node.subgraphs}
+    found: list[Any] = [graph for node in parent.nodes.values() for graph in node.subgraphs]
+    called = {graph.name: (name_of(graph), graph) for graph in found}
     known = called | {name: (name, node.graph) for name, node in parent.program.subgraphs.items()}
     if child not in known:
         raise StoredStateError(

@@ -89,6 +89,7 @@ class _Theirs(Subgraph):
         try:
             output = await self.tapped.call(mode, notes, input, config)
         except ParentCommand:
+            await self.tapped.recall(mode, notes.running, config)
             output = {name: each.get() for name, each in notes.running.siblings.items() if each.is_available()}
             self.hand_up(task, self._updates(notes.running.so_far(), output))
             raise
@@ -139,7 +140,7 @@ def handed_up(parent: Layout, caller: Caller) -> list[dict[str, Any]]:
     last: dict[str, Any] = {}
     for change in outbox_changes(child, outbox):
         name, rules = change.spec.name, change.spec.rules
-        if name not in parent.held:
+        if name not in caller.hand_up:
             continue
         if change.spec.reducer is None or parent.held[name].reducer is None:
             last[name] = Validated(values[name], rules)

@@ -18,7 +18,7 @@ from langgraph.types import Command, Overwrite
 
 from schemakit.graph.commands import ToParent, with_all_commands
 from schemakit.graph.nodes import Body
-from schemakit.graph.upstream import SEND, TaskParts
+from schemakit.graph.upstream import CHECKPOINTER, SEND, TaskParts
 from schemakit.modes import Mode
 from schemakit.schema.reducers import as_messages
 
@@ -86,6 +86,16 @@ class Tapped:
         except ParentCommand as raised:
             raise with_all_commands(raised, notes.running.to_parent) from None
 
+    async def recall(self, mode: Mode, notes: Notes, config: RunnableConfig) -> None:
+        """Add the writes of the tasks that finished the child's last step before a pause."""
+        if self.graph.checkpointer is False or config["configurable"].get(CHECKPOINTER) is None:
+            return
+        graph = copy(self.graph)
+        graph.stream_channels = NOTES
+        where = {key: config["configurable"][key] for key in ("thread_id", "checkpoint_ns", CHECKPOINTER)}
+        for task in (await mode.method(graph, "get_state", {"configurable": where})).tasks:
+            notes.unapplied.setdefault(task.path[:2], task.result or [])
+
 
 class _NoteCommands(Body):
     """A node's first writer. The next one raises at the first command for the parent."""
@@ -119,5 +129,5 @@ class _NoteWrites(Body):
                 noted.append([name, {"__overwrite__": value.value} if isinstance(value, Overwrite) else copy(value)])
         if noted:
             config["configurable"][SEND]([(NOTES, noted)])
-            parts.channels[NOTES].unapplied[parts.path] = noted
+            parts.channels[NOTES].unapplied[parts.path[:2]] = noted
         return input

@@ -117,9 +117,10 @@ def write_routes(writer: ChannelWrite, output: Any, configurable: Mapping[str, A
         configurable[SEND](entry.mapper(output) if entry.mapper else [(entry.channel, entry.value)])
 
 
-def with_reader(router: Any, reader: Callable[[RunnableConfig], Any]) -> Any:
-    """Change how a conditional edge reads the state."""
-    router.kwargs["reader"] = reader
+def with_reader(router: Any, reader: Callable[[RunnableConfig], Any], path: Any) -> Any:
+    """Change how a conditional edge reads the state, and what it asks for the way."""
+    branch = router.func.__self__._replace(path=path)
+    router.func, router.afunc, router.kwargs["reader"] = branch._route, branch._aroute, reader
     return router
 
 

@@ -6,7 +6,7 @@ import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.constants import END, START
+from langgraph.constants import START
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, interrupt
 
@@ -137,7 +137,7 @@ def test_a_live_value_reaches_nodes_and_children_and_nothing_else(drive, door):
 
     class Tracer(BaseCallbackHandler):
         def on_chain_start(self, serialized, inputs, **more):
-            shown.append((inputs, more))
+            shown.append((inputs, getattr(inputs, "__dict__", None), more))
 
         def on_chain_end(self, outputs, **more):
             shown.append(outputs)
@@ -145,7 +145,8 @@ def test_a_live_value_reaches_nodes_and_children_and_nothing_else(drive, door):
     look = lambda state: seen.append(state["token"]) or state  # noqa: E731
     builder = chain(Secret, a=look, child=chain(Secret, b=look).compile())
     builder.add_node("sent", lambda arg: seen.append(arg["token"]))
-    builder.add_conditional_edges("child", lambda s: [Send("sent", s), END])
+    builder.add_node("jump", lambda s: Command(update={"qty": 1}, goto=Send("sent", {"token": s.token})))
+    builder.add_conditional_edges("child", lambda s: [Send("sent", s), Send("sent", {"token": s.token}), "jump"])
     saver, live = InMemorySaver(), {"token": "hunter2"}
     chunks = drive(builder.compile(saver)).stream(
         live if door == "input" else {},
@@ -154,7 +155,7 @@ def test_a_live_value_reaches_nodes_and_children_and_nothing_else(drive, door):
         stream_mode=["values", "updates", "debug"],
         subgraphs=True,
     )
-    assert seen == ["hunter2"] * 3
+    assert seen == ["hunter2"] * 5
     assert "hunter2" not in repr([chunks, shown, saver.storage, saver.writes, saver.blobs])
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from uuid import uuid4
 
 import pytest
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import InjectedToolCallId, tool
 from langgraph import graph as langgraph
@@ -17,7 +18,7 @@ from langgraph.types import Command, Overwrite, StateUpdate, interrupt
 from pydantic import AfterValidator, BaseModel, Field, create_model, field_validator, model_validator
 from typing_extensions import TypedDict
 
-from schemakit import MessagesState, SchemaError, Send, StateGraph, StateSchema, UpdateError
+from schemakit import MessagesState, SchemaError, Send, StateGraph, StateSchema, ThreadBusy, UpdateError
 from tests.graph.support import THREAD, State, chain, fan, nothing, saved, writes
 
 
@@ -153,6 +154,40 @@ def test_a_command_starts_a_thread_with_its_update_applied_once(drive, build):
     graph = drive(build(chain(State, a=nothing).add_node("b", lambda arg: {"log": [arg]})))
     result = graph.invoke(Command(update={"count": 1}, goto=Send("b", "sent", key="k")), THREAD)
     assert (result["count"], result["log"]) == (1, ["sent"])
+
+
+def test_an_edit_keeps_the_update_of_a_command_whose_step_has_not_ended(drive, checkpointer):
+    graph = drive(chain(State, a=lambda state: [interrupt(1), interrupt(2)]).compile(checkpointer))
+    graph.invoke({}, THREAD)
+    graph.invoke(Command(update={"count": 1}, resume="one"), THREAD)
+    graph.update_state(THREAD, {"count": 10})
+    assert graph.get_state(THREAD).values["count"] == 11
+
+
+def test_a_thread_has_one_writer_at_a_time(checkpointer):
+    graph = chain(State, a=writes(count=1), b=writes(count=1)).compile(checkpointer)
+    running = graph.stream({}, THREAD)
+    next(running)
+    for write in (graph.invoke, lambda update, config: graph.update_state(config, update)):
+        with pytest.raises(ThreadBusy):
+            write({"count": 10}, THREAD)
+    list(running)
+    assert graph.invoke({}, THREAD)["count"] == 4
+
+
+def test_a_callback_can_print_a_command():
+    printed = []
+
+    class Printer(BaseCallbackHandler):
+        def on_chain_start(self, serialized, inputs, **more):
+            printed.append(repr(inputs))
+
+        def on_chain_end(self, outputs, **more):
+            printed.append(repr(outputs))
+
+    graph = chain(State, a=lambda state: Command(update={"qty": "2"})).compile()
+    graph.invoke(Command(update={"qty": 1}), {"callbacks": [Printer()]})
+    assert "{'qty': 1}" in printed[0] and "Command(update={'qty': 2})" in printed
 
 
 def test_refused_input_leaves_no_thread(drive):

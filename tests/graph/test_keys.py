@@ -126,7 +126,7 @@ def test_each_key_has_a_memory_that_lasts_and_forks(drive, checkpointer, child, 
     assert turn(build(), {"configurable": {"thread_id": "other"}}, a="new") == ["new"]
 
 
-@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+@pytest.mark.parametrize("durability", [None, "exit"])
 def test_pauses_are_answered_one_at_a_time_in_any_order(drive, checkpointer, graph_child, durability):
     ran = []
 

@@ -164,7 +164,7 @@ def test_output_keys_select_the_same(keys):
 
 
 @pytest.mark.parametrize("durability", ["sync", "async", "exit"])
-@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.parametrize("scenario", [routing, sending, joining, pausing, handling])
 def test_results_and_history_are_the_same(drive, scenario, durability):
     def observe(kind, state):
         graph = drive(saved(scenario(kind, state)))

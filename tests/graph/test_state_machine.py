@@ -81,7 +81,7 @@ durabilities = st.sampled_from(["sync", "async", "exit"])
 
 
 def build(saver):
-    """first, then left and right together, then ask, then last. The context says what each writes."""
+    """first, then left and right together, then ask, a subgraph, and last. The context says what each writes."""
 
     def planned(name):
         return lambda state, runtime: runtime.context[name]
@@ -94,9 +94,8 @@ def build(saver):
     builder = StateGraph(Ledger).add_node("first", planned("first")).add_edge(START, "first")
     builder.add_node("left", planned("left")).add_edge("first", "left")
     builder.add_node("right", planned("right")).add_edge("first", "right")
-    builder.add_node(ask).add_edge(["left", "right"], "ask")
-    last = chain(Ledger, inner=lambda state: None).compile()
-    builder.add_node("echo", last).add_edge("ask", "echo")
+    builder.add_node(ask).add_edge("left", "ask").add_edge("right", "ask")
+    builder.add_node("echo", chain(Ledger, inner=lambda state: state).compile()).add_edge("ask", "echo")
     return builder.add_node("last", planned("last")).add_edge("echo", "last").compile(saver)
 
 
@@ -106,7 +105,7 @@ STEPS = [("first",), ("left", "right"), ("ask",), ("echo",), ("last",)]
 class Thread(RuleBasedStateMachine):
     def __init__(self, saver):
         super().__init__()
-        self.saver, self.graph = saver, build(saver)
+        self.graph, self.reader = build(saver), build(saver)
         self.values, self.step, self.asking = DEFAULTS, len(STEPS), False
         self.past = []
 
@@ -185,7 +184,7 @@ class Thread(RuleBasedStateMachine):
 
     @invariant()
     def a_reload_gives_the_same(self):
-        state = build(self.saver).get_state(THREAD)
+        state = self.reader.get_state(THREAD)
         assert state.values == self.values
         assert bool(state.interrupts) == self.asking
         self.past = [each for each in self.past if each[0] != state.config] + [(state.config, self.values)]

@@ -192,6 +192,14 @@ def test_a_child_that_leaves_by_a_command_keeps_its_earlier_writes_and_its_sibli
     assert drive(graph).invoke({"count": 10}) == {"qty": 0, "label": "beside", "count": 11, "log": ["a", "b", "end"]}
 
 
+def test_a_child_that_leaves_after_a_pause_keeps_the_writes_of_a_sibling_that_finished_before(child):
+    inner = child(fan, done=writes(count=1), leave=lambda state: to_parent(log=[interrupt("?")])(state))
+    graph = saved(chain(State, inner=inner))
+    graph.invoke({}, THREAD)
+    result = graph.invoke(Command(resume="yes"), THREAD)
+    assert (result["count"], result["log"]) == (1, ["yes"])
+
+
 def test_a_grandchilds_command_reaches_its_own_parent(child):
     inner = child(grandchild=child(a=to_parent(count=1)), after=writes(count=1))
     assert chain(State, inner=inner).compile().invoke({"count": 10})["count"] == 12

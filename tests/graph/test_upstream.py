@@ -131,9 +131,10 @@ def test_scratchpad_gives_managed_values():
 
 def test_stream_takes_a_childs_chunks():
     chunks = []
-    config = {"configurable": {upstream.STREAM: upstream.StreamProtocol(chunks.append, {"updates"})}}
-    plain(a=writes(qty=1)).compile().invoke({}, config)
-    assert chunks == [((), "updates", {"a": {"qty": 1}})]
+    stream = upstream.StreamProtocol(chunks.append, {"updates"})
+    child = plain(a=writes(qty=1)).compile()
+    inside(lambda found: child.invoke({}, {"configurable": found | {upstream.STREAM: stream}}))
+    assert [chunk[1:] for chunk in chunks] == [("updates", {"a": {"qty": 1}})]
 
 
 @pytest.mark.parametrize("key", [upstream.RUN, upstream.TASK])
@@ -193,8 +194,9 @@ def test_a_pregel_node_is_rebuilt_from_its_attributes_and_runs_its_node_property
 
 def test_with_reader_changes_what_a_router_sees():
     seen = []
-    graph = plain(a=nothing).add_conditional_edges("a", lambda state: seen.append(state) or []).compile()
-    upstream.with_reader(graph.nodes["a"].writers[-1], lambda config: "mine")
+    graph = plain(a=nothing).add_conditional_edges("a", lambda state: 1 / 0).compile()
+    path = RunnableLambda(lambda state: seen.append(state) or [])
+    upstream.with_reader(graph.nodes["a"].writers[-1], lambda config: "mine", path)
     graph.invoke({})
     assert seen == ["mine"]
 

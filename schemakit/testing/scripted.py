@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from typing import Any
 from uuid import uuid4
 from zlib import crc32
@@ -20,6 +20,9 @@ from pydantic_core import to_jsonable_python
 
 Reply = str | ToolCall | BaseModel | Exception | Sequence[str | ToolCall] | Callable[[list[BaseMessage]], Any]
 """Text, a call, a list of those, an `AIMessage`, an error to raise, or a function of the prompt that gives one."""
+
+_lock = threading.Lock()
+"""One for all models, so that a model can be copied. It is never held while a script's function runs."""
 
 
 class ScriptExhausted(AssertionError):
@@ -45,13 +48,12 @@ class ScriptedModel(BaseChatModel):
     offered: list[list[str]] = Field(default_factory=list, repr=False, exclude=True)
     """The names of the tools that each call was offered."""
     _next: int | None = PrivateAttr(None)
-    _lock: threading.Lock = PrivateAttr(default_factory=threading.Lock)
 
     def __init__(self, script: Sequence[Reply] | Callable[[list[BaseMessage]], Reply] = (), **options: Any) -> None:
-        if isinstance(script, str):
+        if isinstance(script, str | dict | BaseModel):
             raise TypeError("ScriptedModel takes a list of replies, or a function of the prompt")
         options["script"] = script if callable(script) else list(script)
-        super().__init__(**options)
+        super().__init__(**{"cache": False} | options)
 
     @property
     def _llm_type(self) -> str:
@@ -69,18 +71,15 @@ class ScriptedModel(BaseChatModel):
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
     ) -> Iterator[ChatGenerationChunk]:
         reply = self._reply(messages, options)
-        words = re.findall(r"\s*\S+|\s+", reply.content) if isinstance(reply.content, str) else [reply.content]
-        for word in words:
-            yield ChatGenerationChunk(message=AIMessageChunk(content=word))
-        calls = [{**c, "args": json.dumps(c["args"])} for c in reply.tool_calls] + list(reply.invalid_tool_calls)
-        parts: Any = [{"name": c["name"], "args": c["args"], "id": c["id"], "index": at} for at, c in enumerate(calls)]
-        rest = {name: getattr(reply, name) for name in ("usage_metadata", "response_metadata", "additional_kwargs")}
-        yield ChatGenerationChunk(
-            message=AIMessageChunk(content="", tool_call_chunks=parts, chunk_position="last", **rest)
-        )
+        whole = {name: value for name, value in reply if name != "type"}
+        # LangChain mends broken JSON when it adds chunks up, so a reply with malformed calls is sent in one piece.
+        if isinstance(reply.content, str) and not reply.invalid_tool_calls:
+            for word in re.findall(r"\s*\S+|\s+", whole.pop("content")):
+                yield ChatGenerationChunk(message=AIMessageChunk(word, id=reply.id, name=reply.name))
+        yield ChatGenerationChunk(message=AIMessageChunk(**{"content": ""} | whole, chunk_position="last"))
 
     def _reply(self, prompt: list[BaseMessage], options: dict[str, Any]) -> AIMessage:
-        with self._lock:
+        with _lock:
             self.prompts.append(list(prompt))
             self.offered.append([tool.get("function", tool).get("name", "") for tool in options.get("tools", ())])
             place, reply = (None, self.script) if callable(self.script) else self._take(prompt)
@@ -109,29 +108,43 @@ class ScriptedModel(BaseChatModel):
         return place, self.script[place]
 
     def _already_played(self, prompt: list[BaseMessage]) -> int:
+        """How far the prompt's latest replies got through this script. Earlier ones may be another script's."""
         marks = [mark for message in prompt if (mark := message.response_metadata.get("script"))]
-        ours = [mark for mark in marks if mark[0] < len(self.script) and mark[1] == _fingerprint(self.script[mark[0]])]
-        # A script that was played to its end and is given again is a new turn's.
-        return ours[-1][0] + 1 if ours and ours == marks and ours[-1][0] + 1 < len(self.script) else 0
+        start = max((at for at, (place, _) in enumerate(marks) if place == 0), default=0)
+        if not marks or any(p >= len(self.script) or f != _fingerprint(self.script[p]) for p, f in marks[start:]):
+            return 0
+        played: int = marks[-1][0] + 1
+        # A script that was played to its end, and is given again with a new question, is that question's.
+        return 0 if played == len(self.script) and prompt[-1].type == "human" else played
 
 
 def _as_message(reply: Any) -> AIMessage:
     if isinstance(reply, AIMessage):
         message = reply.model_copy(deep=True)
     else:
-        parts = reply if isinstance(reply, list | tuple) else [reply]
-        parts = [
-            call(type(p).__name__, **p.model_dump(by_alias=True)) if isinstance(p, BaseModel) else p for p in parts
-        ]
+        parts = [_as_part(part) for part in (reply if isinstance(reply, list | tuple) else [reply])]
         text = "".join(part for part in parts if isinstance(part, str))
-        message = AIMessage(text, tool_calls=[dict(part) for part in parts if not isinstance(part, str)])
+        message = AIMessage(text, tool_calls=[part for part in parts if not isinstance(part, str)])
     for each in message.tool_calls:
         each["id"] = each["id"] or f"call_{uuid4().hex[:16]}"
     return message
 
 
+def _as_part(part: Any) -> Any:
+    if isinstance(part, str):
+        return part
+    if isinstance(part, dict) and {"name", "args"} <= part.keys():
+        return {"id": None, **deepcopy(part)}
+    if isinstance(part, BaseModel) and not isinstance(part, BaseMessage):
+        return {**call(type(part).__name__), "args": part.model_dump(mode="json", by_alias=True, round_trip=True)}
+    raise TypeError(
+        f"a scripted reply is text, a call(), an output model, a list of those or an AIMessage, not {part!r}"
+    )
+
+
 def _fingerprint(reply: Any) -> int:
-    return crc32(ascii(None if callable(reply) else reply).encode())
+    """The same in every process, which the order of a set and the address of an object are not."""
+    return crc32("".join(sorted(re.sub(r" at 0x\w+", "", ascii(None if callable(reply) else reply)))).encode())
 
 
 def _tokens(message: BaseMessage) -> int:

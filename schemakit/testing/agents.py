@@ -1,0 +1,147 @@
+"""`check_agent`: Hypothesis plays the model."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from inspect import iscoroutinefunction
+from typing import Any
+
+from hypothesis import strategies as st
+from langgraph.checkpoint.memory import InMemorySaver
+from langsmith import tracing_context
+
+from schemakit.agent.assembly import Assembly
+from schemakit.agent.base import BaseAgent
+from schemakit.engine.engine import Engine
+from schemakit.engine.kinds import as_tool
+from schemakit.errors import SchemaError, suggest
+from schemakit.graph.gate import INPUT, Draft
+from schemakit.plugins import Approval
+from schemakit.schema.state import layout_of
+from schemakit.testing.arguments import if_valid
+from schemakit.testing.conversations import SPEECH
+from schemakit.testing.fakes import Stubs, answers_of
+from schemakit.testing.records import records, unshared
+from schemakit.testing.scalars import Strategy
+from schemakit.testing.scenarios import BREAKS, Path, Scenario, arguments_for, scripts
+from schemakit.testing.search import search
+from schemakit.testing.strategies import as_strategy, field_values
+from schemakit.testing.trials import Invariant, Trial
+from schemakit.testing.twins import Twins, Voice
+
+
+def check_agent(
+    agent: BaseAgent[Any, Any],
+    invariant: Invariant | None = None,
+    *,
+    real_tools: Iterable[Any] = (),
+    input: Any = None,
+    context: Mapping[str, Any] | None = None,
+    answers: Any = SPEECH,
+    max_examples: int = 50,
+    seed: int = 0,
+) -> None:
+    """Run a twin of the agent against a model that does anything. Raises `AssertionError` with the smallest example.
+
+    Only `real_tools` run, and the agent's models and checkpointer are never used. `invariant(state)` returns False or
+    raises to fail, and is asked whenever a run ends or pauses. `input`, each value of `context`, and `answers` (to a
+    tool's own `interrupt`) are values or strategies. What the agent requires and is not given is drawn.
+    """
+    if not isinstance(agent, BaseAgent):
+        raise SchemaError(f"check_agent takes an Agent, MultiAgent or PlanAgent, not a {type(agent).__name__}.")
+    if invariant is not None and (not callable(invariant) or iscoroutinefunction(invariant)):
+        raise SchemaError("invariant= takes a plain function of the state.")
+    if isinstance(real_tools, str):
+        raise SchemaError(f"real_tools takes a list, such as [{real_tools!r}].")
+    stage = _Stage(agent, {tool if isinstance(tool, str) else as_tool(tool).name for tool in real_tools}, invariant)
+    inputs = st.lists(stage.inputs() if input is None else as_strategy(input), min_size=1, max_size=2)
+    scenarios = stage.scenarios(inputs, stage.contexts(context or {}), as_strategy(answers))
+    with tracing_context(enabled=False), _quiet():
+        search(scenarios, stage.play, max_examples, seed)
+
+
+class _Stage:
+    """The twins, which are built once, and the trial that is speaking through their models."""
+
+    trial: Trial
+
+    def __init__(self, agent: BaseAgent[Any, Any], real: set[str], invariant: Invariant | None) -> None:
+        self.real, self.invariant = real, invariant
+        self.asides: dict[int, Strategy] = {}
+        twins, saver = Twins(Stubs(real), lambda *asked: self.trial.reply(*asked), self._aside), InMemorySaver()
+        self.twins = [twins.of(agent, saver) for _ in range(2)]
+        self.paths = {each: path for twin in self.twins for path, each in _family(twin._root)}
+        self.family = dict(_family(self.twins[0]._root))
+        known = sorted({name for each in self.family.values() for name in each.entries})
+        for name in sorted(real.difference(known)):
+            raise SchemaError(f"real_tools names {name!r}, which {agent.name!r} does not have. {suggest(name, known)}")
+
+    def play(self, scenario: Scenario) -> None:
+        self.trial = Trial(scenario, self.twins, self.paths, self.invariant)
+        self.trial.run()
+
+    def scenarios(self, inputs: Strategy, contexts: Strategy, answers: Strategy) -> Strategy:
+        plugins = [plugin for assembly in self.family.values() for plugin in assembly.hooks.plugins]
+        needing_approval = {name for plugin in plugins if isinstance(plugin, Approval) for name in plugin.tools}
+        moves, spare = {}, {}
+        for path, assembly in self.family.items():
+            arguments = {name: arguments_for(entry.tool) for name, entry in assembly.entries.items()}
+            for name, entry in assembly.entries.items():
+                if entry.tool.route == "parse_output":
+                    spare[path, name] = arguments[name]
+                elif name in needing_approval:
+                    spare[path, name] = arguments[name].map(partial(if_valid, entry.tool))
+            if assembly.main:
+                moves[path] = scripts(arguments, self.real | assembly.children.keys())
+        parts = map(st.fixed_dictionaries, (moves, spare, self.asides))
+        return st.builds(Scenario, inputs, contexts, next(parts), BREAKS, *parts, answers)
+
+    def inputs(self) -> Strategy:
+        """A message and the required fields. The others keep their defaults, which an invariant may count on."""
+        layout = layout_of(self.twins[0].schema)
+        fields = {name: field_values(layout, spec) for name, spec in layout.inputs.items() if spec.required}
+
+        def accepted(drawn: dict[str, Any]) -> dict[str, Any]:
+            draft = Draft(layout, {}, INPUT)
+            draft.write(unshared(drawn))
+            draft.check()
+            return drawn
+
+        return records(layout.name, fields | {"messages": SPEECH}, (), accepted) if fields else SPEECH
+
+    def contexts(self, given: Mapping[str, Any]) -> Strategy:
+        drawn = {name: as_strategy(value) for name, value in given.items()}
+        for layout in (assembly.layout for assembly in self.family.values()):
+            for name, spec in layout.live.items():
+                if spec.required and name not in drawn:
+                    try:
+                        drawn[name] = field_values(layout, spec)
+                    except SchemaError:
+                        raise SchemaError(
+                            f"{layout.name}.{name} is Live, and cannot be generated. Pass context={{{name!r}: ...}}."
+                        ) from None
+        return st.fixed_dictionaries(drawn)
+
+    def _aside(self, engine: Engine[Any]) -> Voice:
+        self.asides[id(engine)] = answers_of(engine)
+        return lambda prompt, offered: self.trial.scenario.asides[id(engine)]
+
+
+def _family(assembly: Assembly, above: Path = ()) -> Iterator[tuple[Path, Assembly]]:
+    yield (path := (*above, assembly.name)), assembly
+    for child in assembly.children.values():
+        yield from _family(child.assembly, path)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hundreds of tools fail on purpose, and each would log its traceback."""
+    log = logging.getLogger("schemakit")
+    was, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = was

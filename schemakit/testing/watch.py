@@ -1,0 +1,111 @@
+"""A callback handler that watches each tool of a run, and stops any real model before it is called."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+
+from schemakit.agent.frame import Frame
+from schemakit.errors import SchemaError, UpdateError
+from schemakit.graph.task import Task
+from schemakit.modes import SYNC, drive
+from schemakit.plugins import Approval, Guard
+from schemakit.schema.layout import Values
+from schemakit.testing.search import same
+from schemakit.testing.twins import FAKE
+
+
+class Watch(BaseCallbackHandler):
+    """It notes what is wrong and raises nothing, since an error inside a tool is only a result for the model.
+
+    Guards are judged by what they declare and not by their hooks, so a fault in a hook is seen too.
+    """
+
+    raise_error = run_inline = True
+
+    def __init__(self) -> None:
+        self.problems: list[str] = []
+        self.approved: list[tuple[str, Any]] = []
+        self.trespass: SchemaError | None = None
+        self._running: dict[UUID, tuple[str, Values, Values]] = {}
+        self._writers: dict[Task, tuple[list[str], list[Guard]]] = {}
+
+    def on_llm_start(self, serialized: Any, prompts: Any, *, metadata: Any = None, **kwargs: Any) -> None:
+        if not (metadata or {}).get(FAKE):
+            self.trespass = SchemaError(
+                f"check_agent stopped a call of the real model {(serialized or {}).get('name')!r}, which it could not "
+                "replace. Reach the model through state.engines, or hold it in an attribute of the plugin."
+            )
+            raise self.trespass
+
+    on_chat_model_start = on_llm_start  # type: ignore[assignment]
+
+    def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, inputs: Any = None, **kw: Any) -> None:
+        name, task = serialized["name"], Task.current()
+        if task is None or (entry := Frame.of(task).assembly.entries.get(name)) is None:
+            return
+        self.judge(task, name, inputs)
+        if entry.tool.route not in ("agent", "parse_output"):
+            values = {key: task.draft.values.get(key) for key, spec in task.program.layout.held.items() if spec.stored}
+            self._running[run_id] = name, values, deepcopy(values)
+
+    def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        name, values, before = self._running.pop(run_id, ("", {}, {}))
+        for field in (field for field in values if not same(values[field], before[field])):
+            self.problems.append(
+                f"tool {name!r} changed state.{field} in place, from {before[field]!r} to {values[field]!r}. "
+                f"The change is never stored: return Update(content, {field}=...) with a copy"
+            )
+
+    def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        if run_id in self._running and isinstance(error, UpdateError) and "in place" in str(error):
+            self.problems.append(f"tool {self._running[run_id][0]!r} tried to change the state in place: {error}")
+        self.on_tool_end(None, run_id=run_id)
+
+    def judge(self, task: Task, name: str, args: Mapping[str, Any] | None) -> None:
+        """Note a guard that should have kept this tool or child from running. `args` is None if they are unknown."""
+        for plugin, at in _judges(task, name):
+            if isinstance(plugin, Guard) and name in plugin.deny and _holds(plugin, at):
+                self.problems.append(f"{name!r} ran, though a Guard denies it")
+            elif isinstance(plugin, Approval) and name in plugin.tools and not self._is_approved(name, args):
+                self.problems.append(f"{name!r} ran without the approval that it needs")
+            elif isinstance(plugin, Guard) and plugin.writers and at is task:
+                names, guards = self._writers.setdefault(task, ([], []))
+                names.append(name)
+                guards += [plugin] if _holds(plugin, task) else []
+            elif not isinstance(plugin, Guard) and not drive(SYNC.resolve(plugin.allows(at.peek(), name))):
+                self.problems.append(f"{name!r} ran, though {type(plugin).__name__} does not allow it")
+
+    def judge_writes(self) -> None:
+        """A call's writes land after it has ended, so they are read from its task once the run is over."""
+        for task, (names, guards) in self._writers.items():
+            written = {change.spec.name for change in task.draft.changes if not change.spec.owner} - {"messages"}
+            for field, writers in (pair for guard in guards for pair in guard.writers.items()):
+                if field in written and not set(writers).intersection(names):
+                    self.problems.append(f"{names[0]!r} wrote {field!r}, though a Guard does not list it as a writer")
+        self._writers.clear()
+
+    def _is_approved(self, name: str, args: Mapping[str, Any] | None) -> bool:
+        return any(name == tool and args in (None, allowed) for tool, allowed in self.approved)
+
+
+def _judges(task: Task, name: str) -> Iterator[tuple[Any, Task]]:
+    """The agent's plugins, and for an inherited tool those of each ancestor up to its lender, with their tasks."""
+    frame = Frame.of(task)
+    lender = frame.assembly.entries[name].lender
+    while True:
+        yield from ((plugin, task) for plugin in frame.hooks.plugins)
+        if lender in (None, frame.assembly) or frame.parent is None or frame.called_by is None:
+            return
+        frame, task = frame.parent, frame.called_by
+
+
+def _holds(guard: Guard, task: Task) -> bool:
+    with suppress(Exception):
+        return guard.when is None or bool(guard.when(task.peek()))
+    return True

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
-from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.messages.tool import invalid_tool_call
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.constants import TAG_NOSTREAM
@@ -17,6 +14,8 @@ from schemakit.agent.frame import Frame
 from schemakit.agent.plugin import ModelCall
 from schemakit.agent.turn import Turn
 from schemakit.engine.calls import with_unique_ids
+from schemakit.engine.chunks import Chunks
+from schemakit.engine.clients import always_streams
 from schemakit.engine.usage import Usage
 from schemakit.errors import UpdateError
 from schemakit.graph.nodes import is_observed
@@ -25,34 +24,7 @@ from schemakit.schema.plain.anything import simplified
 from schemakit.schema.reducers import new_id
 
 
-class _Chunks(BaseCallbackHandler):
-    """Keeps the arguments of streamed calls as they were sent."""
-
-    run_inline = True
-
-    def __init__(self) -> None:
-        self.arguments: dict[str | None, list[str]] = {}
-        self._ids: dict[int | None, str] = {}
-
-    def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
-        for part in getattr(getattr(chunk, "message", None), "tool_call_chunks", ()):
-            if part["id"] and (part["index"] is None or part["index"] not in self._ids):
-                self._ids[part["index"]] = part["id"]
-                self.arguments[part["id"]] = []
-            self.arguments.get(self._ids.get(part["index"]), []).append(part["args"] or "")
-
-    def strict(self, reply: AIMessage) -> AIMessage:
-        """LangChain completes a streamed call's broken JSON, so a tool would run on half of a path or a number."""
-        sent = {call_id: "".join(parts) for call_id, parts in self.arguments.items()}
-        broken = [call for call in reply.tool_calls if not _is_json(sent.get(call["id"]) or "{}")]
-        if not broken:
-            return reply
-        invalid = [invalid_tool_call(name=call["name"], args=sent[call["id"]], id=call["id"]) for call in broken]
-        sound = [call for call in reply.tool_calls if call not in broken]
-        return reply.model_copy(update={"tool_calls": sound, "invalid_tool_calls": reply.invalid_tool_calls + invalid})
-
-
-class _Tokens(_Chunks):
+class _Tokens(Chunks):
     """A chat model streams when a handler has the two `tap_output` methods."""
 
     def __init__(self, frame: Frame) -> None:
@@ -83,11 +55,11 @@ async def ask_model(
     frame, config = turn.frame, (given or turn.config).copy()
     config.pop("run_name", None)
     chunks = _Tokens(frame) if frame.streams and not is_hidden(config) else None
-    listener = chunks or (_Chunks() if is_observed(config) or vars(model).get("streaming") else None)
+    listener = chunks or (Chunks() if is_observed(config) or always_streams(model) else None)
     # A model with tools merges its caller's config with the one it is given, tags and all.
     token = var_child_runnable_config.set(config)
     try:
-        reply: AIMessage = await mode.method(bound, "invoke", prompt, _with(listener, config) if listener else config)
+        reply: AIMessage = await mode.method(bound, "invoke", prompt, listener.added_to(config) if listener else config)
     finally:
         var_child_runnable_config.reset(token)
     if not isinstance(reply, AIMessage):
@@ -104,23 +76,6 @@ async def ask_model(
 def is_hidden(config: RunnableConfig) -> bool:
     """Whether middleware keeps a call off the stream, as it does to redact the reply before anyone sees it."""
     return TAG_NOSTREAM in (*(config.get("tags") or ()), *getattr(config.get("callbacks"), "inheritable_tags", ()))
-
-
-def _with(listener: BaseCallbackHandler, config: RunnableConfig) -> RunnableConfig:
-    callbacks: Any = config.get("callbacks") or []
-    if isinstance(callbacks, list):
-        return {**config, "callbacks": [*callbacks, listener]}
-    callbacks = callbacks.copy()
-    callbacks.add_handler(listener)
-    return {**config, "callbacks": callbacks}
-
-
-def _is_json(text: str) -> bool:
-    try:
-        json.loads(text, strict=False)
-    except ValueError:
-        return False
-    return True
 
 
 def storable(reply: AIMessage, turn: Turn) -> AIMessage:

@@ -36,9 +36,19 @@ def ready_to_stream(model: Any) -> Any:
     return twin
 
 
+def always_streams(model: Any) -> bool:
+    return any(vars(client).get("streaming") for client in _clients_in(model))
+
+
 def secrets_of(model: Any) -> list[SecretStr]:
-    """A client's keys, also if it is wrapped by `bind` or `with_fallbacks`."""
-    held = getattr(model, "__dict__", {})
-    inner = [each for each in (held.get("bound"), held.get("runnable"), *(held.get("fallbacks") or ())) if each]
-    own = [value for value in held.values() if isinstance(value, SecretStr)]
-    return own + [secret for each in inner for secret in secrets_of(each)]
+    return [value for client in _clients_in(model) for value in vars(client).values() if isinstance(value, SecretStr)]
+
+
+def _clients_in(model: Any) -> list[Any]:
+    """The model, or those that it wraps through `bind`, `with_retry` or `with_fallbacks`."""
+    held = vars(model)
+    if "bound" in held:
+        return _clients_in(held["bound"])
+    if "fallbacks" in held and "runnable" in held:
+        return [client for each in (held["runnable"], *held["fallbacks"]) for client in _clients_in(each)]
+    return [model]

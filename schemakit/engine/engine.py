@@ -10,10 +10,11 @@ from string import Formatter
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, cast
 
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from pydantic import SecretStr
 from typing_extensions import TypeAliasType, TypeVar
 
+from schemakit.engine.chunks import Chunks
 from schemakit.engine.clients import ready_to_stream, secrets_of
 from schemakit.engine.history import sendable
 from schemakit.engine.kinds import as_tool
@@ -60,6 +61,8 @@ class Engine(Generic[OutputT]):
         self.model: Any = _model_named(model) if isinstance(model, str) else model
         if not isinstance(self.model, Runnable | Inherit):
             raise SchemaError(f"engine {name!r} needs a LangChain chat model, not {type(model).__name__}.")
+        if not (isinstance(system, str | None) or callable(system)):
+            raise SchemaError(f"system of engine {name!r} is a string or a function, not a {type(system).__name__}.")
         self.system = system
         self.input_schema = input_schema
         self.output_schema: Any = output_schema
@@ -153,8 +156,8 @@ class Engine(Generic[OutputT]):
 
     async def _ask(self, mode: Mode, state: Any, config: RunnableConfig | None) -> AIMessage:
         prompt = with_system(self.instructions(state), sendable(state.get("messages") or []))
-        reply: AIMessage = await mode.method(self.bound_to(tuple(self.tools)), "invoke", prompt, config)
-        return reply
+        model, chunks = self.bound_to(tuple(self.tools)), Chunks()
+        return chunks.strict(await mode.method(model, "invoke", prompt, chunks.added_to(ensure_config(config))))
 
 
 def with_system(system: str, history: list[BaseMessage]) -> list[BaseMessage]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, Literal, get_origin
@@ -120,7 +122,14 @@ class Tool:
 
         # An empty registry keeps a `$ref` from being fetched over the network.
         kind = validators.validator_for(self.arguments, default=Draft202012Validator)
-        return kind(self.arguments, registry=Registry())
+        match = kind.VALIDATORS["pattern"]
+
+        def pattern(*args: Any) -> Any:
+            with suppress(re.error):  # JavaScript's patterns, such as \p{L}, are left to the tool.
+                yield from match(*args)
+
+        lenient = validators.extend(kind, {"pattern": pattern})  # type: ignore[no-untyped-call]
+        return lenient(self.arguments, registry=Registry())
 
 
 _SAFE = "argument__"

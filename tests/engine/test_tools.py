@@ -176,6 +176,15 @@ def test_every_kind_of_tool_shows_and_checks_its_own_arguments(thing):
     assert "invalid arguments" in agent_with(thing, n="many").run("Go.").state.messages[2].content
 
 
+def test_a_pattern_is_enforced_unless_python_cannot_read_it():
+    def result(pattern):
+        schema = {"type": "object", "properties": {"word": {"type": "string", "pattern": pattern}}}
+        thing = StructuredTool(name="say", args_schema=schema, func=lambda word: word)
+        return agent_with(thing, word="é").run("Go.").state.messages[2]
+
+    assert (result("^[a-z]+$").status, result(r"^\p{L}+$").content) == ("error", "é")
+
+
 def test_a_tool_of_one_string_gets_it(drive):
     shout = Tool(name="shout", description="Shout.", func=str.upper)
     assert drive(agent_with(shout, tool_input="hi")).run("Go.").state.messages[2].content == "HI"

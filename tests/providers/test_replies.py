@@ -3,6 +3,7 @@
 import anthropic
 import openai
 import pytest
+from langchain_core.messages import HumanMessage
 
 from schemakit import Agent, Engine, RunStopped
 from schemakit.events import Token
@@ -80,6 +81,9 @@ def test_broken_json_is_not_completed_whoever_makes_the_model_stream(provider, c
     Agent(Engine(client(streaming=True), tools=[remove])).run("Go.")
     list(Agent(Engine(client(), tools=[remove])).graph.stream({"messages": ["Go."]}, stream_mode="messages"))
     assert (removed, len(provider.requests)) == ([], 4)
+    provider.script += [Reply(calls=[Call("remove", '{"path": "/ho')])]
+    reply = Engine(client(streaming=True), tools=[remove]).invoke({"messages": [HumanMessage("Go.")]})
+    assert (reply.tool_calls, len(reply.invalid_tool_calls)) == ([], 1)
 
 
 @pytest.mark.parametrize("failure", [Failure(429), Failure(500, after=Reply("Half"))], ids=["at once", "midway"])

@@ -147,6 +147,7 @@ def test_geminis_adapter_keeps_every_field_of_an_agents_tools():
             "tool 'x', at properties.a",
         ),
         ({"tools": [{"type": "function", "function": {"name": "x"}}]}, "nothing to run"),
+        ({"system": HumanMessage("Hi")}, "a string or a function"),
         ({"output_schema": list[int]}, "must be an object"),
         ({"output_schema": Cat | Dog}, "Put it in a field"),
     ],

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.constants import START
-from langgraph.types import Command, Interrupt, Send
+from langgraph.types import Command, Interrupt, Send, TimeoutPolicy
 
 from schemakit.errors import UpdateError
 from schemakit.graph.channels import Entry
@@ -63,7 +63,7 @@ class Codec:
         if channel == TASKS:
             return _each(self._load_send, value)
         if channel == INTERRUPT:
-            return _each(lambda pause: _with_value(pause, self._load_loose(pause.value)), value)
+            return _each(self._load_pause, value)
         return self._load_loose(value)
 
     def load_pending(self, writes: list[Any], link: Link | None) -> list[Any]:
@@ -81,12 +81,19 @@ class Codec:
             arg = self._dump_loose([arg.arg, arg.key, arg.live]) | {"envelope": True}
         else:
             arg = self._dump_loose(arg)
-        return Send(send.node, arg, timeout=send.timeout) if send.timeout else {"to": send.node, "arg": arg}
+        return {"to": send.node, "arg": arg} | ({"timeout": asdict(send.timeout)} if send.timeout else {})
 
-    def _load_send(self, send: Any) -> Send:
-        node, stored, timeout = (send["to"], send["arg"], None) if isinstance(send, dict) else _parts(send)
-        arg = self._load_loose(stored)
-        return Send(node, Envelope(*arg) if arg is not stored and "envelope" in stored else arg, timeout=timeout)
+    def _load_send(self, send: Any) -> Any:
+        if not isinstance(send, dict):  # Plain LangGraph stored it.
+            return send
+        arg = self._load_loose(stored := send["arg"])
+        arg = Envelope(*arg) if arg is not stored and "envelope" in stored else arg
+        return Send(send["to"], arg, timeout=TimeoutPolicy(**send["timeout"]) if "timeout" in send else None)
+
+    def _load_pause(self, pause: Any) -> Interrupt:
+        if isinstance(pause, dict):  # LangGraph's server reads every stored object as JSON.
+            pause = Interrupt(pause["value"], pause["id"], response_schema=pause.get("response_schema"))
+        return _with_value(pause, self._load_loose(pause.value))
 
     def _dump_loose(self, value: Any) -> Any:
         is_plain_text = type(value) is str and value.isascii() and "\0" not in value
@@ -98,10 +105,6 @@ class Codec:
 
 def _each(convert: Callable[[Any], Any], value: Any) -> Any:
     return [convert(item) for item in value] if isinstance(value, list | tuple) else convert(value)
-
-
-def _parts(send: Send) -> tuple[str, Any, Any]:
-    return send.node, send.arg, send.timeout
 
 
 def _with_value(pause: Interrupt, value: Any) -> Interrupt:

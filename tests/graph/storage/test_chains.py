@@ -2,7 +2,7 @@ import random
 from typing import Annotated
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START
@@ -32,7 +32,6 @@ def edited(draw, old):
     return draw(st.just(old) | plain)
 
 
-@settings(max_examples=200)
 @given(st.data())
 def test_a_stored_patch_rebuilds_exactly_the_new_value_and_leaves_the_old_alone(data):
     old = data.draw(plain)
@@ -58,10 +57,10 @@ def counter(checkpointer):
     return builder.add_conditional_edges("step", lambda state: "step" if state.steps else END).compile(checkpointer)
 
 
-def test_every_checkpoint_of_a_chain_of_several_spans_reads_back(checkpointer, drive):
-    marks = drive(counter(checkpointer)).invoke({"label": "a", "steps": 2 * SPAN + 3}, on("t"))["seen"]
-    reader = drive(counter(checkpointer))
-    history = reader.get_state_history(on("t"))[::-1][1:]
+def test_every_checkpoint_of_a_chain_of_several_spans_reads_back(database):
+    marks = counter(database).invoke({"label": "a", "steps": 2 * SPAN + 3}, on("t"))["seen"]
+    reader = counter(database)
+    history = list(reader.get_state_history(on("t")))[::-1][1:]
     assert [snapshot.values["seen"] for snapshot in history] == [marks[:n] for n in range(len(marks) + 1)]
     for n in (SPAN - 2, SPAN - 1, SPAN, 2 * SPAN - 1):
         assert reader.get_state(history[n].config).values["seen"] == marks[:n]

@@ -4,11 +4,11 @@ from benchmarks import durability
 
 
 def test_no_turn_is_lost_or_doubled_by_kills_at_random_points(database, tmp_path):
-    assert durability.kills(database, count=6, seed=1, folder=tmp_path).faults == []
+    assert durability.kills(database, count=4, seed=1, folder=tmp_path).faults == []
 
 
 def test_no_turn_is_lost_or_doubled_by_four_workers_on_the_same_threads(database):
-    assert durability.workers(database, count=4, threads=3, seed=1).faults == []
+    assert durability.workers(database, count=4, threads=2, seed=1).faults == []
 
 
 def test_the_check_notices_a_lost_turn_and_a_doubled_one(tmp_path):

@@ -1,9 +1,13 @@
+import asyncio
 import enum
 import sys
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Annotated
 
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import NodeTimeoutError
 from langgraph.func import task
 from langgraph.graph import START
 from langgraph.types import Command, interrupt
@@ -119,3 +123,14 @@ def test_loading_runs_no_validator_again(checkpointer):
 
     agent_with(state=Shout, checkpointer=checkpointer).run({"messages": "hi", "word": "hey"}, thread="t")
     assert agent_with(state=Shout, checkpointer=checkpointer).run("again", thread="t").state.word == "hey!"
+
+
+def test_a_waiting_send_keeps_its_timeout():
+    async def hang(arg):
+        await asyncio.Future()
+
+    builder = StateGraph(OldState).add_node(hang).add_conditional_edges(START, lambda _: Send("hang", 1, timeout=0.01))
+    graph = builder.compile(InMemorySaver(), interrupt_before=["hang"])
+    asyncio.run(graph.ainvoke({}, on("t")))
+    with pytest.raises(NodeTimeoutError):
+        asyncio.run(asyncio.wait_for(graph.ainvoke(None, on("t")), 60))

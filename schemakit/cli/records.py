@@ -19,7 +19,9 @@ from schemakit.errors import StoredStateError
 from schemakit.graph.children import parts_of
 from schemakit.graph.gate import INPUT
 from schemakit.graph.storage.log import STATE, Plain, Reader
+from schemakit.graph.storage.loose import _MARK
 from schemakit.graph.storage.patches import diff
+from schemakit.graph.storage.writes import _unpatched
 from schemakit.graph.upstream import ERROR, TASKS, TRIGGER, read_task_statuses
 from schemakit.modes import SYNC, drive
 from schemakit.schema.layout import MEMORY
@@ -58,7 +60,7 @@ def report_of(saver: BaseCheckpointSaver[Any], thread: str, namespace: str = "",
             authors = _authors(parent, saved, changes)
             steps.append({**about, "time": saved.checkpoint["ts"], "authors": authors, "changes": changes})
         parent, before = saved, state
-    unfinished = [(author, list(writes)) for author, writes in _batches(lineage[0])]
+    unfinished = _unfinished(lineage[0], before)
     pointers = dict(before.get(MEMORY.name) or {})
     for slots in (value for _, writes in unfinished for name, _, value in writes if name == MEMORY.name):
         pointers |= slots
@@ -105,7 +107,7 @@ def _standing(head: CheckpointTuple, state: Plain) -> Report:
         status = state.get("stop_reason") or "completed"
     stored = [
         state.get("usage"),
-        *(value for _, batch in _batches(head) for name, _, value in batch if name == "usage"),
+        *(value for _, batch in _unfinished(head, state) for name, _, value in batch if name == "usage"),
     ]
     usage = sum(paused_usage(pauses).values(), Usage())
     for part in map(readable, stored):
@@ -117,7 +119,7 @@ def _standing(head: CheckpointTuple, state: Plain) -> Report:
 
 def _question(stored: Interrupt) -> Report:
     pause = as_pause(stored, "")
-    packed = pause.value.get("$schemakit") if isinstance(pause.value, dict) else None
+    packed = pause.value.get(_MARK) if isinstance(pause.value, dict) else None
     value = readable(unpack(packed)) if isinstance(packed, bytes) else jsonable(pause.value)
     return {"id": pause.id, "path": [*filter(None, pause.path)], "tool": pause.tool, "value": value}
 
@@ -135,6 +137,13 @@ def _batches(saved: CheckpointTuple) -> Iterator[tuple[str, list[Any]]]:
         if channel == STATE and isinstance(value, bytes):
             _, author, writes, *_ = unpack(value)
             yield author, writes
+
+
+def _unfinished(head: CheckpointTuple, state: Plain) -> list[tuple[str, list[Any]]]:
+    """What the tasks of a step that has not ended have written so far."""
+    return [
+        (author, [_unpatched(w, state) if w[0] in state else w for w in writes]) for author, writes in _batches(head)
+    ]
 
 
 def _written(writes: list[Any]) -> Report:

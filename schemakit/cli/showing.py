@@ -6,16 +6,13 @@ import re
 from collections.abc import Iterator
 from itertools import count
 
-from schemakit.cli.snapshot import Snapshot
+from schemakit.cli.snapshot import Field, Snapshot
 from schemakit.cli.terminal import Screen, one_line
 from schemakit.schema.display import COLUMNS
 
 
 def print_tables(screen: Screen, snapshot: Snapshot) -> None:
-    fields = [
-        (name, field.type, one_line(field.default, 60), field.reducer, ", ".join(field.markers), field.source)
-        for name, field in snapshot.fields.items()
-    ]
+    fields = [_row(name, field) for name, field in snapshot.fields.items()]
     screen.table(f"{snapshot.name}, version {snapshot.version}", COLUMNS, fields)
     family = list(snapshot.family())
     engines = [
@@ -36,6 +33,13 @@ def print_tables(screen: Screen, snapshot: Snapshot) -> None:
             screen.table(title, header, rows)
     if snapshot.plugins:
         screen.line(f"Plugins: {', '.join(snapshot.plugins)}")
+
+
+def _row(name: str, field: Field) -> tuple[str, ...]:
+    """What the runtime declares is cut short, to leave the room to the user's fields."""
+    kind = one_line(field.type, 28 if field.owner and field.stored is None else None)
+    default = one_line(field.default, 10 if field.owner else 60)
+    return name, kind, default, field.reducer, ", ".join(field.markers), field.source
 
 
 def mermaid(snapshot: Snapshot) -> str:

@@ -88,11 +88,14 @@ class Screen:
         return answer.strip() if answer else None
 
     def table(self, title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False)
-        for name in header:
+        """On a narrow terminal cells are folded, but the first column's last: it names the row."""
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+        cells = [[Text(inert(cell)) for cell in row] for row in rows]
+        table.add_column(header[0], overflow="fold", no_wrap=all(len(row[0]) <= 24 for row in cells))
+        for name in header[1:]:
             table.add_column(name, overflow="fold")
-        for row in rows:
-            table.add_row(*(Text(inert(cell)) for cell in row))
+        for row in cells:
+            table.add_row(*row)
         self.line(title, "bold")
         self._console.print(table)
         self.line()

@@ -33,6 +33,10 @@ def note(text: str) -> Update:
     return Update(text, notes=[text])
 
 
+def move(city: str) -> Update:
+    return Update("moved", city=city)
+
+
 def refund(amount: int) -> Update:
     return Update("refunded", notes=[f"refund {amount}"])
 
@@ -72,7 +76,7 @@ def orders(*turns):
 
 clerk = Agent(Engine(tools=[note, Inherit("refund")]), name="clerk", state=Desk)
 shop = Agent(
-    Engine(ScriptedModel(obey), tools=[note, refund, fail, ask, where, wait]),
+    Engine(ScriptedModel(obey), tools=[note, refund, fail, ask, where, wait, move]),
     name="shop",
     state=Shop,
     subagents=[clerk],

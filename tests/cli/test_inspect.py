@@ -85,6 +85,12 @@ def test_children_by_key_pauses_and_usage(cli, agent, database):
     assert shown.row("Thread t > clerk:bob:2", "completed")
 
 
+def test_a_call_that_finished_beside_a_pause_shows_what_it_wrote(cli, agent, database):
+    agent.run(orders([call("move", city="Bergen"), call("refund", amount=5)]), thread="t")
+    [task] = cli("inspect", database, "t", "--json").json["unfinished_step"]
+    assert (task["author"], task["writes"]["city"]) == ("tool 'move'", "Bergen")
+
+
 def test_a_long_thread_is_read_across_spans_and_a_fork_shows_its_own_past(cli):
     with shop.with_options(checkpointer="t.db") as agent:
         agent.run(orders(*(call("note", text=str(number)) for number in range(40))), thread="t")

@@ -21,7 +21,7 @@ ToParent = dict[Any, list[Command[Any]]]
 
 
 def targets_of(command: Command[Any]) -> Sequence[Any]:
-    return [command.goto] if isinstance(command.goto, str | Send) else command.goto
+    return [command.goto] if isinstance(command.goto, str | Send) else command.goto or ()  # A server gives None.
 
 
 def updates_of(

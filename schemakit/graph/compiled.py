@@ -25,6 +25,7 @@ from schemakit.graph.storage.cache import WritesCache
 from schemakit.graph.storage.checkpoints import Codec
 from schemakit.graph.storage.log import STATE
 from schemakit.graph.storage.stores import Store, open_store
+from schemakit.graph.streams import without_live_input
 from schemakit.graph.upstream import AS_INPUT, CHECKPOINTER, RUN, TRIGGER, Compiled
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 
@@ -113,6 +114,10 @@ class CompiledGraph(Compiled):
             raise with_all_commands(raised, session.run.latest_step.to_parent) from None
         finally:
             await session.end(ASYNC)
+
+    def astream_events(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        events = super().astream_events(input, config, **options)
+        return events if options.get("version") == "v3" else without_live_input(events, self.program)
 
     def get_state(
         self, config: RunnableConfig, *, subgraphs: bool = False, child: Any = None, key: Any = None

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from contextlib import aclosing
+from dataclasses import replace
 from typing import Any
 
+from langchain_core.messages import BaseMessage
 from langgraph.constants import START
+from langgraph.types import Command
+from pydantic import BaseModel
 
 from schemakit.graph.gate import Batch
 from schemakit.graph.program import Program
-from schemakit.graph.sends import Envelope
+from schemakit.graph.sends import Envelope, with_live
 from schemakit.graph.storage.log import STATE
 from schemakit.graph.upstream import StreamProtocol
+from schemakit.schema.layout import Layout
+from schemakit.schema.state import StateSchema
 
 _TASK_MODES = {"updates", "tasks", "checkpoints", "debug"}
 
@@ -40,6 +47,27 @@ def by_field(mode: str, data: Any) -> Any:
 def toward(parent: Any) -> StreamProtocol:
     """For a parent that is not schemakit's, and would pass events on as they are."""
     return StreamProtocol(lambda chunk: parent((chunk[0], chunk[1], by_field(chunk[1], chunk[2]))), parent.modes)
+
+
+async def without_live_input(events: Any, program: Program) -> AsyncIterator[Any]:
+    """LangChain puts the caller's own input in the first event, in place of the one that the run was given."""
+    async with aclosing(events):
+        first = True
+        async for event in events:
+            if first and "input" in event["data"]:
+                event["data"]["input"] = _without_live(event["data"]["input"], program.layout)
+            first = False
+            yield event
+
+
+def _without_live(input: Any, layout: Layout) -> Any:
+    if isinstance(input, Command):
+        return replace(input, update=_without_live(input.update, layout))
+    if isinstance(input, StateSchema):
+        return with_live(input, {})
+    if isinstance(input, Mapping | BaseModel) and not isinstance(input, BaseMessage):
+        return {name: value for name, value in dict(input).items() if layout.aliases.get(name, name) not in layout.live}
+    return input
 
 
 def reshaper(program: Program, options: dict[str, Any], keys: Any, namespace: str) -> Callable[[Any], Any] | None:

@@ -190,6 +190,12 @@ def test_a_callback_can_print_a_command():
     assert "{'qty': 1}" in printed[0] and "Command(update={'qty': 2})" in printed
 
 
+def test_a_command_as_the_server_builds_it_answers_a_pause():
+    graph = saved(chain(State, a=lambda state: {"qty": interrupt("?")}))
+    graph.invoke({}, THREAD)
+    assert graph.invoke(Command(resume=1, goto=None, update=None), THREAD)["qty"] == 1
+
+
 def test_refused_input_leaves_no_thread(drive):
     graph = drive(saved(chain(State, a=nothing)))
     with pytest.raises(UpdateError):

@@ -112,10 +112,16 @@ def pauses(result):
     return {pause.value: pause.id for pause in result["__interrupt__"]}
 
 
-@pytest.mark.parametrize("reach", [lambda child: child, calling], ids=["node", "keyed"])
-def test_each_key_has_a_memory_that_lasts_and_forks(drive, checkpointer, child, reach):
+def as_node(child):
+    return child
+
+
+@pytest.mark.parametrize(
+    ("kind", "reach"), [("ours", as_node), ("plain", calling), ("agent", calling), ("create_agent", as_node)]
+)
+def test_each_key_has_a_memory_that_lasts_and_forks(drive, checkpointer, kind, reach):
     def build():
-        return drive(sender(reach(child())).compile(checkpointer))
+        return drive(sender(reach(CHILDREN[kind]())).compile(checkpointer))
 
     assert turn(build(), a="1", b="2") == ["1", "2"]
     early = build().get_state(THREAD).config
@@ -126,7 +132,7 @@ def test_each_key_has_a_memory_that_lasts_and_forks(drive, checkpointer, child, 
     assert turn(build(), {"configurable": {"thread_id": "other"}}, a="new") == ["new"]
 
 
-@pytest.mark.parametrize("durability", [None, "exit"])
+@pytest.mark.parametrize(("graph_child", "durability"), [(ours, "exit"), (plain, "async")])
 def test_pauses_are_answered_one_at_a_time_in_any_order(drive, checkpointer, graph_child, durability):
     ran = []
 
@@ -335,7 +341,7 @@ def failing_once(on):
     return node
 
 
-@pytest.mark.parametrize("reach", [lambda child: child, calling], ids=["node", "keyed"])
+@pytest.mark.parametrize(("graph_child", "reach"), [(ours, calling), (plain, as_node)])
 def test_a_child_that_is_retried_or_resumed_takes_its_input_once(drive, checkpointer, graph_child, reach):
     graph = drive(sender(reach(graph_child(failing_once("2"))), retry_policy=AT_ONCE).compile(checkpointer))
     assert [turn(graph, a=text) for text in "12"] == [["1"], ["1+2"]]
@@ -372,7 +378,7 @@ def test_a_child_whose_failure_is_caught_remembers_what_it_had_stored(graph_chil
     assert [turn(graph, a=text)[0] for text in "123"] == ["1", "failed", "1+2+3"]
 
 
-@pytest.mark.parametrize("reach", [lambda child: child, calling], ids=["node", "keyed"])
+@pytest.mark.parametrize(("graph_child", "reach"), [(ours, calling), (plain, as_node)])
 def test_a_child_that_leaves_by_a_command_keeps_its_memory(drive, checkpointer, graph_child, reach):
     def leave(state):
         return Command(graph=Command.PARENT, update={"answers": [heard(state["messages"])]}, goto="after")

@@ -19,9 +19,9 @@ from schemakit.errors import StoredStateError
 from schemakit.graph.children import parts_of
 from schemakit.graph.gate import INPUT
 from schemakit.graph.storage.log import STATE, Plain, Reader
-from schemakit.graph.storage.loose import _MARK
+from schemakit.graph.storage.loose import MARK
 from schemakit.graph.storage.patches import diff
-from schemakit.graph.storage.writes import _unpatched
+from schemakit.graph.storage.writes import unpatched
 from schemakit.graph.upstream import ERROR, TASKS, TRIGGER, read_task_statuses
 from schemakit.modes import SYNC, drive
 from schemakit.schema.layout import MEMORY
@@ -119,7 +119,7 @@ def _standing(head: CheckpointTuple, state: Plain) -> Report:
 
 def _question(stored: Interrupt) -> Report:
     pause = as_pause(stored, "")
-    packed = pause.value.get(_MARK) if isinstance(pause.value, dict) else None
+    packed = pause.value.get(MARK) if isinstance(pause.value, dict) else None
     value = readable(unpack(packed)) if isinstance(packed, bytes) else jsonable(pause.value)
     return {"id": pause.id, "path": [*filter(None, pause.path)], "tool": pause.tool, "value": value}
 
@@ -142,7 +142,7 @@ def _batches(saved: CheckpointTuple) -> Iterator[tuple[str, list[Any]]]:
 def _unfinished(head: CheckpointTuple, state: Plain) -> list[tuple[str, list[Any]]]:
     """What the tasks of a step that has not ended have written so far."""
     return [
-        (author, [_unpatched(w, state) if w[0] in state else w for w in writes]) for author, writes in _batches(head)
+        (author, [unpatched(w, state) if w[0] in state else w for w in writes]) for author, writes in _batches(head)
     ]
 
 

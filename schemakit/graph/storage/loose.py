@@ -17,13 +17,13 @@ from schemakit.schema.plain.base import Misfit
 from schemakit.schema.plain.containers import pack, unpack
 from schemakit.schema.plain.infer import Inference
 
-_MARK = "$schemakit"
+MARK = "$schemakit"
 
 
 def dump_loose(declared: Anything, value: Any) -> Any:
     """A value of a class that the graph does not declare is stored twice: with a checksum of the class, and without."""
     with suppress(Misfit):
-        return {_MARK: pack(declared.dump(value))}
+        return {MARK: pack(declared.dump(value))}
     parts = list(_parts_of(value, set()))
     if any(hasattr(part, "get_secret_value") for part in parts):
         raise UpdateError(
@@ -34,17 +34,17 @@ def dump_loose(declared: Anything, value: Any) -> Any:
         plain, typed = ANY.dump(simplified(value)), _knowing(classes).dump(value)
     except Misfit:  # LangGraph's serializer knows some more types, such as NumPy's arrays.
         return value
-    return {_MARK: pack(plain), "typed": pack(typed), "classes": sorted(map(_checksum, classes))}
+    return {MARK: pack(plain), "typed": pack(typed), "classes": sorted(map(_checksum, classes))}
 
 
 def load_loose(declared: Anything, stored: dict[str, Any]) -> Any:
-    if not isinstance(stored.get(_MARK), bytes):
+    if not isinstance(stored.get(MARK), bytes):
         return stored
     if "typed" in stored:
         with suppress(Misfit):
             return _knowing(_imported(stored["classes"])).load(unpack(stored["typed"]))
     try:
-        return declared.load(unpack(stored[_MARK]))
+        return declared.load(unpack(stored[MARK]))
     except Misfit as misfit:
         raise StoredStateError(f"a stored Send, pause or answer no longer fits: {misfit}.") from None
 

@@ -35,7 +35,7 @@ def load_batches(layout: Layout, stored: list[bytes], link: Link | None) -> list
     link = link or Link("", layout.version, {})
     with refusing_damage(link.id):
         versions, authors, found = zip(*map(unpack, stored), strict=True)
-        batches = [[_unpatched(write, link.plain or link.lent) for write in writes] for writes in found]
+        batches = [[unpatched(write, link.plain or link.lent) for write in writes] for writes in found]
     for version in set(versions) - {layout.version}:
         state = migrate(layout, link.plain, link.version, version) if link.version < version < layout.version else None
         places = [at for at, each in enumerate(versions) if each == version]
@@ -80,7 +80,7 @@ def _as_patch(write: Write, link: Link) -> Write:
     return write
 
 
-def _unpatched(write: Write, state: Plain) -> Write:
+def unpatched(write: Write, state: Plain) -> Write:
     name, op, plain = write
     return [name, op.removesuffix(_BY_PATCH), patched(state[name], plain)] if op.endswith(_BY_PATCH) else write
 

@@ -16,14 +16,15 @@ from schemakit.agent.events import Pause
 from schemakit.agent.plugin import Call
 from schemakit.engine.tools import BadArguments, Tool
 from schemakit.errors import UpdateError, problems
+from schemakit.graph.task import Task
 from schemakit.graph.upstream import mark_invalid_resume
 from schemakit.schema.plain.anything import simplified
 
 _ASKER = "x-asked-by"
 """An interrupt has no place for who asks but its response schema, which is stored and passed up with it."""
 
-_CALL = "x-call"
-_APPROVED = "x-approved"
+_ASKED = "x-needs-approval"
+"""The calls that a pause is for, or lies within, that need approval: each as its agent's depth and its id."""
 
 
 class BadAnswer(UpdateError):
@@ -54,25 +55,19 @@ _ANSWERS: TypeAdapter[Approve | Edit | Reject] = TypeAdapter(
 
 
 def ask(call: Call, tool: Tool) -> Approve | Edit | Reject:
+    if task := Task.current():
+        task.step.notes.setdefault(f"{_ASKED} {task.id}", []).append(call.id)
     question = {"tool": call.name, "args": simplified(call.args)}
-    return checked_answer(interrupt(question, response_schema={**_answer_schema(), _CALL: call.id}), tool)
+    return checked_answer(interrupt(question, response_schema=_answer_schema()), tool)
 
 
 def was_asked(pauses: Iterable[Interrupt], path: tuple[str, ...], call: Call) -> bool:
-    """A call that has paused for approval keeps waiting for it, even if no plugin would ask any more."""
+    """A call that has paused for approval asks on each resume, even if no plugin would any more.
+
+    Otherwise a rejection would be ignored, and since answers go by position, an approval would reach the tool.
+    """
     schemas: list[Any] = [pause.response_schema or {} for pause in pauses]
-    return any(
-        (schema.get(_CALL) == call.id and len(schema.get(_ASKER, {}).get("path", path)) == len(path))
-        or schema.get(_APPROVED, {}).get(str(len(path))) == call.id
-        for schema in schemas
-    )
-
-
-def note_approved(raised: GraphInterrupt, path: tuple[str, ...], call: Call) -> None:
-    """An approved call has paused again. Answers go by position, so the approval must take the first on each resume."""
-    for pause in raised.args[0]:
-        schema = pause.response_schema or {}
-        pause.response_schema = {**schema, _APPROVED: {**schema.get(_APPROVED, {}), str(len(path)): call.id}}
+    return any([len(path), call.id] in schema.get(_ASKED, ()) for schema in schemas)
 
 
 def with_edit_notice(result: ToolMessage, args: Mapping[str, Any]) -> ToolMessage:
@@ -109,11 +104,12 @@ def is_approval(pause: Interrupt) -> bool:
 
 
 def sign(raised: GraphInterrupt, path: tuple[str, ...], tool: str | None) -> None:
-    """Note who asks on each pause that a descendant has not signed already."""
+    """Note who asks, unless a descendant has, and which of this task's calls needed approval."""
+    task = Task.current()
+    asked = [[len(path), call] for call in task.step.notes.get(f"{_ASKED} {task.id}", ())] if task else []
     for pause in raised.args[0]:
-        schema = pause.response_schema or {}
-        if _ASKER not in schema:
-            pause.response_schema = {**schema, _ASKER: {"path": list(path), "tool": tool}}
+        schema = {_ASKER: {"path": list(path), "tool": tool}, **(pause.response_schema or {})}
+        pause.response_schema = {**schema, _ASKED: [*schema.get(_ASKED, ()), *asked]} if asked else schema
 
 
 def as_pause(pause: Interrupt, root: str) -> Pause:

@@ -100,6 +100,17 @@ def test_an_approval_never_answers_the_tools_own_question(drive):
     assert results(agent.resume("t", answers(asked, "blue")).state)[0].text == "blue"
 
 
+def test_an_edit_of_a_childs_call_lasts_through_the_childs_own_pause(drive, checkpointer):
+    def build(*plugins):
+        child = agent_of([call("confirm", question="Which?"), "ok"], name="author")
+        script = [call("author", task="a novel"), "done"]
+        return drive(agent_of(script, *plugins, subagents=[child], checkpointer=checkpointer))
+
+    paused = build(Approval(["author"])).run("go", thread="t")
+    asked = build().resume("t", answers(paused, edit(task="a haiku")))
+    assert "a haiku" in results(build().resume("t", answers(asked, "blue")).state)[0].text
+
+
 def test_approval_follows_an_inherited_tool_and_asks_once(drive):
     child = agent_of(WRITE, Approval(["write"]), name="author", tools=[Inherit("write")])
     other = agent_of([call("write", text="note"), "done"], name="critic", tools=[Inherit("write")])

@@ -96,8 +96,8 @@ class _Stage:
                     spare[path, name] = arguments[name].map(partial(if_valid, entry.tool))
             if assembly.main:
                 moves[path] = scripts(arguments, self.real | assembly.children.keys())
-        parts = map(st.fixed_dictionaries, (moves, spare, self.asides))
-        return st.builds(Scenario, inputs, contexts, next(parts), BREAKS, *parts, answers)
+        each = st.fixed_dictionaries
+        return st.builds(Scenario, inputs, contexts, each(moves), BREAKS, each(spare), each(self.asides), answers)
 
     def inputs(self) -> Strategy:
         """A message and the required fields. The others keep their defaults, which an invariant may count on."""

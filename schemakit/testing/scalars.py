@@ -61,8 +61,10 @@ def _floats(node: Node) -> Strategy:
         step = Fraction(str(node["multiple_of"]))
         return _accepted(_multiples(node, step, 10**9).map(lambda count: float(count * step)), node)
     low, high = node.get("gt", node.get("ge")), node.get("lt", node.get("le"))
-    ends = {"exclude_min": "gt" in node, "exclude_max": "lt" in node, "allow_nan": False, "allow_infinity": False}
-    return st.floats(low if low is None else float(low), high if high is None else float(high), **ends)
+    low, high = (None if bound is None else float(bound) for bound in (low, high))
+    return st.floats(
+        low, high, exclude_min="gt" in node, exclude_max="lt" in node, allow_nan=False, allow_infinity=False
+    )
 
 
 def _decimals(node: Node) -> Strategy:

@@ -53,7 +53,8 @@ class ScriptedModel(BaseChatModel):
         if isinstance(script, str | dict | BaseModel):
             raise TypeError("ScriptedModel takes a list of replies, or a function of the prompt")
         options["script"] = script if callable(script) else list(script)
-        super().__init__(**{"cache": False} | options)
+        options.setdefault("cache", False)  # A cached reply would skip the script.
+        super().__init__(**options)
 
     @property
     def _llm_type(self) -> str:
@@ -74,9 +75,10 @@ class ScriptedModel(BaseChatModel):
         whole = {name: value for name, value in reply if name != "type"}
         # LangChain mends broken JSON when it adds chunks up, so a reply with malformed calls is sent in one piece.
         if isinstance(reply.content, str) and not reply.invalid_tool_calls:
-            for word in re.findall(r"\s*\S+|\s+", whole.pop("content")):
-                yield ChatGenerationChunk(message=AIMessageChunk(word, id=reply.id, name=reply.name))
-        yield ChatGenerationChunk(message=AIMessageChunk(**{"content": ""} | whole, chunk_position="last"))
+            whole["content"] = ""
+            for word in re.findall(r"\s*\S+|\s+", reply.content):
+                yield ChatGenerationChunk(message=AIMessageChunk(content=word, id=reply.id, name=reply.name))
+        yield ChatGenerationChunk(message=AIMessageChunk(**whole, chunk_position="last"))
 
     def _reply(self, prompt: list[BaseMessage], options: dict[str, Any]) -> AIMessage:
         with _lock:

@@ -10,6 +10,7 @@ from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
@@ -155,7 +156,7 @@ class _Reader:
         within = replace(place, nesting=place.nesting + 1, needs_instance=place.needs_instance or hashed)
         items = self.read(node, within)
         if node["type"].startswith("function-") and "ref" not in node and not self.as_json:
-            items = items.filter(lambda item, validate=self._validator(node): _passes(validate, item))  # type: ignore[misc]
+            items = items.filter(partial(_passes, self._validator(node)))
         return items.filter(_is_hashable) if hashed and not self.as_json else items
 
     def _collection(self, node: Node, item: Node | None, kind: Any, place: _Place) -> Strategy:

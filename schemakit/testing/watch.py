@@ -102,7 +102,7 @@ def _judges(task: Task, name: str) -> Iterator[tuple[Any, Task]]:
         yield from ((plugin, task) for plugin in frame.hooks.plugins)
         if lender in (None, frame.assembly) or frame.parent is None or frame.called_by is None:
             return
-        frame, task = frame.parent, frame.called_by
+        task, frame = frame.called_by, frame.parent
 
 
 def _holds(guard: Guard, task: Task) -> bool:

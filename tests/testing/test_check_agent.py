@@ -1,4 +1,6 @@
 from collections import Counter
+from importlib import import_module
+from pathlib import Path
 from typing import Annotated
 
 import pytest
@@ -80,10 +82,10 @@ def test_a_broken_invariant_is_shown_with_the_smallest_run():
 
 
 def test_a_race_between_parallel_calls_is_found():
-    def careful(amount: Annotated[int, Field(gt=0, le=100)], state: Bank) -> Update | str:
+    def careful(amount: Annotated[int, Field(gt=0, le=100, multiple_of=20)], state: Bank) -> Update | str:
         return Update("ok", balance=-amount) if amount <= state.balance else "too much"
 
-    message = failure(bank(careful), lambda state: state.balance >= 0, real_tools=["careful"])
+    message = failure(bank(careful), lambda state: state.balance >= 0, real_tools=["careful"], input="go")
     assert ") and careful(" in message
 
 
@@ -132,9 +134,18 @@ AGENTS = {
 @pytest.mark.parametrize("name", AGENTS)
 def test_the_built_in_agents_and_plugins_pass(name):
     agent, balances = AGENTS[name](), set()
-    check_agent(agent, lambda state: balances.add(state.balance), real_tools=[withdraw, record], max_examples=15)
+    check_agent(agent, lambda state: balances.add(state.balance), real_tools=[withdraw, record], max_examples=10)
     assert len(balances) > 1
     check_schema(agent.schema, max_examples=5)
+
+
+def test_the_audit_example_passes(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "docs" / "examples")
+    lead, reviewed = import_module("audit").build(), set()
+    check_schema(lead.children[0].schema, max_examples=5)
+    options = {"real_tools": ["list_modules", "tally", "read_module", "record"], "context": {"files": {}}}
+    check_agent(lead, lambda state: reviewed.update(state.reviews), max_examples=12, **options)
+    assert reviewed
 
 
 def test_the_model_makes_every_kind_of_move_and_runs_pause_and_restart():

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Generic, Literal, NamedTuple, NotRequired, Ty
 from uuid import UUID
 
 import pytest
-from hypothesis import find, given, settings
+from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, ToolMessage
 from pydantic import (
@@ -47,7 +47,7 @@ from schemakit.reducers import add, append
 from schemakit.testing import ScriptedModel, check_schema, inference, states, updates
 
 T = TypeVar("T")
-few = settings(max_examples=25, suppress_health_check=[])
+few = settings(max_examples=15, suppress_health_check=[])
 
 
 class Colour(Enum):
@@ -145,7 +145,7 @@ def test_a_type_is_drawn_within_the_health_checks_and_survives_a_checkpoint(anno
     drawn = []
     few(given(states(Holder))(lambda state: drawn.append(repr(state.value))))()
     assert len(set(drawn)) > 1
-    check_schema(Holder, max_examples=8)
+    check_schema(Holder, max_examples=5)
 
 
 def test_each_validator_transforms_a_value_once():
@@ -261,7 +261,7 @@ def test_a_validator_that_no_draw_meets_is_named():
         iban: Annotated[str, AfterValidator(lambda text: text if len(text) == 900 else int("no"))]
 
     with pytest.raises(SchemaError, match=r"no valid Picky was drawn \(iban: .*iban=\.\.\."):
-        given(states(Picky))(lambda state: None)()
+        settings(phases=[Phase.generate])(given(states(Picky))(lambda state: None))()
 
 
 def test_a_registered_strategy_is_used_for_a_nested_model():

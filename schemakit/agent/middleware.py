@@ -130,6 +130,8 @@ def _write(task: Task, update: Any, author: str) -> str | None:
         spec = draft.layout.fields.get(name)
         if key == "jump_to":
             jump = value
+        elif key == "structured_response" and value == draft.values["final_output"]:
+            continue
         # A hook may return the whole state, with the runtime's fields as it got them.
         elif not (spec and spec.owner not in (None, MIDDLEWARE) and draft.values.get(name) == value):
             draft.write({name: value}, author=author, owner=MIDDLEWARE)

@@ -109,7 +109,7 @@ def test_a_run_that_middleware_ends_does_not_give_an_earlier_answer():
 
 def test_the_output_is_no_tool_to_middleware_and_is_shown_as_structured_response():
     seen = []
-    peek = lc.after_agent(lambda state, runtime: seen.append(state["structured_response"]))
+    peek = lc.after_agent(lambda state, runtime: seen.append(state["structured_response"]) or state)
     agent = build([Report(score=3)], lc.LLMToolEmulator(model=always("99")), peek, output_schema=Report)
     assert [agent.run("Go.").output] == seen == [Report(score=3)]
 

@@ -1,6 +1,7 @@
 import copy
 import datetime
 import enum
+import functools
 import json
 from typing import Annotated, Any, Literal
 
@@ -294,7 +295,7 @@ RAW = [
     | {"$schema": "http://json-schema.org/draft-07/schema#"},
     record(["b"], a=record(n=INTEGER), b={"$ref": "#/properties/a"}),
     record(**{"a b": STRING, "a-b": INTEGER, "": STRING, "1": STRING, "a" * 70: INTEGER}),
-    deep(12),
+    DEEP := deep(12),
 ]
 cats = st.fixed_dictionaries({"kind": st.just("cat"), "name": st.text()})
 trees = st.recursive(
@@ -328,6 +329,13 @@ def closed(node):
     return {"additionalProperties": False, **node} if "title" in node and "properties" in node else node
 
 
+def values_of(source):
+    if source is DEEP:  # The generator takes seconds to read this one.
+        return st.integers().map(lambda value: functools.reduce(lambda inner, _: {"x": inner}, range(12), value))
+    is_recursive = isinstance(source, type) and source in RECURSIVE
+    return RECURSIVE[source] if is_recursive else from_schema(as_draft_7(schema_of(source)))
+
+
 @every_source
 def test_every_value_of_the_original_can_be_sent_and_arrives_equal(source):
     original = schema_of(source)
@@ -335,10 +343,9 @@ def test_every_value_of_the_original_can_be_sent_and_arrives_equal(source):
     form = portable("tool", original)
     assert original == before
     assert schema_problems(form.schema) == []
-    is_recursive = isinstance(source, type) and source in RECURSIVE
 
     @quick
-    @given(RECURSIVE[source] if is_recursive else from_schema(as_draft_7(original)))
+    @given(values_of(source))
     def check(args):
         assert validators.validator_for(original)(original).is_valid(args)
         sent = json.loads(json.dumps(form.express(args)))

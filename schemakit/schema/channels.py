@@ -23,7 +23,7 @@ def annotation_for_langgraph(spec: FieldSpec) -> Any:
     if spec.live:
         return Annotated[spec.annotation, UntrackedValue]
     if spec.reducer is None:
-        return spec.info.rebuild_annotation()
+        return spec.annotation if spec.lifetime == "thread" else spec.info.rebuild_annotation()
     return Annotated[(spec.annotation, _channel_class(lambda: spec), *spec.info.metadata)]
 
 

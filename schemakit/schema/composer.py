@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import keyword
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from heapq import heappop, heappush
+from itertools import pairwise
 from typing import Annotated, Any, Generic, Self
 
 from pydantic import BaseModel, Field, create_model
@@ -158,12 +160,21 @@ class SchemaComposer(Generic[StateT]):
 
 def _in_order(names: set[str], orders: list[list[str]]) -> list[str]:
     """Each source's fields keep their order, since a validator or a default factory reads those before its own."""
-    queues = [[name for name in order if name in names] for order in orders] + [[name] for name in names]
+    followers: dict[str, set[str]] = {name: set() for name in names}
+    for order in orders:
+        for earlier, later in pairwise(name for name in order if name in names):
+            followers[earlier].add(later)
+    waits_for = Counter(name for later in followers.values() for name in later)
+    ready = sorted(name for name in names if not waits_for[name])
     done: list[str] = []
-    while queues := [queue for queue in queues if queue]:
-        heads, waiting = {queue[0] for queue in queues}, {name for queue in queues for name in queue[1:]}
-        done.append(min(heads - waiting or heads))
-        queues = [[name for name in queue if name != done[-1]] for queue in queues]
+    while followers:
+        # If none is ready, the sources disagree about the order.
+        if (name := heappop(ready) if ready else min(followers)) in followers:
+            done.append(name)
+            for later in followers.pop(name):
+                waits_for[later] -= 1
+                if not waits_for[later]:
+                    heappush(ready, later)
     return done
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, Literal, get_args, get_origin
 
+from annotated_types import Ge, Gt, Le, Lt, MaxLen, MinLen
 from langchain_core.messages import AnyMessage, BaseMessage
 from langgraph.channels import BaseChannel, BinaryOperatorAggregate, EphemeralValue, LastValue, UntrackedValue
 from langgraph.channels.delta import DeltaChannel
@@ -53,13 +54,15 @@ class FieldSpec:
         self.bare, inner = unwrapped(self.annotation)
         metadata = self.metadata = [*inner, *self.info.metadata]
         """All that is said of the whole value, in an `Optional` or an alias too. `bare` is the type without it."""
-        self.markers = frozenset(item for item in metadata if isinstance(item, Marker))
-        self.owner = next((item.by for item in metadata if isinstance(item, Owned)), None)
-        self.tallies = next((item.marker for item in metadata if isinstance(item, Tally)), None)
-        self.sources = next((item.names for item in metadata if isinstance(item, Source)), self.sources)
-        self.managed = next((item for item in metadata if is_managed_value(item)), None)
-        self.validators = (*(item for item in metadata if isinstance(item, VALIDATORS)), *self.decorators)
-        self.reducer: Any = self._find_reducer()
+        self.markers: frozenset[Marker] = frozenset()
+        self.owner: str | None = None
+        self.tallies: Marker | None = None
+        self.managed: Any = None
+        self.reducer: Any = None
+        self.validators: tuple[Any, ...] = ()
+        for item in metadata:
+            self._read(item)
+        self.validators += self.decorators
         self.lifetime: Lifetime = self._find_lifetime()
         if self.lifetime == "live":
             self.markers |= {Live}
@@ -137,7 +140,7 @@ class FieldSpec:
 
     def check_type(self) -> None:
         """Refuse a type that cannot be stored or validated now, not at the first write."""
-        if self.stored and self.shape and not (self.owner or self.reducer is messages):
+        if self.stored and self.shape and not (self.owner or self.reducer is messages or self._is_routine):
             _ = self.validate_items if self.reducer else self.validate
 
     def _checker(self, annotation: Any, metadata: Sequence[Any], discriminator: Any = None) -> Check:
@@ -148,6 +151,13 @@ class FieldSpec:
             raise SchemaError(f"pydantic cannot validate {self._where}: {error.message}") from error
 
     @property
+    def _is_routine(self) -> bool:
+        """Whether pydantic is sure to take the declaration, so that its validator can wait for the first write."""
+        inert = (Marker, Source, Reducer, Gt, Ge, Lt, Le, MinLen, MaxLen)
+        plain = not self.decorators and self.info.discriminator is None
+        return plain and all(isinstance(item, inert) for item in self.metadata) and _is_routine(self.bare)
+
+    @property
     def _item_types(self) -> list[Any]:
         return [kind for each in members_of(self.bare) for kind in members_of((*get_args(each), Any)[0])]
 
@@ -155,16 +165,29 @@ class FieldSpec:
     def _where(self) -> str:
         return f"{self.sources[0]}.{self.name}"
 
-    def _find_reducer(self) -> Any:
-        found = [twin_of(each, self.bare) for item in self.metadata if (each := reducer_in(item))]
-        if any(other != found[0] for other in found):
-            raise SchemaError(f"{self._where} has two reducers. Keep one.")
-        return found[0] if found else None
+    def _read(self, item: Any) -> None:
+        match item:
+            case Source(names):
+                self.sources = names
+            case Marker():
+                self.markers |= {item}
+            case Owned(by):
+                self.owner = self.owner or by
+            case Tally(marker):
+                self.tallies = marker
+            case _ if isinstance(item, VALIDATORS):
+                self.validators += (item,)
+            case _ if is_managed_value(item):
+                self.managed = item
+            case _ if reducer := reducer_in(item):
+                if self.reducer not in (None, twin := twin_of(reducer, self.bare)):
+                    raise SchemaError(f"{self._where} has two reducers. Keep one.")
+                self.reducer = twin
 
     def _find_lifetime(self) -> Lifetime:
         if Live in self.markers or self.managed or _is_secret(self.annotation):
             return "live"
-        for item in self.metadata:
+        for item in (item for item in self.metadata if type(item) not in (Marker, Source)):
             kind = item if isinstance(item, type) else type(item)
             if issubclass(kind, UntrackedValue):
                 return "run"
@@ -220,6 +243,13 @@ def type_name(annotation: Any) -> str:
     if annotation is type(None) or annotation is ...:
         return "..." if annotation is ... else "None"
     return getattr(annotation, "__name__", None) or repr(annotation)
+
+
+def _is_routine(annotation: Any) -> bool:
+    if args := get_args(annotation):
+        origin = get_origin(annotation)
+        return (origin in (list, set, dict) or is_union_origin(origin)) and all(map(_is_routine, args))
+    return annotation in (str, int, float, bool, type(None), Any) or getattr(annotation, "__pydantic_complete__", False)
 
 
 def _is_secret(annotation: Any) -> bool:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_origin
 
-from annotated_types import Ge, GroupedMetadata, Gt, Le, Lt, MaxLen, MinLen, MultipleOf
+from annotated_types import Ge, Gt, Le, Lt, MaxLen, MinLen, MultipleOf
 from pydantic import AfterValidator, AllowInfNan, BeforeValidator, PlainValidator, WrapValidator
 from pydantic.fields import FieldInfo
 from typing_extensions import Format, ReadOnly, get_annotations, get_type_hints
@@ -31,7 +31,7 @@ def flattened(metadata: Iterable[Any]) -> Iterator[Any]:
     for item in metadata:
         if isinstance(item, FieldInfo):
             yield from flattened(item.metadata)
-        elif isinstance(item, GroupedMetadata):
+        elif hasattr(item, "__is_annotated_types_grouped_metadata__"):  # Checking the protocol is far slower.
             yield from flattened(item)
         else:
             yield item
@@ -47,6 +47,8 @@ def unwrapped(annotation: Any) -> tuple[Any, list[Any]]:
 
     `Annotated[int, Ge(0)] | None` gives `int | None` and `[Ge(0)]`.
     """
+    if type(annotation) is type:
+        return annotation, []
     origin, args = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         bare, metadata = unwrapped(args[0])
@@ -64,6 +66,8 @@ def unwrapped(annotation: Any) -> tuple[Any, list[Any]]:
 
 def members_of(annotation: Any) -> list[Any]:
     """The alternatives that a type allows apart from None, without their metadata."""
+    if type(annotation) is type:
+        return [] if annotation is type(None) else [annotation]
     origin, args = get_origin(annotation) or annotation, get_args(annotation)
     if origin is Annotated:
         return members_of(args[0])
@@ -73,7 +77,7 @@ def members_of(annotation: Any) -> list[Any]:
         return members_of(resolved(origin))
     if hasattr(origin, "__supertype__"):
         return members_of(origin.__supertype__)
-    return [] if annotation is type(None) else [annotation]
+    return [annotation]
 
 
 def with_arguments(annotation: Any, change: Callable[[int, Any], Any]) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from copy import copy
 from dataclasses import replace
 from functools import reduce
 from itertools import combinations, permutations
@@ -42,13 +41,18 @@ class Merger:
     """Merges the declarations of one name. `settled` is the base state's own, if it has one."""
 
     def __init__(self, declarations: Sequence[FieldSpec], settled: FieldSpec | None) -> None:
-        self.all = sorted(declarations, key=lambda spec: (spec is not settled, spec.sources, repr(spec.info)))
+        self.all = list(declarations)
+        if len(self.all) > 1:
+            self.all.sort(key=lambda spec: (spec is not settled, spec.sources, repr(spec.info)))
         self.settled = settled
         self.name = self.all[0].name
         self.conflicts: list[str] = []
 
     def merged(self, inherited_rules: frozenset[Any]) -> tuple[Any, FieldInfo]:
         """The annotation and the `Field`. Decorators in `inherited_rules` reach the new class by inheritance."""
+        if len(self.all) == 1 and not self.settled and not self.all[0].config and not self.all[0].decorators:
+            alone = self.all[0]
+            return alone.annotation, relabelled_info(alone.info, add=[Source(alone.sources)])
         if self._owners_clash():
             return Any, FieldInfo()
         annotation = self._narrowest()
@@ -167,10 +171,16 @@ class Merger:
 
 def relabelled(spec: FieldSpec, source: str, *, add: Sequence[Any] = (), drop: Sequence[Any] = ()) -> FieldSpec:
     """The same declaration from another source, with other markers."""
-    info = copy(spec.info)
+    return replace(spec, info=relabelled_info(spec.info, add=add, drop=drop), sources=(source,))
+
+
+def relabelled_info(info: FieldInfo, *, add: Sequence[Any], drop: Sequence[Any] = ()) -> FieldInfo:
+    twin = FieldInfo.__new__(FieldInfo)
+    for slot in FieldInfo.__slots__:  # `copy` takes several times as long.
+        setattr(twin, slot, getattr(info, slot))
     kept = [item for item in info.metadata if not isinstance(item, Source) and not any(item is d for d in drop)]
-    info.metadata = [*kept, *add]
-    return replace(spec, info=info, sources=(source,))
+    twin.metadata = [*kept, *add]
+    return twin
 
 
 def _pattern_validator(pattern: Any) -> AfterValidator:

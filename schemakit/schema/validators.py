@@ -62,6 +62,8 @@ def checker(name: str, annotation: Any, metadata: Sequence[Any], config: Any, cl
 def decorators_of(model: Any, name: str) -> tuple[Any, ...]:
     """A model's `@field_validator`s for one field, as `Annotated` items."""
     found = model.__pydantic_decorators__
+    if not (found.field_validators or found.validators or found.root_validators):
+        return ()
     for outdated in (*found.validators, *found.root_validators):
         advice = "Use @field_validator or @model_validator."
         raise SchemaError(f"{model.__name__}.{outdated} is a pydantic 1 validator, which no write would meet. {advice}")

@@ -84,6 +84,8 @@ class Inference:
         return shape
 
     def shape(self, annotation: Any) -> Shape:
+        if annotation in (str, int, float, bool):
+            return SCALARS[annotation]
         origin, args = get_origin(annotation) or annotation, get_args(annotation)
         if origin is Annotated:
             if Live in args[1:]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Annotated, Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -61,6 +61,15 @@ class Wrapper(Shape):
         return self.inner.redump(value, old, old_plain)
 
 
+@lru_cache(maxsize=1024)
+def _adapter_for(*constraints: Any) -> TypeAdapter[Any]:
+    annotation: Any = Annotated[(Any, *constraints)]
+    try:
+        return TypeAdapter(annotation)
+    except UnsupportedPattern:
+        return TypeAdapter(annotation, config=ConfigDict(regex_engine="python-re"))
+
+
 class Constraints:
     """Declared bounds, lengths and patterns, checked by pydantic without visiting a container's items."""
 
@@ -69,11 +78,7 @@ class Constraints:
 
     @cached_property
     def adapter(self) -> TypeAdapter[Any]:
-        annotation: Any = Annotated[(Any, *self.declared)]
-        try:
-            return TypeAdapter(annotation)
-        except UnsupportedPattern:
-            return TypeAdapter(annotation, config=ConfigDict(regex_engine="python-re"))
+        return _adapter_for(*self.declared)
 
     def check(self, value: Any) -> None:
         try:

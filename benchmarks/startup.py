@@ -1,5 +1,6 @@
 """What is paid once: importing, composing a schema, building an agent, and drawing test data."""
 
+import compileall
 import subprocess
 import sys
 import time
@@ -11,6 +12,7 @@ from hypothesis import given, settings
 from langchain.agents import create_agent
 from pydantic import BaseModel, Field, create_model
 
+import schemakit
 from benchmarks.measure import OURS, Row, compare
 from benchmarks.workload import Model, make_tools, said
 from schemakit import Agent, Engine, LLMState, SchemaComposer, StateSchema
@@ -54,6 +56,8 @@ def _building(number: int, *, runs: bool) -> Row:
 def startup() -> Iterator[Row]:
     yield from map(_composing, (20, 200))
     yield from (_building(number, runs=runs) for number in (10, 100) for runs in (False, True))
+
+    compileall.compile_dir(schemakit.__path__[0], quiet=1)  # As pip does when it installs a package.
 
     def imports(module: str) -> int:
         return subprocess.run([sys.executable, "-c", f"import {module}"], check=True).returncode

@@ -16,8 +16,11 @@ class SchemaError(SchemakitError):
     """A state, engine, plugin or agent is defined wrongly. Raised when it is built."""
 
 
-class UpdateError(SchemakitError):
-    """A write, mutation, input or answer was refused. Nothing of it was stored."""
+class UpdateError(SchemakitError, RuntimeError):
+    """A write, mutation, input or answer was refused. Nothing of it was stored.
+
+    It is a `RuntimeError` because LangGraph's server shows its clients the text of built-in errors only.
+    """
 
 
 class StoredStateError(SchemakitError):

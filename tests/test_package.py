@@ -60,8 +60,9 @@ def test_the_public_names_are_these(name):
     assert all(hasattr(module, public) for public in module.__all__)
 
 
-def test_mypy_infers_a_results_state_and_output():
-    revealed = re.findall(r'Revealed type is "(?:[\w.]*\.)?(\w+)"', python("-m", "mypy", "-c", TYPED_PROGRAM))
+def test_mypy_infers_a_results_state_and_output(tmp_path):
+    (tmp_path / "program.py").write_text(TYPED_PROGRAM)
+    revealed = re.findall(r'Revealed type is "(?:[\w.]*\.)?(\w+)"', python("-m", "mypy", tmp_path / "program.py"))
     expected = "Review str Report ReactAgentState str ReactAgentState MultiAgentState PlanState Report"
     assert revealed == expected.split()
 

@@ -86,7 +86,7 @@ class Invocation:
         if not isinstance(answers, Mapping | None):
             raise UpdateError("answers go to pauses by their ids: resume(thread, {pause.id: answer}).")
         self.caller.answers = answers or {}
-        self.input = Command(resume=dict(answers)) if answers else None
+        self.input = Command(resume=dict(answers or {}))
         return self
 
     def either(self, input: Any, checkpoint: Any, answers: Mapping[str, Any] | None) -> Self:

@@ -20,12 +20,14 @@ from schemakit.graph.streams import shown
 from schemakit.graph.task import Task
 from schemakit.graph.upstream import (
     RESUME,
+    RESUME_MAP,
     TASK,
     TASK_ID,
     ChannelWrite,
     PregelNode,
     RunnableSeq,
     TaskParts,
+    drop_replayed_answer,
     recast_checkpoint_ns,
     write_routes,
 )
@@ -152,11 +154,7 @@ class Execution(Body):
         self.traced = RunnableSeq(self.call, *writers, trace_policy=trace_policy)
 
     async def run(self, mode: Mode, input: Any, config: RunnableConfig) -> Any:
-        task = Task(config, self.author)
-        if type(input) is Envelope:
-            input = task.receive(input)
-        if task.run.entering:
-            await task.run.entered(mode)
+        task, input = await self._begin(mode, input, config)
         try:
             if is_observed(config) and not self.silent:
                 output = await mode.method(self.traced, "invoke", input, task.config)
@@ -172,11 +170,7 @@ class Execution(Body):
         if self.silent:
             yield await self.run(ASYNC, input, config or {})
             return
-        task = Task(config or {}, self.author)
-        if type(input) is Envelope:
-            input = task.receive(input)
-        if task.run.entering:
-            await task.run.entered(ASYNC)
+        task, input = await self._begin(ASYNC, input, config or {})
         try:
             async for chunk in self.traced.astream(input, task.config):
                 yield chunk
@@ -184,6 +178,14 @@ class Execution(Body):
             self._failed(task, error)
             raise
         await self._finished(ASYNC, task)
+
+    async def _begin(self, mode: Mode, input: Any, config: RunnableConfig) -> tuple[Task, Any]:
+        task = Task(config, self.author)
+        if task.configurable.get(RESUME_MAP):
+            drop_replayed_answer(task.configurable)
+        if task.run.entering:
+            await task.run.entered(mode)
+        return task, task.receive(input) if type(input) is Envelope else input
 
     async def _unobserved(self, mode: Mode, task: Task, input: Any) -> Any:
         """The same steps as `traced`, without the bookkeeping for callbacks that nobody has asked for."""

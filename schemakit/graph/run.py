@@ -158,8 +158,8 @@ class Run:
         self.program.start(self)
         return input
 
-    def on_open(self, opened: Opened) -> None:
-        """Runs before anything is stored."""
+    def on_open(self, opened: Opened) -> dict[str, Any] | None:
+        """Runs before anything is stored. For a caller's resume, it gives all the answers that the run will use."""
         command, answers = self._command, self.caller.answers
         resume = command.resume if command else None
         if not opened.exists and (answers is not None or (resume is not None and self.saver and not self.nested)):
@@ -179,6 +179,10 @@ class Run:
             self.program.check_answers(self, opened, answers)
         if command and command.update:
             command.update[0][1].batch()
+        if self.caller.answers is None or not isinstance(resume, dict):
+            return None
+        resume |= opened.answers | resume
+        return resume
 
     def entry(self, input: Any) -> Entry:
         update = self._without_live(self.program.as_update(input))

@@ -22,7 +22,7 @@ from langgraph.pregel._read import PregelNode
 from langgraph.pregel._task_status import read_task_statuses
 from langgraph.pregel._write import ChannelWrite
 from langgraph.pregel.protocol import StreamProtocol
-from langgraph.types import Command, StateSnapshot
+from langgraph.types import Command, StateSnapshot, _interrupt_id
 
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 
@@ -57,6 +57,7 @@ TASK_ID = constants.CONFIG_KEY_TASK_ID
 CHECKPOINTER = constants.CONFIG_KEY_CHECKPOINTER
 DURABILITY = constants.CONFIG_KEY_DURABILITY
 RUNTIME = constants.CONFIG_KEY_RUNTIME
+RESUME_MAP = constants.CONFIG_KEY_RESUME_MAP
 STREAM = constants.CONFIG_KEY_STREAM
 SCRATCHPAD = constants.CONFIG_KEY_SCRATCHPAD
 
@@ -99,6 +100,14 @@ def child_keys(configurable: Mapping[str, Any], *, resuming: bool | None) -> dic
     if resuming is None:
         return keys
     return keys | {constants.CONFIG_KEY_RESUMING: resuming, constants.CONFIG_KEY_REPLAY_STATE: None}
+
+
+def drop_replayed_answer(configurable: Mapping[str, Any]) -> None:
+    """LangGraph gives the answer to a task's first question to a later one, if that has no answer of its own."""
+    answers, given = configurable[SCRATCHPAD].resume, configurable[RESUME_MAP]
+    asked = [_interrupt_id(configurable["checkpoint_ns"], at) for at in range(len(answers))]
+    if len(asked) > 1 and asked[0] in given and asked[-1] not in given:
+        answers.pop()
 
 
 def writes_of(command: Command[Any]) -> list[tuple[str, Any]]:

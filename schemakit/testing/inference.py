@@ -1,6 +1,6 @@
 """Teaches `st.from_type` about states. The one module that uses Hypothesis's private names.
 
-It imports nothing until it is called, so it can serve as a Hypothesis entry point that costs other users nothing.
+It is a Hypothesis entry point, so it imports nothing until it is asked about a state.
 """
 
 from __future__ import annotations
@@ -10,11 +10,11 @@ from typing import Any
 
 
 def install() -> None:
-    """Hypothesis asks this resolver about each unregistered type, but only once `schemakit` has been imported.
+    """Hypothesis asks this resolver about each unregistered type, once the module that defines states is imported.
 
     `register_type_strategy` would not do: it covers one class, and not its subclasses.
     """
-    _table("_global_extra_lookup")["schemakit"] = _resolve
+    _table("_global_extra_lookup")["schemakit.schema.state"] = _resolve
 
 
 def is_registered(cls: type) -> bool:
@@ -22,7 +22,7 @@ def is_registered(cls: type) -> bool:
 
 
 def _resolve(thing: Any) -> Any:
-    base = getattr(sys.modules["schemakit"], "StateSchema", None)
+    base = getattr(sys.modules["schemakit.schema.state"], "StateSchema", None)
     if base is None or not isinstance(thing, type(base)) or not issubclass(thing, base):
         return None
     from schemakit.testing.strategies import states

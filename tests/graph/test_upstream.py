@@ -268,3 +268,17 @@ def test_compiled_is_asked_for_its_saver_its_cache_and_its_snapshots(drive):
     assert graph.get_state(THREAD, subgraphs=True) == (1, 1, saver, True)
     assert caches == [theirs.cache]
     assert set(Mine.NOT_COPIED) <= set(vars(theirs))
+
+
+@pytest.mark.parametrize(("drops", "expected"), [(False, "a, a"), (True, None)])
+def test_drop_replayed_answer_keeps_the_first_answer_from_the_second_question(drops, expected):
+    def asks(state, config):
+        if drops and config["configurable"].get(upstream.RESUME_MAP):
+            upstream.drop_replayed_answer(config["configurable"])
+        heard.append(f"{interrupt('one')}, {interrupt('two')}")
+
+    heard, graph = [], saved(plain(a=asks))
+    answer = Command(resume={graph.invoke({}, THREAD)["__interrupt__"][0].id: "a"})
+    graph.invoke(answer, THREAD)
+    graph.invoke(answer, THREAD)
+    assert next(iter(heard), None) == expected

@@ -103,4 +103,4 @@ sys.modules["hypothesis"] = None
 from schemakit.testing import states
 """
     stderr = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-    assert "ImportError: states needs Hypothesis, which comes with the 'testing' extra" in stderr
+    assert "ImportError: states needs Hypothesis, which comes with schemakit's 'testing' extra" in stderr

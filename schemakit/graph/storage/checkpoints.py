@@ -22,6 +22,9 @@ from schemakit.graph.storage.writes import dump_batch, load_batches
 from schemakit.graph.upstream import ERROR, INTERRUPT, NO_TASK, RESUME, TASKS, read_task_statuses
 from schemakit.schema.layout import Values
 
+ANSWERS = "00000000-0000-0000-0000-0000000000a5"
+"""The task under which a resume keeps its answers while it runs. LangGraph stores one only once it has been used."""
+
 
 @dataclass(frozen=True)
 class Opened:
@@ -33,6 +36,8 @@ class Opened:
     """The writes of the tasks that finished in a step that did not."""
     pauses: list[Interrupt] = field(default_factory=list)
     exists: bool = False
+    answers: dict[str, Any] = field(default_factory=dict)
+    """The answers to those pauses that a run had been given when its process died."""
 
 
 class Codec:
@@ -125,4 +130,6 @@ def opened(program: Program, saved: CheckpointTuple) -> tuple[CheckpointTuple, O
     except UpdateError:  # The step was refused as a whole, so its tasks count as not having run.
         writes, finished = [write for write in writes if write[0] not in finished], {}
     pauses = [pause for status in read_task_statuses(writes).values() for pause in status.pending_interrupts]
-    return saved._replace(pending_writes=writes), Opened(values, list(finished.values()), pauses, exists=True)
+    given = next((value for task, _, value in writes if task == ANSWERS), {})
+    answers = {pause.id: given[pause.id] for pause in pauses if pause.id in given}
+    return saved._replace(pending_writes=writes), Opened(values, list(finished.values()), pauses, True, answers)

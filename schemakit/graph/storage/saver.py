@@ -15,12 +15,12 @@ from langgraph.constants import START
 from schemakit.graph.gate import EMPTY
 from schemakit.graph.storage.access import Access, access_to, wait_for_clock
 from schemakit.graph.storage.bridge import Bridge
-from schemakit.graph.storage.checkpoints import Codec, Opened
+from schemakit.graph.storage.checkpoints import ANSWERS, Codec, Opened
 from schemakit.graph.storage.log import STATE, Link, gone, next_record
 from schemakit.graph.storage.pruning import marked
 from schemakit.graph.storage.reading import Head, read_history, read_to_continue
 from schemakit.graph.storage.values import dump_values
-from schemakit.graph.upstream import recast_checkpoint_ns, was_triggered
+from schemakit.graph.upstream import RESUME, recast_checkpoint_ns, was_triggered
 from schemakit.modes import Mode
 
 
@@ -45,8 +45,8 @@ class ThreadSaver(Bridge):
         self.codec = codec
         self.opened: Opened | None = None
         """What the first read found."""
-        self.on_open: Callable[[Opened], None] | None = None
-        """Set for a run, and not for a mere read."""
+        self.on_open: Callable[[Opened], dict[str, Any] | None] | None = None
+        """Set for a run, and not for a mere read. It gives the answers that must outlive a crash."""
         self.hold_lone_writes = False
         """Keep back the writes of a step's only task. The checkpoint that follows at once holds them anyway."""
         self.worth_storing: Callable[[], bool] = lambda: True
@@ -56,6 +56,7 @@ class ThreadSaver(Bridge):
         self._head: Head | None = None
         self._recent: deque[Link] = deque(maxlen=8)
         self._held: dict[str, _Writes] = {}
+        self._answers: _Writes | None = None
         self._saved_early: set[str] = set()
         self._stored = ""
         """The id of the latest checkpoint that is stored."""
@@ -134,6 +135,8 @@ class ThreadSaver(Bridge):
     async def flush(self, mode: Mode) -> None:
         """End the run: store the writes that were kept back for a checkpoint that never came."""
         self.inner.heads.pop(self._stored_in, None)
+        if self._answers and self._answers.checkpoint == self._stored and not self.failure:
+            await self._put_writes(mode, self._answers._replace(writes=[(RESUME, {})]))  # One may have been refused.
         if held := self._held.pop(self._stored, None):
             await self._put_writes(mode, held)
         while self._ahead and not self.failure:
@@ -197,8 +200,9 @@ class ThreadSaver(Bridge):
             self.opened, self._stored = found, saved.checkpoint["id"] if saved else ""
             if saved and head:
                 self._advance(saved.config, head)
-            if self.on_open:
-                self.on_open(found)
+            if self.on_open and (answers := self.on_open(found)) and saved:
+                self._answers = _Writes(saved.config, [(RESUME, answers)], ANSWERS, "")
+                await self._put_writes(mode, self._answers)
         return saved
 
     def _is_own(self, config: Any) -> bool:

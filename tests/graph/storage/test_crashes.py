@@ -190,7 +190,7 @@ def test_a_full_disk_fails_the_run_and_loses_nothing_stored_before(tmp_path, dri
         assert len(runs) == 3
 
 
-def test_an_approved_call_that_was_in_flight_asks_again(tmp_path):
+def test_an_approved_call_that_was_in_flight_runs_without_asking_again(tmp_path):
     def work() -> str:
         """Work."""
         return "ok" if os.getpid() == parent else die()
@@ -199,8 +199,7 @@ def test_an_approved_call_that_was_in_flight_asks_again(tmp_path):
     with agent_with(call("work"), tools=[work], **options) as agent:
         answers = {agent.run("go", thread="t").pending[0].id: {"type": "approve"}}
         assert exit_code_of(lambda: agent.resume("t", answers)) == KILLED
-        assert [pause.id for pause in agent.resume("t").pending] == list(answers)
-        assert agent.resume("t", answers).output == "done"
+        assert agent.resume("t").output == "done"
 
 
 def test_a_thread_that_a_command_starts_survives_any_failed_save():

@@ -23,8 +23,8 @@ def print_threads(screen: Screen, summaries: list[Report]) -> None:
 
 def print_report(screen: Screen, title: str, report: Report) -> None:
     rows = [
-        (step["step"], "\n".join(step["authors"]), "\n".join(_lines(step, is_first=step is report["steps"][0])))
-        for step in report["steps"]
+        (step["step"], "\n".join(step["authors"]), "\n".join(_lines(step, previous)))
+        for previous, step in zip([None, *report["steps"]], report["steps"], strict=False)
     ]
     for task in report["unfinished_step"]:
         writes = (_line(name, "<-", value) for name, value in task["writes"].items() if name not in _BOOKKEEPING)
@@ -39,10 +39,12 @@ def print_report(screen: Screen, title: str, report: Report) -> None:
         print_report(screen, f"{title} > {label}", child)
 
 
-def _lines(step: Report, *, is_first: bool) -> Iterator[str]:
+def _lines(step: Report, previous: Report | None) -> Iterator[str]:
+    if previous and previous["version"] != step["version"]:
+        yield f"(includes the migration from version {previous['version']} to {step['version']})"
     for name, change in step["changes"].items():
         [(operation, value)] = change.items()
-        if name in _BOOKKEEPING or (is_first and not value):  # The first step sets every default.
+        if name in _BOOKKEEPING or (previous is None and not value):  # The first step sets every default.
             continue
         writers = [author for author, fields in step["authors"].items() if name in fields]
         by = f"  (by {', '.join(writers)})" if writers and len(step["authors"]) > 1 else ""

@@ -37,7 +37,7 @@ def summary_of(saver: BaseCheckpointSaver[Any], thread: str) -> Report:
         head = saver.get_tuple({"configurable": {"thread_id": thread, "checkpoint_ns": ""}})
         if head is None:
             raise StoredStateError("it has no checkpoint")
-        return {"thread": thread, **_standing(head, _state(Reader(saver), head))}
+        return {"thread": thread, **_standing(head, _stored(Reader(saver), head)[1])}
     except StoredStateError as error:
         return {"thread": thread, "status": f"unreadable: {error}", "updated": "", "usage": {}, "pending": []}
 
@@ -54,9 +54,9 @@ def report_of(saver: BaseCheckpointSaver[Any], thread: str, namespace: str = "",
         raise StoredStateError(f"thread {thread!r} has lost a checkpoint. Restore it from a backup.")
     steps, parent, before = [], None, Plain()
     for saved in reversed(lineage):
-        state = _state(reader, saved)
+        version, state = _stored(reader, saved)
         if (changes := dict(_changes(before, state))) or START not in saved.checkpoint["channel_values"]:
-            about = {"step": saved.metadata.get("step"), "checkpoint": saved.checkpoint["id"]}
+            about = {"step": saved.metadata.get("step"), "checkpoint": saved.checkpoint["id"], "version": version}
             authors = _authors(parent, saved, changes)
             steps.append({**about, "time": saved.checkpoint["ts"], "authors": authors, "changes": changes})
         parent, before = saved, state
@@ -90,11 +90,12 @@ def readable(plain: Any) -> Any:
     return value.decode(errors="surrogatepass") if tag == "str" else int(value, 16) if tag == "int" else readable(value)
 
 
-def _state(reader: Reader, saved: CheckpointTuple) -> Plain:
+def _stored(reader: Reader, saved: CheckpointTuple) -> tuple[int, Plain]:
+    """The state's version and its fields."""
     if link := drive(reader.link(SYNC, saved)):
-        return link.plain
+        return link.version, link.plain
     channels = saved.checkpoint["channel_values"].items()  # Plain LangGraph wrote it, with a channel for each field.
-    return {name: jsonable(value) for name, value in channels if ":" not in name and not name.startswith("__")}
+    return 1, {name: jsonable(value) for name, value in channels if ":" not in name and not name.startswith("__")}
 
 
 def _standing(head: CheckpointTuple, state: Plain) -> Report:

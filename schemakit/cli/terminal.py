@@ -57,8 +57,9 @@ def as_json(value: Any, indent: int | None = None) -> str:
 
 
 def usage_line(usage: Mapping[str, Any]) -> str:
-    counts = {"model_calls": "model calls", "tool_calls": "tool calls", "total_tokens": "tokens"}
-    line = ", ".join(f"{usage.get(name, 0):,} {label}" for name, label in counts.items())
+    units = {"model_calls": "model call", "tool_calls": "tool call", "total_tokens": "token"}
+    counts = {unit: usage.get(name, 0) for name, unit in units.items()}
+    line = ", ".join(f"{count:,} {unit}{'' if count == 1 else 's'}" for unit, count in counts.items())
     return f"{line}, ${usage['cost']:.4f}" if usage.get("cost") else line
 
 

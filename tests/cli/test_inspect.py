@@ -11,7 +11,7 @@ import pytest
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import StateGraph as PlainGraph
 
-from schemakit import StateGraph, StateSchema
+from schemakit import StateGraph, StateSchema, migration
 from schemakit.reducers import append
 from schemakit.testing import call
 from tests.cli.shop import NASTY, SHOWN, down, orders, shop
@@ -43,7 +43,7 @@ def test_threads_are_listed_with_how_they_stand(cli, agent, database):
     statuses = [("broken", "failed"), ("waiting", "paused"), ("stuck", "stalled"), ("done", "completed")]
     assert [(each["thread"], each["status"]) for each in listed] == statuses
     assert listed[-1]["usage"] == done.usage.model_dump()
-    assert cli("threads", database).row("done", "completed", "2 model calls")
+    assert cli("threads", database).row("done", "completed", "2 model calls, 1 tool call,")
 
 
 def test_each_step_shows_what_changed_and_who_wrote_it(cli, agent, database):
@@ -119,6 +119,25 @@ def test_a_hand_built_graph_shows_its_nodes_and_any_stored_value(cli):
     expected = {"[1, 2]": ["2030-01-31"], "big": 2**70, "nan": "nan", "raw": "_w==", "name": "\udce9"}
     assert report["state"]["odd"] == expected
     assert cli("inspect", "t.db", "t").row("odd =", r"\udce9")
+
+
+def test_the_step_that_stores_a_migration_says_so(cli):
+    class Old(StateSchema):
+        euros: int = 2
+
+    class New(StateSchema, version=2):
+        cents: int = 0
+
+        @migration(to=2)
+        def to_cents(cls, old):
+            return {"cents": old["euros"] * 100}
+
+    for state in (Old, New):
+        builder = StateGraph(state).add_node("work", lambda state: {}).add_edge("__start__", "work")
+        builder.compile(checkpointer="t.db").invoke({}, {"configurable": {"thread_id": "t"}})
+    steps = cli("inspect", "t.db", "t", "--json").json["steps"]
+    assert [step["version"] for step in steps if "euros" in step["changes"]] == [1, 2]
+    assert cli("inspect", "t.db", "t").out.count("includes the migration from version 1 to 2") == 1
 
 
 def test_a_thread_of_plain_langgraph_is_shown_too(cli):

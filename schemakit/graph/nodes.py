@@ -184,7 +184,7 @@ class Execution(Body):
         if task.configurable.get(RESUME_MAP):
             drop_replayed_answer(task.configurable)
         if task.run.entering:
-            await task.run.entered(mode)
+            await task.run.entered(mode, task.configurable)
         return task, task.receive(input) if type(input) is Envelope else input
 
     async def _unobserved(self, mode: Mode, task: Task, input: Any) -> Any:
@@ -194,13 +194,13 @@ class Execution(Body):
         token = var_child_runnable_config.set(config)
         try:
             output = task.admit(await self.call.run(mode, input, config))
+            for route in self.routes:
+                if isinstance(route, ChannelWrite):
+                    write_routes(route, output, task.configurable)
+                else:
+                    await mode.method(route, "invoke", output, config)
         finally:
             var_child_runnable_config.reset(token)
-        for route in self.routes:
-            if isinstance(route, ChannelWrite):
-                write_routes(route, output, task.configurable)
-            else:
-                await mode.method(route, "invoke", output, config)
         task.seal()
         return output
 

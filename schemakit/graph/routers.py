@@ -7,13 +7,16 @@ from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.config import get_config
 
+from schemakit.graph.nodes import Body, is_observed
 from schemakit.graph.program import Program, View
 from schemakit.graph.sends import sealed_all
 from schemakit.graph.storage.log import STATE
 from schemakit.graph.task import Task
 from schemakit.graph.upstream import READ, RUN, TASK, TASK_ID, RunnableCallable, with_reader
+from schemakit.modes import Mode
 
 
 def gated_router(writer: Any, path: Any, view: View, program: Program, author: str) -> Any:
@@ -30,7 +33,17 @@ def gated_router(writer: Any, path: Any, view: View, program: Program, author: s
 
     twin = copy(route)
     twin.func, twin.afunc = route.func and call, route.afunc and acall
-    return with_reader(writer, partial(_state, view, live=False), twin)
+    return with_reader(writer, partial(_state, view, live=False), _TracedIfObserved(twin))
+
+
+class _TracedIfObserved(Body):
+    def __init__(self, traced: Any) -> None:
+        self.traced, self.untraced = traced, copy(traced)
+        self.untraced.trace = False
+
+    async def run(self, mode: Mode, input: Any, config: RunnableConfig) -> Any:
+        bare = var_child_runnable_config.get() is config and not is_observed(config)
+        return await mode.method(self.untraced if bare else self.traced, "invoke", input, config)
 
 
 def _state(view: View, config: RunnableConfig, *, live: bool) -> Any:

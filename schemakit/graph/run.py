@@ -24,7 +24,7 @@ from schemakit.graph.storage.checkpoints import Codec, Opened
 from schemakit.graph.storage.log import STATE
 from schemakit.graph.storage.saver import ThreadSaver
 from schemakit.graph.storage.stores import Store
-from schemakit.graph.upstream import CHECKPOINTER, READ, RUN, RUNTIME, TASK, TASK_ID, TaskParts
+from schemakit.graph.upstream import CHECKPOINTER, READ, RUN, RUNTIME, TASK, TASK_ID, TaskParts, save_in_line
 from schemakit.modes import Mode
 from schemakit.schema.changes import DEFERRED, Change, Replace, Validated
 from schemakit.schema.layout import OUTBOX, Layout, Values
@@ -77,7 +77,7 @@ class Run:
         self.saver: ThreadSaver | None = None
         self.durability: str | None = None
         self.admitted = self.entering = False
-        """Whether the input has passed the gate, and whether it is still on its way to the saver."""
+        """Whether the input has passed the gate, and whether a run that waits for its saves has yet to start a task."""
         self.channels: Mapping[str, Any] = {}
         """LangGraph's own, once a task has started."""
         self.pauses: dict[Any, tuple[Interrupt, ...]] = {}
@@ -108,10 +108,12 @@ class Run:
             return combine(self.program.layout, values, waiting, self.program.salvage) if waiting else values
         return values
 
-    async def entered(self, mode: Mode) -> None:
+    async def entered(self, mode: Mode, configurable: Mapping[str, Any]) -> None:
         """Wait until the input is stored. LangGraph waits for a step's checkpoint, but not for the input's."""
         self.entering = False
-        if self.saver is None or not self.admitted:  # A resumed child ignores its input.
+        if not mode.is_async:
+            save_in_line(configurable)
+        if not (self.saver and self.admitted and self.caller.direct):  # A resumed child ignores its input.
             return
         if mode.is_async:
             await asyncio.wrap_future(self.saver.first_save)

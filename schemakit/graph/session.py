@@ -53,11 +53,11 @@ class Session:
             run.saver.on_open = run.on_open
             run.durability = options["durability"] = durability
             run.saver.hold_lone_writes = program.runs_alone and run.durability == "sync"
+            run.entering = run.durability == "sync"
             if run.caller.scratch:
                 run.saver.worth_storing = lambda: bool(run.pauses)
         if run.caller.direct and program.entry and isinstance(input, Entry):
             self.runner, input = self.graph.direct, {STATE: input, TRIGGER + program.entry: None}
-            run.entering = run.durability == "sync"
         if options.get("stream_mode") is None:
             in_task = TASK_ID in self.given.get("configurable", {})
             options["stream_mode"] = "values" if in_task else self.graph.stream_mode

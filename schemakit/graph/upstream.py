@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -108,6 +109,23 @@ def drop_replayed_answer(configurable: Mapping[str, Any]) -> None:
     asked = [_interrupt_id(configurable["checkpoint_ns"], at) for at in range(len(answers))]
     if len(asked) > 1 and asked[0] in given and asked[-1] not in given:
         answers.pop()
+
+
+def save_in_line(configurable: Mapping[str, Any]) -> None:
+    """With `durability="sync"` LangGraph's sync loop hands each save to a thread, only to wait for it."""
+    loop = configurable[constants.CONFIG_KEY_CALL].keywords["schedule_task"].__self__
+    in_background = loop.submit
+
+    def submit(save: Callable[..., Any], *args: Any) -> Any:
+        done: Future[Any] = Future()
+        try:
+            done.set_result(save(*args))
+        except Exception as error:
+            done.set_exception(error)
+            return in_background(done.result)  # The executor raises it when the run ends, if nobody has before.
+        return done
+
+    loop.submit = submit
 
 
 def writes_of(command: Command[Any]) -> list[tuple[str, Any]]:

@@ -3,6 +3,7 @@
 import inspect
 import pickle
 import re
+import threading
 from pathlib import Path
 from typing import Annotated
 
@@ -282,3 +283,15 @@ def test_drop_replayed_answer_keeps_the_first_answer_from_the_second_question(dr
     graph.invoke(answer, THREAD)
     graph.invoke(answer, THREAD)
     assert next(iter(heard), None) == expected
+
+
+def test_save_in_line_saves_on_the_callers_thread():
+    class Watched(InMemorySaver):
+        def put(self, *args):
+            savers.append(threading.current_thread())
+            return super().put(*args)
+
+    savers = []
+    graph = plain(a=lambda state, config: upstream.save_in_line(config["configurable"])).compile(Watched())
+    graph.invoke({}, THREAD, durability="sync")
+    assert [thread is threading.current_thread() for thread in savers] == [False, False, True]

@@ -107,14 +107,20 @@ class Child:
         args: Mapping[str, Any],
         key: str | None,
         conversation: Sequence[Any] | None = None,
+        *,
+        once: bool = False,
     ) -> Any:
-        """Run the child, and record in the parent what it did. Gives its output, or raises if it has none."""
+        """Run the child, and record in the parent what it did. Gives its output, or raises if it has none.
+
+        `once` says that the task cannot pause after the child has finished, so no resume will ask for its work again.
+        """
         label = label_of(self.name, key)
         base = task.draft.values
         inherited = {name: base[name] for name in self.shared if name in base}
         caller = Caller(
             task.program.layout, inherited, self.shared, direct=True, frame=Frame(self.assembly, label, task)
         )
+        caller.scratch = once and key is None and task.run.caller.scratch
         input = {name: Validated(value) for name, value in args.items() if name in self.parameters}
         messages = [HumanMessage(args["task"])] if conversation is None else conversation
         if key is not None and pointer_in(base, self.name, key):  # It remembers its own answers.

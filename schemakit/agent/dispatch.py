@@ -106,9 +106,9 @@ class Dispatcher(Judge):
 
         async def work(config: RunnableConfig) -> Any:
             if tool.route == "agent":
-                return await self.assembly.children[call.name].call(
-                    mode, task, config, call, tool.keywords(parsed), key
-                )
+                assembly, args = self.assembly, tool.keywords(parsed)
+                once = call.caller == "model" and not (assembly.hooks.plugins or assembly.host)
+                return await assembly.children[call.name].call(mode, task, config, call, args, key, once=once)
             if call.caller == "code":
                 return parsed
             with task.lock, task.draft.all_or_nothing():

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from schemakit.agent.assembly import Assembly
 
 RETRIES = 3
+_PUT_OFF = "error put off"
 Next = Command[Any] | None
 """Where to go, or None if the run has ended."""
 
@@ -114,6 +115,8 @@ class Loop:
         return None
 
     async def _model_node(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> Next:
+        if _PUT_OFF in task.run.notes:
+            raise task.run.notes.pop(_PUT_OFF)
         return await self._run(self._think, Turn(mode, task, config))
 
     async def _review_node(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> Next:
@@ -240,6 +243,9 @@ class Loop:
                 turn.draft.author = "node 'model'"
                 return await self._run(self._think, turn)
         except GraphInterrupt:  # A resume would run the call again, so the hook pauses in a step of its own.
+            return AGAIN
+        except Exception as error:  # So does a failure, or the call's writes would never reach a parent.
+            turn.task.run.notes[_PUT_OFF] = error
             return AGAIN
 
 

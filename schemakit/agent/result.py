@@ -57,3 +57,5 @@ class Snapshot(Generic[StateT]):
     created_at: str
     next: tuple[str, ...]
     """The nodes that were to run next. Empty where a run ended."""
+    pending: list[Pause] = field(default_factory=list)
+    """The questions that wait for an answer. Only the newest snapshot has any."""

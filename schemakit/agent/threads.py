@@ -18,17 +18,17 @@ from schemakit.agent.events import Custom, Event
 from schemakit.agent.frame import Frame, run_usage
 from schemakit.agent.result import Result, Snapshot
 from schemakit.errors import StoredStateError, UpdateError, suggest
-from schemakit.graph.children import pointer_in
+from schemakit.graph.children import parts_of, pointer_in
 from schemakit.graph.gate import combine
 from schemakit.graph.run import Caller
-from schemakit.graph.storage.checkpoints import Codec
+from schemakit.graph.storage.checkpoints import Codec, opened
 from schemakit.graph.storage.log import STATE, listed
 from schemakit.graph.storage.saver import ThreadSaver
 from schemakit.graph.storage.stores import thread_key
 from schemakit.graph.subgraphs import exhaust
 from schemakit.graph.upstream import CHECKPOINTER, TASK_ID, TASKS, TRIGGER
 from schemakit.modes import Mode
-from schemakit.schema.layout import Values
+from schemakit.schema.layout import MEMORY, Values
 
 if TYPE_CHECKING:
     from schemakit.agent.base import BaseAgent
@@ -136,9 +136,13 @@ async def state_of(mode: Mode, agent: BaseAgent[Any, Any], thread: str, child: A
         if name not in assembly.children:
             raise StoredStateError(f"{assembly.name!r} has no child {name!r}. {suggest(name, assembly.children)}")
         if (pointer := pointer_in(values, name, "" if each is None else str(each))) is None:
+            keys = [found for owner, found in map(parts_of, values.get(MEMORY.name) or ()) if owner == name and found]
+            if keys and each is None:
+                raise UpdateError(f"{name!r} has a memory for each key, so reading one needs key=.")
+            advice = "A child has one once a call of it has ended, if its parent has the Keys plugin."
             raise StoredStateError(
                 f"thread {thread!r} has no memory of {name!r} for the key {each!r}. "
-                "A child has one once a call of it has ended, if its parent has the Keys plugin."
+                + (suggest(str(each), keys) if keys else advice)
             )
         assembly = assembly.children[name].assembly
         values = await _read(mode, agent, assembly, thread, *pointer)
@@ -156,6 +160,9 @@ async def history_of(mode: Mode, agent: BaseAgent[Any, Any], thread: str) -> lis
         if START not in channels:  # A checkpoint that holds a run's input repeats the state before it.
             step, state = saved.metadata.get("step", 0), _state(assembly, channels[STATE])
             snapshots.append(Snapshot(saved.checkpoint["id"], state, step, saved.checkpoint["ts"], tuple(waiting)))
+    if snapshots and snapshots[0].checkpoint == found[0].checkpoint["id"]:
+        pauses = opened(assembly.graph.program, found[0])[1].pauses
+        snapshots[0].pending.extend(as_pause(pause, assembly.name) for pause in pauses)
     return snapshots
 
 

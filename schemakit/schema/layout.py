@@ -15,7 +15,7 @@ from schemakit.errors import SchemaError, problems, quoted
 from schemakit.schema.changes import default_for, settled
 from schemakit.schema.fields import FieldSpec
 from schemakit.schema.hints import annotated
-from schemakit.schema.markers import Live, PerRun, Private
+from schemakit.schema.markers import RUNTIME, Live, PerRun, Private
 from schemakit.schema.plain.anything import new_model
 from schemakit.schema.plain.base import Misfit
 from schemakit.schema.readonly import read_only
@@ -78,6 +78,7 @@ class Layout:
         if any(spec.validators for spec in self.held.values()):
             places = {name: at for at, name in enumerate(self.fields)}
             self.validator_order = places | {alias: places[name] for alias, name in self.aliases.items()}
+        self._constants: dict[str, Any] = {}
         self._blank_live = dict.fromkeys(self.live)
         for spec in self.fields.values():
             spec.check_type()
@@ -100,11 +101,20 @@ class Layout:
                 if spec.info.default_factory_takes_validated_data and not (derived and self.is_complete(values)):
                     continue
                 try:
-                    value = default_for(spec, values)
+                    value = self._default(spec, values)
                 except (Misfit, ValidationError) as error:
                     reason = problems(error) if isinstance(error, ValidationError) else error
                     raise SchemaError(f"the default of {self.name}.{name} does not fit it: {reason}.") from None
                 values[name] = read_only(value, name)
+
+    def _default(self, spec: FieldSpec, values: Values) -> Any:
+        """Loading its stored form is the cheapest way to copy a default that is always the same."""
+        if spec.name in self._constants:
+            return spec.shape.load(self._constants[spec.name])
+        value = default_for(spec, values)
+        if spec.stored and (spec.owner == RUNTIME or not (spec.info.default_factory or spec.rules)):
+            self._constants[spec.name] = spec.shape.dump(value)
+        return value
 
     def is_complete(self, values: Values) -> bool:
         return all(name in values for name in self.required)

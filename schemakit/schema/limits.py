@@ -32,7 +32,7 @@ def check_size(value: Any) -> int:
                 size += len(item)
             elif kind is int:
                 size += item.bit_length() >> 6 << 3
-            elif kind not in _ATOMS:
+            elif kind not in _ATOMS and ((kind is not list and kind is not dict) or item):
                 parts = item if kind is list else [*item, *item.values()] if kind is dict else _parts(item)
                 if (values := values + len(parts)) > MAX_VALUES:
                     raise Misfit(f"a write may hold at most {MAX_VALUES:,} values, and none may contain itself")

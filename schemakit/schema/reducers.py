@@ -114,7 +114,7 @@ def _upsert(old: Sequence[Any] | None, new: Iterable[Any], key_of: Callable[[Any
 
     Versions may hold a key at different places, or not at all. The index has the earliest, and a search starts there.
     """
-    items = ReadOnlyList(old or ())
+    items = ReadOnlyList(old.copy() if isinstance(old, list) else old or ())  # Only an exact list is copied fast.
     positions = getattr(old, "positions", None)
     if positions is None:
         positions = {key_of(items[at]): at for at in reversed(range(len(items)))}

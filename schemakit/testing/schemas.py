@@ -14,6 +14,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.constants import START
 from pydantic import ValidationError
 
+from schemakit.agent.base import BaseAgent
 from schemakit.errors import SchemaError, problems
 from schemakit.graph.builder import GraphBuilder
 from schemakit.graph.run import Caller
@@ -42,6 +43,8 @@ def check_schema(
 
     `overrides` are as for `states`. `writes` gives the strategy for what is written to a field's reducer.
     """
+    if isinstance(schema, BaseAgent):
+        raise SchemaError("check_schema takes a state's class: pass agent.schema, or use check_agent(agent).")
     layout = layout_of(schema)
     given, written = overridden(layout, overrides, layout.fields), overridden(layout, writes or {}, layout.held)
     _check_defaults(layout)

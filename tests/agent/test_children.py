@@ -304,3 +304,29 @@ def test_what_a_paused_child_used_is_counted_when_new_input_drops_it(drive):
     assert lead.run("go", thread="t").usage.model_calls == 2
     result = lead.run("never mind", thread="t")
     assert (result.usage.model_calls, result.state.usage.model_calls) == (1, 3)
+
+
+def test_what_a_childs_tool_shared_reaches_the_parent_though_the_childs_next_model_call_fails():
+    class Notes(LLMState):
+        notes: Annotated[list[str], append, Shared] = []
+
+    def note() -> Update:
+        """Take a note."""
+        return Update("Noted.", notes=["kept"])
+
+    worker = scripted(lambda prompt: 1 / 0 if prompt[-1].type == "tool" else call("note"), note, state=Notes, name="w")
+    state = scripted(after_calling(call("w", task="go")), subagents=[worker]).run("go").state
+    assert state.notes == ["kept"]
+    assert "ZeroDivisionError" in state.agent_errors["w"]
+
+
+def test_a_finished_child_is_not_run_again_when_its_sibling_is_resumed_on_an_unnamed_thread():
+    asked = []
+    quick = scripted(lambda prompt: asked.append(1) or "quick", name="quick")
+    slow = scripted(after_calling(call("ask", question="q")), ask, name="slow")
+    agent = scripted(after_calling(call("quick", task="go"), call("slow", task="go")), subagents=[quick, slow])
+    paused = agent.run("go")
+    assert agent.history(paused.thread)[0].pending == paused.pending
+    assert agent.resume(paused.thread, {paused.pending[0].id: "a"}).output == "quick | q=a"
+    assert asked == [1]
+    assert [snapshot.pending for snapshot in agent.history(paused.thread) if snapshot.pending] == []

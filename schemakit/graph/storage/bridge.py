@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import AsyncIterator, Iterator, Sequence
 from copy import copy
+from inspect import signature
 from typing import Any, Self
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
@@ -112,6 +113,11 @@ class Bridge(BaseCheckpointSaver[Any]):
         twin = copy(self)
         twin.inner = self.inner.with_allowlist(extra_allowlist)
         return twin
+
+
+# LangGraph reads this signature for every run and every child, which is slow unless it is kept.
+for _method in (Bridge.put_writes, Bridge.aput_writes):
+    _method.__signature__ = signature(_method)  # type: ignore[union-attr]
 
 
 class Renamed(Bridge):

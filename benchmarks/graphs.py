@@ -1,7 +1,10 @@
 """A hand-built graph's step and router, beside the same graph on a TypedDict and on a pydantic model."""
 
 import operator
+import time
 from collections.abc import Iterator
+from itertools import pairwise
+from statistics import median
 from typing import Annotated, Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
@@ -13,6 +16,9 @@ from typing_extensions import TypedDict
 import schemakit
 from benchmarks.measure import OURS, Row, compare
 from benchmarks.workload import LIMIT, LOOP
+
+ALSO = ("pydantic",)
+_STARTS: list[float] = []
 
 
 class Item(BaseModel):
@@ -42,6 +48,7 @@ def _left(state: Any) -> int:
 
 def _step(state: Any) -> dict[str, Any]:
     left = _left(state)
+    _STARTS.append(time.perf_counter())
     return {"messages": [AIMessage("step")], "rows": [Item(number=left, name="row")], "left": left - 1}
 
 
@@ -57,12 +64,14 @@ async def _async_route(state: Any) -> str:
     return _route(state)
 
 
-def step_cost(size: int, steps: int, interface: str, goal: float) -> Row:
-    """The time includes taking in the input, which schemakit alone validates."""
+def step_cost(size: int, steps: int, interface: str, goal: float) -> Iterator[Row]:
+    """From one step's start to the next, and then the whole run, whose input schemakit alone validates and copies."""
     messages = [HumanMessage("hello", id=str(at)) for at in range(size)]
     input = {"messages": messages, "rows": [Item(number=at, name="row") for at in range(size)], "left": steps}
 
-    def contender(builder: Any) -> Any:
+    gaps: dict[str, list[float]] = {}
+
+    def contender(name: str, builder: Any) -> Any:
         is_async = interface == "ainvoke"
         builder.add_node("step", _async_step if is_async else _step).add_edge(START, "step")
         graph = builder.add_conditional_edges("step", _async_route if is_async else _route, ["step", END]).compile()
@@ -73,19 +82,25 @@ def step_cost(size: int, steps: int, interface: str, goal: float) -> Row:
             output = LOOP.run_until_complete(graph.ainvoke(input, LIMIT)) if is_async else graph.invoke(input, LIMIT)
             return len(output["messages"]), len(output["rows"]), output["rows"][-1]
 
-        return work
+        def timing_steps() -> Any:
+            _STARTS.clear()
+            result = work()
+            gaps.setdefault(name, []).extend((after - before) * 1000 for before, after in pairwise(_STARTS))
+            return result
 
-    contenders = {
-        OURS: contender(schemakit.StateGraph(Checked)),
-        "TypedDict": contender(langgraph.StateGraph(Unchecked)),
-    }
+        return timing_steps
+
+    builders = {OURS: schemakit.StateGraph(Checked), "TypedDict": langgraph.StateGraph(Unchecked)}
     if interface == "invoke":
-        contenders["pydantic"] = contender(langgraph.StateGraph(Fields))
+        builders["pydantic"] = langgraph.StateGraph(Fields)
+    contenders = {name: contender(name, builder) for name, builder in builders.items()}
     label = f"{size:,} messages and {size:,} rows, `{interface}`"
-    return compare(label, contenders, per=steps, rounds=11 if size < 1000 else 3, goal=goal, also=("pydantic",))
+    whole = compare(f"{label}, with the input", contenders, per=steps, rounds=11 if size < 1000 else 3, also=ALSO)
+    yield Row(label, {name: median(times) for name, times in gaps.items()}, {}, goal, ALSO)
+    yield whole
 
 
 def steps() -> Iterator[Row]:
     for interface in ("invoke", "ainvoke", "stream"):
-        yield step_cost(10, 50, interface, 0.85)
-        yield step_cost(10_000, 500, interface, 1.5)
+        yield from step_cost(10, 50, interface, 0.85)
+        yield from step_cost(10_000, 500, interface, 1.5)

@@ -47,6 +47,7 @@ def concurrent_runs() -> Iterator[Row]:
                 tracemalloc.stop()
             rates = f"{1000 / row.wall[OURS]:.0f} runs a second, against {1000 / row.wall[row.peer]:.0f}"
             row.notes.append(f"200 at once make {rates}, and peak at {peaks[0]:.1f} MB, against {peaks[1]:.1f} MB.")
+            others = {row.peer: others[row.peer]}
         yield row
 
 

@@ -59,11 +59,12 @@ def startup() -> Iterator[Row]:
 
     compileall.compile_dir(schemakit.__path__[0], quiet=1)  # As pip does when it installs a package.
 
-    def imports(module: str) -> int:
-        return subprocess.run([sys.executable, "-c", f"import {module}"], check=True).returncode
+    def python(code: str) -> int:
+        return subprocess.run([sys.executable, "-c", code], check=True).returncode
 
-    contenders = {OURS: partial(imports, "schemakit"), "import langgraph.graph": partial(imports, "langgraph.graph")}
-    row = compare("`import schemakit`", contenders, rounds=15, goal=0.91)
+    # A bare `import schemakit` loads nothing, so this takes every public name.
+    ours, theirs = "from schemakit import *", "import langgraph.graph"
+    row = compare(f"`{ours}`", {OURS: partial(python, ours), theirs: partial(python, theirs)}, goal=0.91)
     row.cpu = {}  # It is spent in another process.
     yield row
 

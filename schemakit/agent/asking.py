@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.constants import TAG_NOSTREAM
 
@@ -56,10 +56,13 @@ async def ask_model(
     config.pop("run_name", None)
     chunks = _Tokens(frame) if frame.streams and not is_hidden(config) else None
     listener = chunks or (Chunks() if is_observed(config) or always_streams(model) else None)
+    bound, options = _unbound(bound)
     # A model with tools merges its caller's config with the one it is given, tags and all.
     token = var_child_runnable_config.set(config)
     try:
-        reply: AIMessage = await mode.method(bound, "invoke", prompt, listener.added_to(config) if listener else config)
+        reply: AIMessage = await mode.method(
+            bound, "invoke", prompt, listener.added_to(config) if listener else config, **options
+        )
     finally:
         var_child_runnable_config.reset(token)
     if not isinstance(reply, AIMessage):
@@ -71,6 +74,13 @@ async def ask_model(
         usage = await frame.charge(mode, ModelCall(model, prompt, reply, usage))
     turn.draft.record(usage=usage)
     return storable(listener.strict(reply) if listener else reply, turn)
+
+
+def _unbound(bound: Any) -> tuple[Any, dict[str, Any]]:
+    """A binding that holds only keywords spends a fifth of a call on merging configs that it does not have."""
+    kind = type(bound)
+    is_plain = kind.invoke is RunnableBinding.invoke and kind.ainvoke is RunnableBinding.ainvoke
+    return (bound.bound, bound.kwargs) if is_plain and not (bound.config or bound.config_factories) else (bound, {})
 
 
 def is_hidden(config: RunnableConfig) -> bool:

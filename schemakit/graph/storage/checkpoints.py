@@ -130,6 +130,6 @@ def opened(program: Program, saved: CheckpointTuple) -> tuple[CheckpointTuple, O
     except UpdateError:  # The step was refused as a whole, so its tasks count as not having run.
         writes, finished = [write for write in writes if write[0] not in finished], {}
     pauses = [pause for status in read_task_statuses(writes).values() for pause in status.pending_interrupts]
-    given = next((value for task, _, value in writes if task == ANSWERS), {})
+    given: dict[str, Any] = next((value for task, _, value in writes if task == ANSWERS), {})
     answers = {pause.id: given[pause.id] for pause in pauses if pause.id in given}
     return saved._replace(pending_writes=writes), Opened(values, list(finished.values()), pauses, True, answers)

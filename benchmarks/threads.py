@@ -5,6 +5,7 @@ import tracemalloc
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 from langgraph.checkpoint.postgres import PostgresSaver
@@ -44,7 +45,7 @@ def _savers(target: str, stack: ExitStack) -> tuple[Any, Any]:
 
 def _one_more_turn(database: str, new_target: Callable[[], str], length: int) -> Iterator[Row]:
     with ExitStack() as stack:
-        agent = stack.enter_context(_agent(new_target()))
+        agent, other = (stack.enter_context(_agent(target)) for target in [new_target()] * 2)
         agent.run(str(length), thread="t")
         graphs = {}
         for name in (DELTA, "create_agent") if length <= 200 else (DELTA,):  # At 2,000 turns the second stores 6 GB.
@@ -55,12 +56,16 @@ def _one_more_turn(database: str, new_target: Callable[[], str], length: int) ->
             messages = play(target, interface, "1", "t")
             return len(messages), said(messages[-4:])
 
-        for interface in INTERFACES:
+        def by_turns(_: Any, *args: Any) -> Any:
+            return ours(next(workers), *args)
+
+        workers = cycle([other, agent])
+        for interface, how in (*((name, "") for name in INTERFACES), ("run", "on two workers by turns")):
             contenders = {
                 name: partial(turn, theirs, pair[interface == "arun"], interface) for name, pair in graphs.items()
             }
-            contenders[OURS] = partial(turn, ours, agent, interface)
-            yield compare(f"{database}, {length:,} turns, `{interface}`", contenders, rounds=5, goal=2)
+            contenders[OURS] = partial(turn, by_turns if how else ours, agent, interface)
+            yield compare(f"{database}, {length:,} turns, `{interface}` {how}".strip(), contenders, rounds=5, goal=2)
 
 
 def one_more_turn() -> Iterator[Row]:

@@ -46,8 +46,13 @@ class Link:
     """The bytes of the anchors that a reader crosses to get here."""
     limit: int = 0
     """The weight at which to see whether storing the whole state would be much shorter."""
-    whole: bool = False
-    """Whether the record has no base."""
+    root: str = ""
+    """The id of the chain's first record."""
+
+    @property
+    def whole(self) -> bool:
+        """Whether the record has no base."""
+        return self.root == self.id
 
 
 class Lender(NamedTuple):
@@ -88,10 +93,10 @@ def _borrowed(lent: Plain, plain: Plain) -> dict[str, Patch | None]:
 
 
 def _link(checkpoint_id: str, record: dict[str, Any], plain: Plain, base: Link | None, lent: Plain) -> Link:
-    version = record["version"]
+    version, root = record["version"], base.root if base else checkpoint_id
     if base and "offset" in record:
-        return Link(checkpoint_id, version, plain, lent, base.anchor or base, record["offset"])
-    return Link(checkpoint_id, version, plain, lent, weight=record["weight"], limit=record["limit"], whole=not base)
+        return Link(checkpoint_id, version, plain, lent, base.anchor or base, record["offset"], root=root)
+    return Link(checkpoint_id, version, plain, lent, weight=record["weight"], limit=record["limit"], root=root)
 
 
 def record_in(saved: CheckpointTuple) -> dict[str, Any] | None:
@@ -156,6 +161,11 @@ class Reader:
                 link = _link(checkpoint_id, record, plain, link, lent)
             if self._remember:
                 self._links[checkpoint_id] = link
+        return link
+
+    async def still_rooted(self, mode: Mode, saved: CheckpointTuple, link: Link) -> Link:
+        """For a link that is known already. Expiry and pruning both take a chain's first record first."""
+        await self._fetch(mode, saved, link.root, saved.config["configurable"]["checkpoint_ns"])
         return link
 
     async def _base_of(self, mode: Mode, saved: CheckpointTuple, record: dict[str, Any]) -> CheckpointTuple:

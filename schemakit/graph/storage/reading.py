@@ -29,10 +29,10 @@ class Head(NamedTuple):
 
 
 async def read_to_continue(
-    mode: Mode, saver: Access, codec: Codec, saved: CheckpointTuple, *, runs: bool, forks: bool
+    mode: Mode, saver: Access, codec: Codec, saved: CheckpointTuple, link: Link | None, *, runs: bool, forks: bool
 ) -> tuple[CheckpointTuple, Head | None, Opened]:
     program, layout = codec.program, codec.program.layout
-    saved, head = await _read(mode, saver, codec, saved, await Reader(saver).link(mode, saved), None)
+    saved, head = await _read(mode, saver, codec, saved, link, None)
     finished = [] if forks else [write[1:] for write in saved.pending_writes or ()]  # A fork runs its tasks again.
     waiting = _nodes_started_by([*saved.checkpoint["channel_values"].items(), *finished])
     if gone := sorted(waiting - program.nodes - {END}):

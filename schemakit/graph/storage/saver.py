@@ -16,9 +16,10 @@ from schemakit.graph.gate import EMPTY
 from schemakit.graph.storage.access import Access, access_to, wait_for_clock
 from schemakit.graph.storage.bridge import Bridge
 from schemakit.graph.storage.checkpoints import ANSWERS, Codec, Opened
-from schemakit.graph.storage.log import STATE, Link, gone, next_record
+from schemakit.graph.storage.log import STATE, Link, Reader, gone, next_record
 from schemakit.graph.storage.pruning import marked
 from schemakit.graph.storage.reading import Head, read_history, read_to_continue
+from schemakit.graph.storage.recent import Recent
 from schemakit.graph.storage.values import dump_values
 from schemakit.graph.upstream import RESUME, recast_checkpoint_ns, was_triggered
 from schemakit.modes import Mode
@@ -51,10 +52,12 @@ class ThreadSaver(Bridge):
         """Keep back the writes of a step's only task. The checkpoint that follows at once holds them anyway."""
         self.worth_storing: Callable[[], bool] = lambda: True
         self.first_save: Future[None] = Future()
+        self.recent: Recent | None = None
+        """Set for a thread's root graph."""
         self._namespace = recast_checkpoint_ns(namespace)
         self._stored_in = namespace
         self._head: Head | None = None
-        self._recent: deque[Link] = deque(maxlen=8)
+        self._links: deque[Link] = deque(maxlen=8)
         self._held: dict[str, _Writes] = {}
         self._answers: _Writes | None = None
         self._saved_early: set[str] = set()
@@ -164,6 +167,8 @@ class ThreadSaver(Bridge):
         metadata = marked(metadata, link) if self.inner.prunes else metadata
         result = await self.forward(mode, "put", config, stored, metadata, new_versions)
         self._advance(config, Head(link, values))
+        if self.recent:
+            self.recent.keep(str(config["configurable"]["thread_id"]), record, link)
         for superseded in [at for at in list(self._held) if at < link.id]:
             del self._held[superseded]
         while pending := self._next_due(link.id):
@@ -172,7 +177,7 @@ class ThreadSaver(Bridge):
 
     def _advance(self, config: Any, head: Head) -> None:
         self._head, self._stored_in = head, config["configurable"].get("checkpoint_ns", "")
-        self._recent.append(head.link)
+        self._links.append(head.link)
         self.inner.heads[self._stored_in] = head.link
 
     def _next_due(self, stored: str) -> _Writes | None:
@@ -184,7 +189,7 @@ class ThreadSaver(Bridge):
         return None
 
     async def _put_writes(self, mode: Mode, pending: _Writes) -> None:
-        link = next((link for link in tuple(self._recent) if link.id == pending.checkpoint), None)
+        link = next((link for link in tuple(self._links) if link.id == pending.checkpoint), None)
         with self.inner.noting_failure():  # LangGraph would report it only when the run ends.
             writes = [(channel, self.codec.dump(channel, value, link)) for channel, value in pending.writes]
             await self.forward(mode, "put_writes", *pending._replace(writes=writes))
@@ -192,9 +197,13 @@ class ThreadSaver(Bridge):
     async def _open(self, mode: Mode, saved: CheckpointTuple | None, *, forks: bool) -> CheckpointTuple | None:
         found, head = Opened(), None
         if saved is not None:
+            thread = str(saved.config["configurable"]["thread_id"])
             with self.inner.noting_failure():
+                known = self.recent.link_of(thread, saved) if self.recent and self.on_open else None
+                reader = Reader(self.inner)
+                link = await (reader.still_rooted(mode, saved, known) if known else reader.link(mode, saved))
                 saved, head, found = await read_to_continue(
-                    mode, self.inner, self.codec, saved, runs=bool(self.on_open), forks=forks
+                    mode, self.inner, self.codec, saved, link, runs=bool(self.on_open), forks=forks
                 )
         if self.opened is None:
             self.opened, self._stored = found, saved.checkpoint["id"] if saved else ""

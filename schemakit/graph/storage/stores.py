@@ -16,6 +16,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from schemakit.errors import SchemaError, ThreadBusy
 from schemakit.graph.storage.bridge import Bridge, Renamed
+from schemakit.graph.storage.recent import Recent
 from schemakit.modes import Mode
 
 Release = Callable[[], None]
@@ -43,6 +44,7 @@ class Store(Bridge):
         self._opening = threading.Lock()
         self._allowed: set[tuple[str, ...]] | None = None
         self._inherited: list[object] = []
+        self.recent = Recent()
         _stores.add(self)
 
     @property
@@ -99,6 +101,7 @@ class Store(Bridge):
 
     async def forward(self, mode: Mode, name: str, /, *args: Any, **kwargs: Any) -> Any:
         if name == "delete_thread":
+            self.recent.forget(str(args[0]))
             thread = _storable(str(args[0]))
             return await Bridge(self._saver_for(thread)).forward(mode, name, thread)
         config = args[0] if args and isinstance(args[0], dict) else {}
@@ -152,6 +155,7 @@ class MemoryStore(Store):
         self._threads: dict[str, InMemorySaver] = {}
 
     def delete_thread(self, thread_id: str) -> None:
+        self.recent.forget(str(thread_id))
         self._threads.pop(_storable(str(thread_id)), None)
 
     async def adelete_thread(self, thread_id: str) -> None:

@@ -132,7 +132,7 @@ def _convert_values(source: dict[Any, Any], convert: Callable[[Any], Any]) -> di
     done = {}
     try:
         for key, item in source.items():
-            done[key] = convert(item)
+            done[key] = item if type(item) is str and item.isascii() else convert(item)
     except Misfit as misfit:
         raise misfit.at(key) from None
     return done
@@ -168,7 +168,7 @@ class Message(Shape):
         return _convert_values(parts | value.__pydantic_extra__ if value.__pydantic_extra__ else parts, ANY.dump)
 
     def load(self, plain: Any) -> Any:
-        if tag_of(plain) == "message":
+        if type(plain) is dict and plain.get(TAG) == "message":
             plain = plain["v"]
         if type(plain) is not dict or "content" not in plain or not (cls := self.by_type.get(str(plain.get("type")))):
             raise self.misfit(plain)

@@ -28,6 +28,9 @@ class Chunks(BaseCallbackHandler):
         callbacks.add_handler(self)
         return {**config, "callbacks": callbacks}
 
+    def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
+        """For a handler without this, LangChain renders the whole prompt as text on every call."""
+
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
         for part in getattr(getattr(chunk, "message", None), "tool_call_chunks", ()):
             if part["id"] and (part["index"] is None or part["index"] not in self._ids):

@@ -142,3 +142,10 @@ def test_with_options_keeps_the_class_whatever_its_constructor_takes():
     parrot = Parrot("old").with_options(engine=Engine(ScriptedModel(["new"])))
     team = MultiAgent([Parrot("old")], mode="parallel").with_options(agents=[parrot])
     assert type(parrot) is Parrot and team.run("go").output == {"agent": "new"}
+
+
+def test_streaming_does_not_render_the_whole_prompt_for_each_call(monkeypatch):
+    rendered = []
+    monkeypatch.setattr("langchain_core.callbacks.manager.get_buffer_string", rendered.append)
+    *_, result = scripted(["done"]).stream("go")
+    assert (result.output, rendered) == ("done", [])

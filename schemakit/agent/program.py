@@ -13,7 +13,8 @@ from schemakit.agent.children import label_of
 from schemakit.agent.frame import Frame, paused_usage
 from schemakit.engine.usage import Usage
 from schemakit.errors import UpdateError
-from schemakit.graph.gate import Batch, Draft, combine_into
+from schemakit.graph.combining import combine_into
+from schemakit.graph.gate import Batch, Draft
 from schemakit.graph.live import live_values
 from schemakit.graph.program import Program
 from schemakit.graph.run import Run

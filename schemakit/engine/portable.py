@@ -30,10 +30,10 @@ from schemakit.engine.forms import (
     wrapped,
 )
 from schemakit.engine.names import check_tool_name, field_names, unused
+from schemakit.engine.references import Inliner
 from schemakit.engine.shapes import (
     CONTAINERS,
     TYPES,
-    Inliner,
     Schema,
     flatten,
     headed,

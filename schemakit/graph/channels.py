@@ -10,7 +10,8 @@ from langgraph.channels import BaseChannel, EphemeralValue
 from langgraph.types import Command
 
 from schemakit.errors import UpdateError
-from schemakit.graph.gate import EMPTY, INPUT, Batch, combine
+from schemakit.graph.combining import combine
+from schemakit.graph.gate import EMPTY, INPUT, Batch
 from schemakit.graph.program import Program
 from schemakit.schema.layout import Values, visible
 

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Union
 from pydantic import BaseModel, create_model
 
 from schemakit.errors import SchemaError, UpdateError, quoted, suggest
-from schemakit.graph.gate import INPUT, Draft, Salvage, as_update, ordered
+from schemakit.graph.combining import Salvage
+from schemakit.graph.gate import INPUT, Draft, as_update, ordered
 from schemakit.schema.fields import FieldSpec
 from schemakit.schema.layout import Layout, Values
 from schemakit.schema.markers import RUNTIME, Private, Source

@@ -15,8 +15,9 @@ from langgraph.types import Command, Interrupt, Send
 
 from schemakit.errors import StoredStateError, UpdateError, quoted
 from schemakit.graph.channels import Entry, StateChannel
+from schemakit.graph.combining import combine
 from schemakit.graph.commands import ToParent, refuse_lost_writes, targets_of, updates_of
-from schemakit.graph.gate import INPUT, Batch, Draft, combine
+from schemakit.graph.gate import INPUT, Batch, Draft
 from schemakit.graph.live import live_values, masked
 from schemakit.graph.program import Program
 from schemakit.graph.sends import refuse_repeated_keys, sealed

@@ -13,8 +13,9 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.constants import START
 from langgraph.types import Command, Send
 
+from schemakit.graph.combining import combine
 from schemakit.graph.commands import refuse_lost_writes, updates_of
-from schemakit.graph.gate import INPUT, Batch, Draft, as_update, combine
+from schemakit.graph.gate import INPUT, Batch, Draft, as_update
 from schemakit.graph.run import Run
 from schemakit.graph.sends import Envelope, refuse_repeated_keys, sealed
 from schemakit.graph.storage.log import STATE

@@ -8,7 +8,7 @@ from typing import Any
 from hypothesis import strategies as st
 from pydantic_core import to_jsonable_python
 
-from schemakit.engine.shapes import Inliner
+from schemakit.engine.references import Inliner
 from schemakit.engine.tools import Tool
 from schemakit.testing.scalars import ANYTHING, WORDS, Strategy, Unknown
 from schemakit.testing.values import json_of

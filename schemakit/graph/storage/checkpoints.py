@@ -12,8 +12,9 @@ from langgraph.types import Command, Interrupt, Send, TimeoutPolicy
 
 from schemakit.errors import UpdateError
 from schemakit.graph.channels import Entry
+from schemakit.graph.combining import combine
 from schemakit.graph.commands import targets_of
-from schemakit.graph.gate import EMPTY, Batch, combine
+from schemakit.graph.gate import EMPTY, Batch
 from schemakit.graph.program import Program
 from schemakit.graph.sends import Envelope
 from schemakit.graph.storage.log import STATE, Link

@@ -33,7 +33,8 @@ class _Tokens(Chunks):
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
         super().on_llm_new_token(token, chunk=chunk)
-        if text := str(chunk.message.text) if hasattr(chunk, "message") else token:
+        content = chunk.message.content if hasattr(chunk, "message") else token
+        if text := content if isinstance(content, str) else str(chunk.message.text):
             self.seen = True
             self.frame.emit(Token(self.frame.path, text))
 

@@ -128,4 +128,4 @@ def _off_the_stream(mode: Mode, task: Task) -> AbstractContextManager[None]:
 def config_of(task: Task) -> RunnableConfig:
     """The caller's config if it belongs to this task, since that one knows where callbacks have got to."""
     config = var_child_runnable_config.get()
-    return config if config and config.get("configurable", {}).get(TASK) is task else task.config
+    return config if config and config.get("configurable", {}).get(TASK) is task else task.config()

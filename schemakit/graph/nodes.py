@@ -157,7 +157,7 @@ class Execution(Body):
         task, input = await self._begin(mode, input, config)
         try:
             if is_observed(config) and not self.silent:
-                output = await mode.method(self.traced, "invoke", input, task.config)
+                output = await mode.method(self.traced, "invoke", input, task.config())
             else:
                 output = await self._unobserved(mode, task, input)
         except BaseException as error:
@@ -172,7 +172,7 @@ class Execution(Body):
             return
         task, input = await self._begin(ASYNC, input, config or {})
         try:
-            async for chunk in self.traced.astream(input, task.config):
+            async for chunk in self.traced.astream(input, task.config()):
                 yield chunk
         except BaseException as error:
             self._failed(task, error)
@@ -189,7 +189,7 @@ class Execution(Body):
 
     async def _unobserved(self, mode: Mode, task: Task, input: Any) -> Any:
         """The same steps as `traced`, without the bookkeeping for callbacks that nobody has asked for."""
-        config = task.config
+        config = task.config()
         config.pop("run_name", None)
         token = var_child_runnable_config.set(config)
         try:

@@ -68,7 +68,8 @@ class Run:
     def __init__(self, program: Program, configurable: Mapping[str, Any], caller: Caller | None = None) -> None:
         self.program, self.configurable = program, configurable
         self.caller = caller or Caller()
-        self.caller.run = self
+        if caller:
+            caller.run = self
         self.nested = TASK_ID in configurable
         self.parent: Run | None = configurable.get(RUN) if self.nested else None
         self.given: dict[str, Any] = dict(self.parent.given) if self.parent else {}

@@ -52,8 +52,12 @@ class Task:
         """How many of the draft's changes have been sent as events."""
         self.ended = False
         self._live: Mapping[str, Any] | None = None
+        self._config = config
+
+    def config(self) -> RunnableConfig:
+        """What the node is given. If the task kept it, the two would live until the garbage collector came."""
         own = {TASK: self, SEND: self._send, READ: self._read, READ_STATE: self.state}
-        self.config: RunnableConfig = {**config, "configurable": configurable | own}
+        return {**self._config, "configurable": self.configurable | own}
 
     @classmethod
     def current(cls, config: RunnableConfig | None = None) -> Task | None:

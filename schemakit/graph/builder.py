@@ -15,6 +15,7 @@ from typing_extensions import TypeVar
 
 from schemakit.graph.channels import InputChannel, StateChannel
 from schemakit.graph.compiled import Channels, CompiledGraph
+from schemakit.graph.joins import with_safe_joins
 from schemakit.graph.nodes import Call, Gate, GatedNode, Seal, TaskNode
 from schemakit.graph.program import Program
 from schemakit.graph.routers import gated_router
@@ -48,7 +49,7 @@ class GraphBuilder(Builder, Generic[StateT]):
         plain = LangGraphBuilder.compile(self, checkpointer, **options)
         program.nodes |= set(self.nodes)
         nodes = {name: self._gated(program, name, node, bodies.get(name)) for name, node in plain.nodes.items()}
-        channels = Channels(plain.channels | {STATE: StateChannel(program), START: InputChannel(Any)})
+        channels = Channels(with_safe_joins(plain.channels) | {STATE: StateChannel(program), START: InputChannel(Any)})
         channels.program = program
         attributes = {key: value for key, value in vars(plain).items() if key not in CompiledGraph.NOT_COPIED}
         changed = {"nodes": nodes, "channels": channels, "output_channels": STATE, "stream_channels": STATE}

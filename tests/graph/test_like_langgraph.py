@@ -163,11 +163,13 @@ def test_output_keys_select_the_same(keys):
     same(lambda *on: list(sequence(*on).compile().stream(INPUT, output_keys=keys)))
 
 
-@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+@pytest.mark.parametrize("wanted", ["sync", "async", "exit"])
 @pytest.mark.parametrize("scenario", [routing, sending, joining, pausing, handling])
-def test_results_and_history_are_the_same(drive, scenario, durability):
+def test_results_and_history_are_the_same(drive, scenario, wanted):
     def observe(kind, state):
-        graph = drive(saved(scenario(kind, state)))
+        # What LangGraph saves of a join in the background depends on a race. test_joins.py covers ours.
+        races = (kind, scenario, wanted) == (langgraph.StateGraph, joining, "async")
+        graph, durability = drive(saved(scenario(kind, state))), "sync" if races else wanted
         seen = [graph.invoke(INPUT, THREAD, durability=durability), graph.get_state(THREAD)]
         if scenario is pausing:
             seen.append(graph.invoke(Command(resume="Ada"), THREAD, durability=durability, version="v2"))

@@ -137,7 +137,7 @@ def default_for(spec: FieldSpec, state: Mapping[str, Any]) -> Any:
     value = default_of(spec.info, dict(state))
     if not spec.stored:
         return value
-    if spec.info.validate_default or spec.config.get("validate_default"):
+    if spec.validates_default:
         value = spec.validate(value, state)
     elif isinstance(spec.shape, OrDefault) and isinstance(spec.reducer, Reducer) and value is not None:
         try:

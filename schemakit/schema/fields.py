@@ -77,6 +77,10 @@ class FieldSpec:
     def required(self) -> bool:
         return self.info.is_required() and not self.managed
 
+    @property
+    def validates_default(self) -> bool:
+        return bool(self.info.validate_default or self.config.get("validate_default"))
+
     @cached_property
     def rules(self) -> frozenset[Any]:
         """What tells whether a value has been validated already: the validators' functions.

@@ -112,7 +112,7 @@ class Layout:
         if spec.name in self._constants:
             return spec.shape.load(self._constants[spec.name])
         value = default_for(spec, values)
-        if spec.stored and (spec.owner == RUNTIME or not (spec.info.default_factory or spec.rules)):
+        if spec.stored and (spec.owner == RUNTIME or not (spec.info.default_factory or spec.validates_default)):
             self._constants[spec.name] = spec.shape.dump(value)
         return value
 

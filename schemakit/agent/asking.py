@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
@@ -24,19 +26,32 @@ from schemakit.schema.plain.anything import simplified
 from schemakit.schema.reducers import new_id
 
 
-class _Tokens(Chunks):
-    """A chat model streams when a handler has the two `tap_output` methods."""
+class Tokens(Chunks):
+    """A reply's text on its way to the caller. It goes into LangGraph's stream itself, once for all that is waiting.
+
+    A chat model streams when a handler has the two `tap_output` methods.
+    """
 
     def __init__(self, frame: Frame) -> None:
         super().__init__()
         self.frame, self.seen = frame, False
+        self._waiting: deque[str] = deque()
+        self._is_queued = False
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
-        super().on_llm_new_token(token, chunk=chunk)
-        content = chunk.message.content if hasattr(chunk, "message") else token
+        message = getattr(chunk, "message", None)
+        if getattr(message, "tool_call_chunks", None):
+            super().on_llm_new_token(token, chunk=chunk)
+        content = token if message is None else message.content
         if text := content if isinstance(content, str) else str(chunk.message.text):
-            self.seen = True
-            self.frame.emit(Token(self.frame.path, text))
+            self._waiting.append(text)
+            if not self._is_queued:
+                self.seen = self._is_queued = True
+                self.frame.emit(self)
+
+    def events(self) -> Iterator[Token]:
+        self._is_queued = False  # First, so that a token which comes meanwhile is not left behind.
+        return (Token(self.frame.path, self._waiting.popleft()) for _ in range(len(self._waiting)))
 
     def tap_output_iter(self, run_id: Any, output: Any) -> Any:
         return output
@@ -55,7 +70,7 @@ async def ask_model(
     """Make the call, count its usage, and give back a reply that can be stored."""
     frame, config = turn.frame, (given or turn.config).copy()
     config.pop("run_name", None)
-    chunks = _Tokens(frame) if frame.streams and not is_hidden(config) else None
+    chunks = Tokens(frame) if frame.streams and not is_hidden(config) else None
     listener = chunks or (Chunks() if is_observed(config) or always_streams(model) else None)
     bound, options = _unbound(bound)
     # A model with tools merges its caller's config with the one it is given, tags and all.

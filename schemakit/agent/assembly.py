@@ -65,13 +65,16 @@ class Assembly:
         return {"recursion_limit": 4 * (self.agent.max_steps + len(self.children)) + 1000}
 
     @cached_property
+    def handles(self) -> dict[str, Handle]:
+        return {name: Handle.of(entry.tool, self.dispatcher) for name, entry in self.entries.items()}
+
+    @cached_property
     def supplied(self) -> dict[str, Any]:
         """The live fields that the runtime fills."""
-        handles = {name: Handle.of(entry.tool, self.dispatcher) for name, entry in self.entries.items()}
         fields = {
             "engines": self._named_above() | dict(self._engines_by_path()),
-            "tools": list(handles.values()),
-            "tool_instances": handles,
+            "tools": list(self.handles.values()),
+            "tool_instances": self.handles,
             "tool_routes": {name: entry.tool.route for name, entry in self.entries.items()},
             "tool_metadata": {name: entry.metadata() for name, entry in self.entries.items()},
             "agents": {name: child.assembly.agent for name, child in self.children.items()},

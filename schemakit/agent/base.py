@@ -168,7 +168,8 @@ class BaseAgent(Generic[StateT, OutputT]):
         call = Invocation(self, thread, context, config, streams=True).either(input, checkpoint, answers)
         with call:
             with closing(call.chunks(self.graph.stream)) as chunks:
-                yield from map(call.event, chunks)
+                for chunk in chunks:
+                    yield from call.events(chunk)
             yield from call.ending()
 
     async def astream(
@@ -185,7 +186,8 @@ class BaseAgent(Generic[StateT, OutputT]):
         with call:
             async with aclosing(call.chunks(self.graph.astream)) as chunks:
                 async for chunk in chunks:
-                    yield call.event(chunk)
+                    for event in call.events(chunk):
+                        yield event
             for last in call.ending():
                 yield last
 

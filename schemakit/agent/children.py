@@ -152,7 +152,9 @@ class Child:
         record: dict[str, Any] = {}
         if caller.run.channel is not None or not failure:  # Otherwise its input was refused, and it never ran.
             state = {name: values[name] for name in self.own if name in values}
-            record = {"usage": run_usage(values), "agent_states": {label: state}}
+            record = {"agent_states": {label: state}}
+            with task.lock:
+                draft.record(usage=run_usage(values))
             try:
                 await self._hand_up(mode, task, call, caller)
             except (UpdateError, Denied) as refusal:

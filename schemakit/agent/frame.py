@@ -22,6 +22,7 @@ from schemakit.modes import Mode
 from schemakit.schema.layout import Values
 
 if TYPE_CHECKING:
+    from schemakit.agent.asking import Tokens
     from schemakit.agent.assembly import Assembly
 
 _spending = threading.RLock()
@@ -64,7 +65,7 @@ class Frame:
             yield frame
             frame = frame.parent
 
-    def emit(self, event: Event) -> None:
+    def emit(self, event: Event | Tokens) -> None:
         if self._write:
             self._write(event)
 
@@ -82,8 +83,8 @@ class Frame:
 
     def catch_up(self, values: Values) -> None:
         """Count a child that had ended before a resume: it hands up its usage without running again."""
-        if (stored := run_usage(values)).model_calls > self.spent.model_calls:
-            self._spend(stored - self.spent)
+        if values["usage"].model_calls > values["run_record"].usage_before.model_calls + self.spent.model_calls:
+            self._spend(run_usage(values) - self.spent)
 
     async def charge(self, mode: Mode, call: ModelCall) -> Usage:
         for frame in self.lineage():

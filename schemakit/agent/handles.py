@@ -31,7 +31,9 @@ class Handle(BaseTool):
         return cls.model_construct(None, **about).bound(dispatcher, None)
 
     def bound(self, dispatcher: Dispatcher, task: Task | None) -> Self:
-        twin: Self = new_model(type(self), self.__dict__, self.__pydantic_fields_set__, None, self.__pydantic_private__)
+        """A copy, since middleware may change the tools that it is shown."""
+        fields, given = self.__dict__.copy(), self.__pydantic_fields_set__.copy()
+        twin: Self = new_model(type(self), fields, given, None, self.__pydantic_private__)
         object.__setattr__(twin, "_dispatcher", dispatcher)
         object.__setattr__(twin, "_task", task)
         return twin

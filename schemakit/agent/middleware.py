@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
-from copy import deepcopy
+from functools import lru_cache
 from typing import Annotated, Any
 
 from langchain.agents.middleware import AgentMiddleware
@@ -27,6 +27,7 @@ from schemakit.graph.upstream import RUNTIME, writes_of
 from schemakit.modes import Mode
 from schemakit.schema.fields import FieldSpec, annotated, reducer_in
 from schemakit.schema.markers import MIDDLEWARE, Owned, Private
+from schemakit.schema.plain.base import Shape
 from schemakit.schema.reducers import empty_of, union
 from schemakit.schema.sources import declaration, unqualified
 
@@ -63,13 +64,11 @@ class Host:
         runtime = turn.task.configurable[RUNTIME]
         available = {"runtime": runtime, "config": turn.config, "store": runtime.store, "writer": runtime.stream_writer}
         for middleware in self._having[hook][:: -1 if hook.startswith("after") else 1]:
-            method, author = (
-                getattr(middleware, variant(middleware, hook, turn.mode)),
-                f"middleware {middleware.name!r}",
-            )
-            wanted = {name: available[name] for name in inspect.signature(method).parameters if name in available}
-            state = StateDict.of(turn.task)
-            copies = _lend_latest(state["messages"])
+            method = getattr(middleware, variant(middleware, hook, turn.mode))
+            names = _parameters_of(getattr(method, "__func__", method))
+            wanted = {name: value for name, value in available.items() if name in names}
+            state, author = StateDict.of(turn.task), f"middleware {middleware.name!r}"
+            copies = _lend_latest(state["messages"], turn.draft.layout.held["messages"].change_shape)
             update = await turn.mode.call(method, state, **wanted)
             if edited := [copy for original, copy in copies if copy != original]:
                 turn.draft.write({"messages": edited}, author=author)
@@ -109,7 +108,12 @@ def _refuse_unsupported(middleware: AgentMiddleware[Any, Any]) -> None:
         raise SchemaError(f"{who} has stream transformers, which would never run. Do their work in a hook.")
 
 
-def _lend_latest(messages: list[Any]) -> list[tuple[Any, Any]]:
+@lru_cache(maxsize=256)
+def _parameters_of(function: Any) -> frozenset[str]:
+    return frozenset(inspect.signature(function).parameters)
+
+
+def _lend_latest(messages: list[Any], shape: Shape) -> list[tuple[Any, Any]]:
     """Put copies in place of the last message and the last reply, since hooks often edit those where they are."""
     reply = last_exchange(messages)[0]
     places = {len(messages) - 1} if messages else set()
@@ -117,7 +121,8 @@ def _lend_latest(messages: list[Any]) -> list[tuple[Any, Any]]:
         places.add(next(at for at in range(len(messages) - 1, -1, -1) if messages[at] is reply))
     pairs = []
     for at in sorted(places):
-        pairs.append((messages[at], copy := deepcopy(messages[at])))
+        [copy] = shape.load(shape.dump([messages[at]]))
+        pairs.append((messages[at], copy))
         messages[at] = copy
     return pairs
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, Self
 from uuid import uuid4
@@ -12,6 +12,7 @@ from langgraph.constants import START
 from langgraph.types import Command
 
 from schemakit.agent.approval import as_pause
+from schemakit.agent.asking import Tokens
 from schemakit.agent.assembly import Assembly
 from schemakit.agent.children import pauses_of
 from schemakit.agent.events import Custom, Event
@@ -104,9 +105,11 @@ class Invocation:
     def chunks(self, stream: Callable[..., Any]) -> Any:
         return stream(self.input, self.config, stream_mode="custom", subgraphs=True, **self.options)
 
-    def event(self, chunk: tuple[Any, Any]) -> Event:
+    def events(self, chunk: tuple[Any, Any]) -> Iterable[Event]:
         _, data = chunk
-        return data if isinstance(data, Event) else Custom((self.assembly.name,), data)
+        if isinstance(data, Tokens):
+            return data.events()
+        return [data if isinstance(data, Event) else Custom((self.assembly.name,), data)]
 
     def ending(self) -> list[Any]:
         result = self._result()

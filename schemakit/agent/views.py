@@ -8,7 +8,6 @@ from langchain_core.runnables import RunnableConfig
 from pydantic import BaseModel
 
 from schemakit.agent.frame import Frame
-from schemakit.agent.handles import Handle
 from schemakit.agent.toolbox import Entry, wanted_state
 from schemakit.engine.injection import Injection
 from schemakit.engine.tools import Tool
@@ -64,11 +63,11 @@ def as_langchain(task: Task, entry: Entry) -> BaseTool:
     hooks, is_theirs = assembly.hooks, tool.route == "langchain_tool"
     if is_theirs and not (entry.lender or hooks.allows or hooks.before_tool or hooks.before_write):
         return tool.target  # type: ignore[no-any-return]
-    handle = Handle.of(tool, assembly.dispatcher)
+    handle = assembly.handles[tool.name].bound(assembly.dispatcher, task)
     if is_theirs:
         kept = ("extras", "metadata", "tags", "return_direct", "response_format")
-        handle = handle.model_copy(update={name: getattr(tool.target, name) for name in kept})
-    return handle.bound(assembly.dispatcher, task)
+        vars(handle).update({name: getattr(tool.target, name) for name in kept})
+    return handle
 
 
 def tool_runtime(task: Task, config: RunnableConfig, call_id: str) -> Any:

@@ -17,19 +17,20 @@ is_legal_name = re.compile(r"[A-Za-z0-9_-]{1,64}").fullmatch
 _CALL_BLOCKS = ("tool_use", "tool_call", "invalid_tool_call", "function_call")
 
 
-def has_usable_ids(calls: Sequence[Any], taken: Container[str]) -> bool:
+def usable_ids(calls: Sequence[Any], taken: Container[str]) -> set[str] | None:
+    """The calls' ids, or None if any needs a repair."""
     seen = set()
     for call in calls:
         if not (call_id := call.get("id")) or call_id in taken or call_id in seen or not _legal_id(call_id):
-            return False
+            return None
         seen.add(call_id)
-    return True
+    return seen
 
 
 def with_unique_ids(reply: AIMessage, taken: Container[str]) -> AIMessage:
     """Give a new id to each call whose own is missing, taken, or of a form that some provider refuses."""
     calls = calls_of(reply)
-    if has_usable_ids(calls, taken):
+    if usable_ids(calls, taken) is not None:
         return reply
     ids: dict[str, None] = {}
     for call in calls:

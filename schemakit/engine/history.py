@@ -12,7 +12,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
-from schemakit.engine.calls import has_usable_ids, is_legal_name, legal_name, with_unique_ids, with_well_formed_calls
+from schemakit.engine.calls import is_legal_name, legal_name, usable_ids, with_unique_ids, with_well_formed_calls
 from schemakit.engine.replies import calls_of
 
 NO_RESULT = "This call did not finish, so it has no result. Make it again if it is still needed."
@@ -68,16 +68,12 @@ class History:
         """Add one exchange to the prompt, and return the call ids that it uses."""
         used: set[str] = set()
         if exchange and isinstance(reply := exchange[0], AIMessage):
-            exchange = exchange[1:]
-            if _is_clean(reply, exchange, self._ids) and prompt and not isinstance(prompt[-1], _NOT_THE_USER):
-                prompt += (reply, *exchange)
-                return {call["id"] or "" for call in reply.tool_calls}
-            sent = with_well_formed_calls(with_unique_ids(reply, self._ids))
-            if sent.tool_calls or _says_something(sent):
-                if not prompt or isinstance(prompt[-1], _NOT_THE_USER):
-                    prompt.append(_CONTINUE)
-                prompt += (_tidied(sent), *_results(calls_of(reply), sent.tool_calls, exchange))
-                used = {call["id"] or "" for call in sent.tool_calls}
+            ids = _ids_if_clean(reply, exchange, self._ids)
+            if ids is not None and prompt and not isinstance(prompt[-1], _NOT_THE_USER):
+                prompt += exchange[: len(ids) + 1]
+                used, exchange = ids, exchange[len(ids) + 1 :]
+            else:
+                used, exchange = self._repair_reply(reply, exchange[1:], prompt), exchange[1:]
         for message in exchange:
             if isinstance(message, ToolMessage) or not _says_something(message):
                 continue
@@ -86,22 +82,31 @@ class History:
             prompt.append(_tidied(message))
         return used
 
+    def _repair_reply(self, reply: AIMessage, following: Sequence[BaseMessage], prompt: list[BaseMessage]) -> set[str]:
+        sent = with_well_formed_calls(with_unique_ids(reply, self._ids))
+        if sent.tool_calls or _says_something(sent):
+            if not prompt or isinstance(prompt[-1], _NOT_THE_USER):
+                prompt.append(_CONTINUE)
+            prompt += (_tidied(sent), *_results(calls_of(reply), sent.tool_calls, following))
+        return {call["id"] or "" for call in sent.tool_calls}
 
-def _is_clean(reply: AIMessage, following: Sequence[Any], taken: Container[str]) -> bool:
-    """The usual exchange: well-formed calls, each followed by its result in plain text."""
-    calls = reply.tool_calls
-    if not calls or len(calls) != len(following) or reply.invalid_tool_calls or not has_usable_ids(calls, taken):
-        return False
-    for call, result in zip(calls, following, strict=True):
-        if type(result) is not ToolMessage or (result.tool_call_id, result.name) != (call["id"], call["name"]):
-            return False
-        if type(result.content) is not str or _is_blank(result.content) or not is_legal_name(call["name"]):
-            return False
-    return (
-        type(reply.content) is str
-        and not reply.content.isspace()
-        and (not reply.name or is_legal_name(reply.name) is not None)
-    )
+
+def _ids_if_clean(reply: AIMessage, exchange: Sequence[Any], taken: Container[str]) -> set[str] | None:
+    """The usual exchange starts with plain text or well-formed calls, and each call's result follows in plain text."""
+    calls, text = reply.tool_calls, reply.content
+    if type(text) is not str or text.isspace() or reply.invalid_tool_calls or len(calls) >= len(exchange):
+        return None
+    if reply.name and not is_legal_name(reply.name):
+        return None
+    if not calls:
+        return set() if text and "tool_calls" not in reply.additional_kwargs else None
+    for at, call in enumerate(calls, 1):
+        result, name = exchange[at], call["name"]
+        if type(result) is not ToolMessage or result.tool_call_id != call["id"] or result.name != name:
+            return None
+        if type(text := result.content) is not str or not text or text.isspace() or not is_legal_name(name):
+            return None
+    return usable_ids(calls, taken)
 
 
 def _results(stored: list[Any], sent: list[Any], following: Sequence[BaseMessage]) -> list[BaseMessage]:

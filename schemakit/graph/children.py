@@ -15,11 +15,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.types import Command
 
 from schemakit.errors import UpdateError
+from schemakit.graph.storage.access import Memory
 from schemakit.graph.storage.log import listed
 from schemakit.graph.storage.stores import digest
 from schemakit.graph.task import Task
@@ -82,18 +82,22 @@ class Visit:
             {"thread_id": str(thread), "checkpoint_ns": namespace}, start, digest(task_namespace, child, key, start)
         )
 
-    async def progress(self, mode: Mode, saver: Any) -> tuple[str | None, str | None]:
-        """The latest checkpoint of this call, and the latest of the namespace."""
-        saved: CheckpointTuple | None = await mode.method(saver, "get_tuple", {"configurable": self.where})
-        latest = saved.checkpoint["id"] if saved else None
-        if saved is None or latest == self.start:
-            return None, latest
+    async def progress(self, mode: Mode, saver: Any) -> Memory:
+        """What an earlier try at this call has stored, if anything."""
+        latest = saved = await mode.method(saver, "get_tuple", {"configurable": self.where})
+        if latest is None or latest.checkpoint["id"] == self.start:
+            return Memory(latest, None)
         while saved and saved.parent_config and saved.metadata.get("source") == "update":  # An edit has no receipt.
             saved = await mode.method(saver, "get_tuple", saved.parent_config)
         if saved and saved.metadata.get(RECEIPT) == self.receipt:
-            return latest, latest
+            return Memory(latest, latest.checkpoint["id"])
         found = await listed(mode, saver, {"configurable": self.where}, filter={RECEIPT: self.receipt}, limit=1)
-        return found[0].checkpoint["id"] if found else None, latest
+        return Memory(latest, found[0].checkpoint["id"] if found else None)
+
+    def goes_on_from(self, memory: Memory) -> str | None:
+        """The checkpoint to open. None stands for the latest, since LangGraph forks from one that is named."""
+        at = memory.reached or self.start
+        return None if memory.latest and memory.latest.checkpoint["id"] == at else at
 
 
 @dataclass(frozen=True)
@@ -118,24 +122,26 @@ async def seated(
                 yield Seat(_config(config, {"checkpoint_ns": namespace, **child_keys(configurable, resuming=None)}))
             return
         visit = Visit.of(task.draft.values, configurable["thread_id"], here, child, key)
-        begun, latest = await visit.progress(mode, saver.raw)
-        at = begun or visit.start
-        keys = {**visit.where, "checkpoint_id": None if at == latest else at, RECEIPT: visit.receipt}
+        namespace = visit.where["checkpoint_ns"]
+        memory = saver.raw.memories[namespace] = await visit.progress(mode, saver.raw)
+        keys = {**visit.where, "checkpoint_id": visit.goes_on_from(memory), RECEIPT: visit.receipt}
         try:
-            with _addressed_to(here, visit.where["checkpoint_ns"]):
-                yield Seat(_config(config, keys | child_keys(configurable, resuming=begun is not None)))
+            with _addressed_to(here, namespace):
+                yield Seat(_config(config, keys | child_keys(configurable, resuming=memory.reached is not None)))
         except Exception as error:
             # A pause is not the end of a call. A failure is, if the caller catches it.
             if isinstance(error, ParentCommand) or not isinstance(error, GraphBubbleUp):
-                await _move_pointer(mode, task, slot_of(child, key), visit, saver.raw)
+                _move_pointer(task, slot_of(child, key), namespace, memory.reached)
             raise
-        await _move_pointer(mode, task, slot_of(child, key), visit, saver.raw)
+        finally:
+            saver.raw.memories.pop(namespace, None)
+        _move_pointer(task, slot_of(child, key), namespace, memory.reached)
 
 
-async def _move_pointer(mode: Mode, task: Task, slot: str, visit: Visit, saver: Any) -> None:
-    if end := (await visit.progress(mode, saver))[0]:
+def _move_pointer(task: Task, slot: str, namespace: str, checkpoint: str | None) -> None:
+    if checkpoint:
         with task.lock:
-            task.draft.record(**{MEMORY.name: {slot: (visit.where["checkpoint_ns"], end)}})
+            task.draft.record(**{MEMORY.name: {slot: (namespace, checkpoint)}})
 
 
 @contextmanager

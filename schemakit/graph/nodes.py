@@ -22,7 +22,6 @@ from schemakit.graph.upstream import (
     RESUME,
     RESUME_MAP,
     TASK,
-    TASK_ID,
     ChannelWrite,
     PregelNode,
     RunnableSeq,
@@ -91,7 +90,7 @@ class Call(Body):
 
 
 class Gate(Body):
-    """A node's first writer. `update_state` runs a node's writers without the node."""
+    """A node's first writer, for `update_state`, which runs a node's writers without the node."""
 
     name: str
 
@@ -99,17 +98,17 @@ class Gate(Body):
         self.name, self.call = name, call
 
     async def run(self, mode: Mode, input: Any, config: RunnableConfig) -> Any:
-        task = _task_of(config, self.name)
+        task = Task(config, _editor(self.name))
         output = task.admit(input)
-        by_update = task is not config["configurable"].get(TASK)
-        goto = task.program.after_update.get(self.name) if by_update else None
-        if goto and not isinstance(output, Command | list):
+        if (goto := task.program.after_update.get(self.name)) and not isinstance(output, Command | list):
             output = Command(update=output, goto=goto)
-        return [_shown(item, task) for item in output] if isinstance(output, list) else _shown(output, task)
+        return _shown(output, task)
 
 
 def _shown(output: Any, task: Task) -> Any:
     """What callbacks see of a node's output: a plain update, and no live value in a `Send`."""
+    if isinstance(output, list):
+        return [_shown(item, task) for item in output]
     if not isinstance(output, Command):
         return shown(output)
     if output.graph == Command.PARENT:
@@ -126,7 +125,7 @@ class Seal(Body):
         self.name = name
 
     async def run(self, mode: Mode, input: Any, config: RunnableConfig) -> Any:
-        _task_of(config, self.name).seal()
+        Task(config, _editor(self.name)).seal()
         return input
 
 
@@ -135,11 +134,8 @@ def is_observed(config: RunnableConfig) -> bool:
     return bool(getattr(config.get("callbacks"), "handlers", None))
 
 
-def _task_of(config: RunnableConfig, node: str) -> Task:
-    task: Task | None = config["configurable"].get(TASK)
-    if task is not None and task.id == config["configurable"][TASK_ID]:
-        return task
-    return Task(config, f"update_state (as node {node!r})")
+def _editor(node: str) -> str:
+    return f"update_state (as node {node!r})"
 
 
 class Execution(Body):
@@ -151,7 +147,7 @@ class Execution(Body):
         self.author = f"node {gate.name!r}"
         self.silent = gate.name == START and all(isinstance(route, ChannelWrite) for route in self.routes)
         """Callbacks see LangGraph's step for the input only if it runs a router."""
-        self.traced = RunnableSeq(self.call, *writers, trace_policy=trace_policy)
+        self.traced = RunnableSeq(self.call, TaskNode(self._write_shown), trace_policy=trace_policy)
 
     async def run(self, mode: Mode, input: Any, config: RunnableConfig) -> Any:
         task, input = await self._begin(mode, input, config)
@@ -193,14 +189,19 @@ class Execution(Body):
         config.pop("run_name", None)
         token = var_child_runnable_config.set(config)
         try:
-            output = task.admit(await self.call.run(mode, input, config))
-            for route in self.routes:
-                if isinstance(route, ChannelWrite):
-                    write_routes(route, output, task.configurable)
-                else:
-                    await mode.method(route, "invoke", output, config)
+            return await self._route(mode, task, task.admit(await self.call.run(mode, input, config)), config)
         finally:
             var_child_runnable_config.reset(token)
+
+    async def _write_shown(self, mode: Mode, task: Task, output: Any, config: RunnableConfig) -> Any:
+        return await self._route(mode, task, _shown(task.admit(output), task), config)
+
+    async def _route(self, mode: Mode, task: Task, output: Any, config: RunnableConfig) -> Any:
+        for route in self.routes:
+            if isinstance(route, ChannelWrite):
+                write_routes(route, output, task.configurable)
+            else:
+                await mode.method(route, "invoke", output, config)
         task.seal()
         return output
 

@@ -115,7 +115,8 @@ class Run:
         self.entering = False
         if not mode.is_async:
             save_in_line(configurable)
-        if not (self.saver and self.admitted and self.caller.direct):  # A resumed child ignores its input.
+        # A resumed child ignores its input.
+        if not (self.saver and self.durability == "sync" and self.admitted and self.caller.direct):
             return
         if mode.is_async:
             await asyncio.wrap_future(self.saver.first_save)

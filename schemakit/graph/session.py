@@ -53,7 +53,7 @@ class Session:
             run.saver.on_open = run.on_open
             run.durability = options["durability"] = durability
             run.saver.hold_lone_writes = program.runs_alone and run.durability == "sync"
-            run.entering = run.durability == "sync"
+            run.entering = run.durability in ("sync", "exit")
             if run.caller.scratch:
                 run.saver.worth_storing = lambda: bool(run.pauses)
         if run.caller.direct and program.entry and isinstance(input, Entry):

@@ -32,9 +32,8 @@ async def with_tasks_shown(
         if task.state and (visit := _visit(graph, task, saved)):
             task = task._replace(state={"configurable": visit.where})
             if recurse:
-                begun, latest = await visit.progress(mode, saver.raw)
-                at = begun or visit.start
-                where = visit.where | ({"checkpoint_id": at} if at and at != latest else {})
+                at = visit.goes_on_from(await visit.progress(mode, saver.raw))
+                where = visit.where | ({"checkpoint_id": at} if at else {})
                 task = task._replace(state=await _read(mode, graph.nodes[task.name].subgraphs[0], where, saver))
         tasks.append(task)
     return snapshot._replace(tasks=tuple(tasks))

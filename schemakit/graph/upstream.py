@@ -112,7 +112,7 @@ def drop_replayed_answer(configurable: Mapping[str, Any]) -> None:
 
 
 def save_in_line(configurable: Mapping[str, Any]) -> None:
-    """With `durability="sync"` LangGraph's sync loop hands each save to a thread, only to wait for it."""
+    """Unless its durability is "async", LangGraph's sync loop hands each save to a thread, only to wait for it."""
     loop = configurable[constants.CONFIG_KEY_CALL].keywords["schedule_task"].__self__
     in_background = loop.submit
 

@@ -111,6 +111,8 @@ class Layout:
         """Loading its stored form is the cheapest way to copy a default that is always the same."""
         if spec.name in self._constants:
             return spec.shape.load(self._constants[spec.name])
+        if spec.owner == RUNTIME and isinstance(spec.info.default, BaseModel):
+            return spec.info.default  # The runtime's own models are frozen.
         value = default_for(spec, values)
         if spec.stored and (spec.owner == RUNTIME or not (spec.info.default_factory or spec.validates_default)):
             self._constants[spec.name] = spec.shape.dump(value)

@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +26,17 @@ _PADDING = "0" * 23
 _TIME_IN_ID = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-6([0-9a-f]{3})-")
 
 
+@dataclass
+class Memory:
+    """What is known of a keyed child's namespace while it runs, and so need not be read again."""
+
+    latest: CheckpointTuple | None
+    """As it was just before the child started."""
+    reached: str | None
+    """The id of the last checkpoint that this call of the child has stored."""
+    is_untouched: bool = True
+
+
 class Access(Bridge):
     """Every failure of storage raises the first one, which ends the whole run and is never taken for a tool's error."""
 
@@ -33,6 +45,7 @@ class Access(Bridge):
         self.failures: list[BaseException] = []
         self.heads: dict[str, Link] = {}
         """For the namespace of each graph that is running, its latest stored state."""
+        self.memories: dict[str, Memory] = {}
 
     def lender_for(self, namespace: str) -> Lender | None:
         """A memory, whose namespace has no ':', outlives the checkpoint that started it, and so borrows nothing."""
@@ -52,10 +65,19 @@ class Access(Bridge):
         return keeps_one_checkpoint(self.inner)
 
     async def forward(self, mode: Mode, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        where = args[0]["configurable"] if self.memories and name in ("get_tuple", "put") else {}
+        if memory := self.memories.get(where.get("checkpoint_ns", "")):
+            was_untouched, memory.is_untouched = memory.is_untouched, False
+            if was_untouched and name == "get_tuple" and not where.get("checkpoint_id"):
+                return memory.latest
         try:
-            return await super().forward(mode, name, *args, **kwargs)
+            result = await super().forward(mode, name, *args, **kwargs)
         except Exception as error:
             self.failures.append(error)
+        else:
+            if memory and name == "put":
+                memory.reached = args[1]["id"]
+            return result
         raise self.failures[0]
 
     @contextmanager

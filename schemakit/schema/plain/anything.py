@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap, Counter, UserList, UserString, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from enum import Enum
@@ -14,7 +14,7 @@ from typing import Any, get_args
 from langchain_core.messages import AnyMessage, BaseMessage, RemoveMessage
 from pydantic import BaseModel
 
-from schemakit.schema.plain.base import TAG, USE_LIVE, Misfit, SecretMisfit, Shape, tag_of, tagged, unmarked
+from schemakit.schema.plain.base import TAG, USE_LIVE, Misfit, SecretMisfit, Shape, each, tag_of, tagged, unmarked
 from schemakit.schema.plain.containers import DICT_KINDS, Entries, Items, checksum
 from schemakit.schema.plain.scalars import INTEGER, SCALARS, SPELLED, TEXT, Spelled
 from schemakit.schema.readonly import kind_of
@@ -23,6 +23,8 @@ _set = object.__setattr__
 # A `RootModel` hides these two slots behind class attributes, so setting them by name would add to its fields.
 _set_extra, _set_private = (vars(BaseModel)[f"__pydantic_{name}__"].__set__ for name in ("extra", "private"))
 _ATOMS = frozenset({type(None), bool, float, bytes})
+_LOADED = _ATOMS | {str, int}
+"""The types whose stored form is the value itself."""
 
 
 def new_model(cls: Any, values: dict[str, Any], given: set[str], extra: Any = None, private: Any = None) -> Any:
@@ -90,18 +92,18 @@ class Anything(Shape):
     def _dump_dict(self, value: dict[Any, Any]) -> Any:
         if TAG in value or not all(type(key) is str and key.isascii() for key in value):
             return self.dict.dump(value)
-        return _convert_values(value, self.dump)
+        return _convert_values(value, self.dump, _ATOMS)
 
     def load(self, plain: Any) -> Any:
         kind = type(plain)
-        if kind is str or kind is int or kind in _ATOMS:
+        if kind in _LOADED:
             return plain
         if kind is list:
-            return self.list.load(plain)
+            return each(self.load, plain)
         if kind is not dict:
             raise Misfit(f"a {kind.__name__} is not plain data")
         if TAG not in plain or TAG not in (plain := unmarked(plain)):
-            return _convert_values(plain, self.load)
+            return _convert_values(plain, self.load, _LOADED)
         if shape := self.by_tag.get(tag := plain[TAG]):
             return shape.load(plain)
         if tag == "message":
@@ -128,11 +130,12 @@ class Anything(Shape):
         return shape.redump(value, old, old_plain) if shape else self.dump(value)
 
 
-def _convert_values(source: dict[Any, Any], convert: Callable[[Any], Any]) -> dict[Any, Any]:
-    done = {}
+def _convert_values(source: dict[Any, Any], convert: Callable[[Any], Any], kept: Container[type]) -> dict[Any, Any]:
+    done = source.copy()
     try:
         for key, item in source.items():
-            done[key] = item if type(item) is str and item.isascii() else convert(item)
+            if type(item) not in kept and not (type(item) is str and item.isascii()):
+                done[key] = convert(item)
     except Misfit as misfit:
         raise misfit.at(key) from None
     return done
@@ -165,7 +168,9 @@ class Message(Shape):
         if (blanks := self.blanks.get(type(value))) is None:
             raise Misfit(f"expected one of LangChain's own message classes, found {type(value).__name__}")
         parts = {k: v for k, v in value.__dict__.items() if k in blanks and (v is not None) and blanks[k] != v}
-        return _convert_values(parts | value.__pydantic_extra__ if value.__pydantic_extra__ else parts, ANY.dump)
+        return _convert_values(
+            parts | value.__pydantic_extra__ if value.__pydantic_extra__ else parts, ANY.dump, _ATOMS
+        )
 
     def load(self, plain: Any) -> Any:
         if type(plain) is dict and plain.get(TAG) == "message":

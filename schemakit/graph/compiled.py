@@ -18,7 +18,7 @@ from schemakit.graph.children import without_labels
 from schemakit.graph.commands import with_all_commands
 from schemakit.graph.program import Program
 from schemakit.graph.refusals import UpdateSaver
-from schemakit.graph.run import Run
+from schemakit.graph.run import Caller, Run
 from schemakit.graph.session import Session
 from schemakit.graph.snapshots import memory_of, refuse_edit_of_memory, with_tasks_shown
 from schemakit.graph.storage.cache import WritesCache
@@ -91,6 +91,12 @@ class CompiledGraph(Compiled):
     def cache_for(self, cache: Any) -> Any:
         return WritesCache(cache, Codec(self.program))
 
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        return super().invoke(input, config, **_invoking(options))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        return await super().ainvoke(input, config, **_invoking(options))
+
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
         session = Session(self, config, options.pop("caller", None))
         try:
@@ -102,6 +108,7 @@ class CompiledGraph(Compiled):
             raise with_all_commands(raised, session.run.latest_step.to_parent) from None
         finally:
             drive(session.end(SYNC))
+        session.run.close()
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
         session = Session(self, config, options.pop("caller", None))
@@ -114,6 +121,7 @@ class CompiledGraph(Compiled):
             raise with_all_commands(raised, session.run.latest_step.to_parent) from None
         finally:
             await session.end(ASYNC)
+        session.run.close()
 
     def astream_events(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
         events = super().astream_events(input, config, **options)
@@ -171,6 +179,10 @@ class CompiledGraph(Compiled):
                 await session.end(mode)
             config = {**config, "configurable": {**result["configurable"], **inherited}}
         return result
+
+
+def _invoking(options: dict[str, Any]) -> dict[str, Any]:
+    return {"caller": Caller(wants_output=options.get("stream_mode", "values") == "values"), **options}
 
 
 def _copies_apart(supersteps: Sequence[Sequence[Any]]) -> Iterator[list[StateUpdate]]:

@@ -25,7 +25,18 @@ from schemakit.graph.storage.checkpoints import Codec, Opened
 from schemakit.graph.storage.log import STATE
 from schemakit.graph.storage.saver import ThreadSaver
 from schemakit.graph.storage.stores import Store
-from schemakit.graph.upstream import CHECKPOINTER, READ, RUN, RUNTIME, TASK, TASK_ID, TaskParts, save_in_line
+from schemakit.graph.upstream import (
+    CHECKPOINTER,
+    READ,
+    RUN,
+    RUNTIME,
+    TASK,
+    TASK_ID,
+    TaskParts,
+    let_go,
+    loop_of,
+    save_in_line,
+)
 from schemakit.modes import Mode
 from schemakit.schema.changes import DEFERRED, Change, Replace, Validated
 from schemakit.schema.layout import OUTBOX, Layout, Values
@@ -48,6 +59,8 @@ class Caller:
     """Whether the run may skip LangGraph's step for the input, which only its own streams show."""
     scratch: bool = False
     """Whether the thread is worth storing only if it pauses."""
+    wants_output: bool = False
+    """Whether all that it reads is the last state, as `invoke` does."""
     frame: Any = None
     """Left for the agent runtime."""
     run: Run | None = None
@@ -79,7 +92,7 @@ class Run:
         self.saver: ThreadSaver | None = None
         self.durability: str | None = None
         self.admitted = self.entering = False
-        """Whether the input has passed the gate, and whether a run that waits for its saves has yet to start a task."""
+        """Whether the input has passed the gate, and whether a run with a saver has yet to start a task."""
         self.channels: Mapping[str, Any] = {}
         """LangGraph's own, once a task has started."""
         self.pauses: dict[Any, tuple[Interrupt, ...]] = {}
@@ -89,6 +102,7 @@ class Run:
         self._resumed_at: Values | None = None
         """The values under a step that an earlier run began. A fork has none, since it runs every task again."""
         self._command: Command[Any] | None = None
+        self._loop: Any = None
 
     @property
     def channel(self) -> StateChannel | None:
@@ -112,16 +126,23 @@ class Run:
 
     async def entered(self, mode: Mode, configurable: Mapping[str, Any]) -> None:
         """Wait until the input is stored. LangGraph waits for a step's checkpoint, but not for the input's."""
-        self.entering = False
-        if not mode.is_async:
-            save_in_line(configurable)
-        # A resumed child ignores its input.
-        if not (self.saver and self.durability == "sync" and self.admitted and self.caller.direct):
+        self.entering, self._loop = False, loop_of(configurable)
+        if not mode.is_async and self.durability in ("sync", "exit"):
+            save_in_line(self._loop)
+        if not (self.saver and self.saver.first_save and self.admitted):  # A resumed child ignores its input.
             return
         if mode.is_async:
             await asyncio.wrap_future(self.saver.first_save)
         else:
             self.saver.first_save.result()
+
+    def close(self) -> None:
+        """Break the cycles that lead back to a run that ended well, so that its state is freed at once."""
+        if self._loop:
+            let_go(self._loop)
+        if self.saver:
+            self.saver.close()
+        self.caller, self._command, self._loop = replace(self.caller, run=None), None, None
 
     def step(self, checkpoint: str) -> Step:
         if (step := self._steps.get(checkpoint)) is None:

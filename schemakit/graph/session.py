@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableConfig
@@ -14,7 +15,7 @@ from schemakit.graph.storage.log import STATE
 from schemakit.graph.storage.saver import ThreadSaver
 from schemakit.graph.storage.stores import Release, Store
 from schemakit.graph.streams import reshaper, toward
-from schemakit.graph.upstream import DURABILITY, RUN, STREAM, TASK_ID, TRIGGER, ensure_config
+from schemakit.graph.upstream import DURABILITY, RUN, STREAM, TASK_ID, TRIGGER, Writes, ensure_config
 from schemakit.modes import Mode
 
 if TYPE_CHECKING:
@@ -49,15 +50,19 @@ class Session:
             run.saver.channels = lambda: run.channels
         if run.saver is None:
             run.on_open(run.opened)
+            if run.caller.wants_output and program.entry and not self._counts_steps(options):
+                run.caller.direct = run.caller.scratch = True
         else:
             run.saver.on_open = run.on_open
             run.durability = options["durability"] = durability
             run.saver.hold_lone_writes = program.runs_alone and run.durability == "sync"
-            run.entering = run.durability in ("sync", "exit")
+            run.entering = True
+            if run.caller.direct and durability == "sync":
+                run.saver.first_save = Future()
             if run.caller.scratch:
                 run.saver.worth_storing = lambda: bool(run.pauses)
         if run.caller.direct and program.entry and isinstance(input, Entry):
-            self.runner, input = self.graph.direct, {STATE: input, TRIGGER + program.entry: None}
+            self.runner, input = self.graph.direct, Writes(input, {STATE: input, TRIGGER + program.entry: None})
         if options.get("stream_mode") is None:
             in_task = TASK_ID in self.given.get("configurable", {})
             options["stream_mode"] = "values" if in_task else self.graph.stream_mode
@@ -73,3 +78,11 @@ class Session:
         finally:
             if self._release:
                 self._release()
+
+    def _counts_steps(self, options: dict[str, Any]) -> bool:
+        """Whether anyone could tell how many steps a run without a saver takes."""
+        graph = self.graph
+        if STREAM in self.configurable or self.merged["recursion_limit"] != (graph.config or {}).get("recursion_limit"):
+            return True
+        asked = map(options.get, ("interrupt_before", "interrupt_after", "print_mode", "debug", "control"))
+        return any((*asked, graph.interrupt_before_nodes, graph.interrupt_after_nodes, graph.debug))

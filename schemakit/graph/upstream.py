@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 from langchain_core.runnables import RunnableConfig
@@ -87,6 +88,23 @@ class TaskParts:
         return task_path_str(self.path)
 
 
+class Writes(dict[str, Any]):
+    """An input that callbacks read as the fields that were `shown`. LangGraph iterates it, and finds the `writes`."""
+
+    def __init__(self, shown: Mapping[str, Any], writes: Mapping[str, Any]) -> None:
+        super().__init__(shown)
+        self._writes = writes
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._writes)
+
+    def __missing__(self, channel: str) -> Any:
+        return self._writes[channel]
+
+    def __reduce__(self) -> Any:
+        return dict, (dict(self.items()),)
+
+
 def was_triggered(stored_path: str) -> bool:
     """Whether an edge started the task, and not a `Send`."""
     return stored_path.startswith(f"~{constants.PULL}")
@@ -111,9 +129,19 @@ def drop_replayed_answer(configurable: Mapping[str, Any]) -> None:
         answers.pop()
 
 
-def save_in_line(configurable: Mapping[str, Any]) -> None:
+def loop_of(configurable: Mapping[str, Any]) -> Any:
+    """The loop that runs a task. None for a task with a timeout, which only an async loop runs."""
+    call = configurable[constants.CONFIG_KEY_CALL]
+    return call.keywords["schedule_task"].__self__ if isinstance(call, partial) else None
+
+
+def let_go(loop: Any) -> None:
+    """A loop with a saver refers to itself, so all that its run held would wait for the garbage collector."""
+    loop._checkpointer_put_after_previous = None
+
+
+def save_in_line(loop: Any) -> None:
     """Unless its durability is "async", LangGraph's sync loop hands each save to a thread, only to wait for it."""
-    loop = configurable[constants.CONFIG_KEY_CALL].keywords["schedule_task"].__self__
     in_background = loop.submit
 
     def submit(save: Callable[..., Any], *args: Any) -> Any:

@@ -61,7 +61,8 @@ class SchemaComposer(Generic[StateT]):
             raise SchemaError(f"{name!r} has both a default and a default_factory. Keep one.")
         if reducer is not None and not callable(reducer):
             raise SchemaError(f"the reducer of {name!r} must be a function of (old, new), not {reducer!r}.")
-        info = Field(default, **{key: value for key, value in given.items() if value is not None})
+        given = {key: value for key, value in given.items() if value is not None}
+        info = Field(default, **given) if given else default
         return self.add_specs(
             [declaration(name, Annotated[type, reducer] if reducer else type, info, source="add_field")]
         )

@@ -144,7 +144,10 @@ class FieldSpec:
 
     def check_type(self) -> None:
         """Refuse a type that cannot be stored or validated now, not at the first write."""
-        if self.stored and self.shape and not (self.owner or self.reducer is messages or self._is_routine):
+        classes = self._routine_classes
+        if not self.stored or classes == []:
+            return
+        if self.shape and not (self.owner or self.reducer is messages or classes):
             _ = self.validate_items if self.reducer else self.validate
 
     def _checker(self, annotation: Any, metadata: Sequence[Any], discriminator: Any = None) -> Check:
@@ -155,11 +158,11 @@ class FieldSpec:
             raise SchemaError(f"pydantic cannot validate {self._where}: {error.message}") from error
 
     @property
-    def _is_routine(self) -> bool:
-        """Whether pydantic is sure to take the declaration, so that its validator can wait for the first write."""
+    def _routine_classes(self) -> list[type] | None:
+        """If pydantic is sure to take the declaration, the models that it names. Its validator can then wait."""
         inert = (Marker, Source, Reducer, Gt, Ge, Lt, Le, MinLen, MaxLen)
         plain = not self.decorators and self.info.discriminator is None
-        return plain and all(isinstance(item, inert) for item in self.metadata) and _is_routine(self.bare)
+        return _models_in(self.bare) if plain and all(isinstance(item, inert) for item in self.metadata) else None
 
     @property
     def _item_types(self) -> list[Any]:
@@ -249,11 +252,19 @@ def type_name(annotation: Any) -> str:
     return getattr(annotation, "__name__", None) or repr(annotation)
 
 
-def _is_routine(annotation: Any) -> bool:
-    if args := get_args(annotation):
-        origin = get_origin(annotation)
-        return (origin in (list, set, dict) or is_union_origin(origin)) and all(map(_is_routine, args))
-    return annotation in (str, int, float, bool, type(None), Any) or getattr(annotation, "__pydantic_complete__", False)
+def _models_in(annotation: Any) -> list[type] | None:
+    """None if the type is made of anything but finished models and the commonest built-in types."""
+    parts, models = [annotation], []
+    for part in parts:
+        if part in (str, int, float, bool, type(None), Any):
+            continue
+        if (origin := get_origin(part)) in (list, set, dict) or is_union_origin(origin):
+            parts += get_args(part)
+        elif origin is None and getattr(part, "__pydantic_complete__", False):
+            models.append(part)
+        else:
+            return None
+    return models
 
 
 def _is_secret(annotation: Any) -> bool:

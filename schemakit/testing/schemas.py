@@ -142,7 +142,7 @@ class _Storage:
             # A parent's values go in whole, past the reducers, the validators and the rules on who writes what.
             caller = Caller(layout, {name: state[name] for name in layout.held})
             live = {name: state[name] for name, spec in layout.live.items() if spec.required}
-            self.writer.invoke({}, config, context=live, caller=caller, durability="exit")  # type: ignore[call-overload]
+            self.writer.invoke({}, config, context=live, caller=caller, durability="exit")  # type: ignore[arg-type]
             loaded = self.reader.get_state(config).values  # type: ignore[arg-type]
         self._check_live(state)
         for name, value in values.items():

@@ -1,13 +1,9 @@
-import gc
-import weakref
-
 import pytest
 from langchain_core.messages import AIMessage, RemoveMessage
 from langgraph.types import interrupt
 from pydantic import BaseModel, Field, model_validator
 
 from schemakit import Agent, Engine, LLMState, MultiAgent, Plugin, RunStopped, SchemaError, Usage
-from schemakit.graph.task import Task
 from schemakit.testing import ScriptedModel, call
 from tests.agent.support import ask, echo, results, scripted, texts
 
@@ -153,19 +149,3 @@ def test_streaming_does_not_render_the_whole_prompt_for_each_call(monkeypatch):
     monkeypatch.setattr("langchain_core.callbacks.manager.get_buffer_string", rendered.append)
     *_, result = scripted(["done"]).stream("go")
     assert (result.output, rendered) == ("done", [])
-
-
-def test_a_finished_step_is_freed_without_the_garbage_collector():
-    tasks = []
-
-    def look() -> str:
-        """Look."""
-        tasks.append(weakref.ref(Task.current()))
-        return "seen"
-
-    gc.disable()
-    try:
-        scripted([call("look"), "done"], look).run("go")
-        assert [task() for task in tasks] == [None]
-    finally:
-        gc.enable()

@@ -1,6 +1,8 @@
 """What the tests of hand-built graphs share."""
 
+import gc
 import operator
+from contextlib import contextmanager
 from typing import Annotated
 
 from langgraph.checkpoint.memory import InMemorySaver
@@ -27,6 +29,15 @@ class Plain(TypedDict, total=False):
     label: str
     count: Annotated[int, operator.add]
     log: Annotated[list[str], operator.add]
+
+
+@contextmanager
+def no_garbage_collector():
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def chain(state, *, kind=StateGraph, **nodes):

@@ -1,9 +1,11 @@
 """Each private name of LangGraph in schemakit/graph/upstream.py, shown to mean what schemakit takes it to mean."""
 
 import inspect
+import json
 import pickle
 import re
 import threading
+import weakref
 from pathlib import Path
 from typing import Annotated
 
@@ -23,7 +25,7 @@ from typing_extensions import TypedDict
 
 import schemakit
 from schemakit.graph import upstream
-from tests.graph.support import THREAD, Plain, chain, fan, nothing, saved, writes
+from tests.graph.support import THREAD, Plain, chain, fan, no_garbage_collector, nothing, saved, writes
 
 
 def plain(shape=chain, **nodes):
@@ -35,7 +37,7 @@ def inside(look, **options):
     found = []
     graph = saved(plain(a=lambda state, config: found.append(look(config["configurable"]))))
     graph.invoke({"qty": 1}, THREAD, **options)
-    return found[0]
+    return found.pop()
 
 
 def pending(graph):
@@ -292,6 +294,25 @@ def test_save_in_line_saves_on_the_callers_thread():
             return super().put(*args)
 
     savers = []
-    graph = plain(a=lambda state, config: upstream.save_in_line(config["configurable"])).compile(Watched())
-    graph.invoke({}, THREAD, durability="sync")
+    builder = plain(a=lambda state, config: upstream.save_in_line(upstream.loop_of(config["configurable"])))
+    builder.compile(Watched()).invoke({}, THREAD, durability="sync")
     assert [thread is threading.current_thread() for thread in savers] == [False, False, True]
+
+
+@pytest.mark.parametrize("lets_go", [False, True])
+def test_let_go_frees_a_finished_loop_without_the_garbage_collector(lets_go):
+    loop = inside(upstream.loop_of)
+    if lets_go:
+        upstream.let_go(loop)
+    with no_garbage_collector():
+        alive = weakref.ref(loop)
+        del loop
+        assert (alive() is None) == lets_go
+
+
+def test_writes_show_their_fields_to_callbacks_and_their_channels_to_the_loop():
+    graph = plain(a=lambda state: {"qty": state["qty"] + 1}).compile()
+    direct = graph.copy({"input_channels": ["qty", upstream.TRIGGER + "a"]})
+    given = upstream.Writes({"shown": 1}, {"qty": 4, upstream.TRIGGER + "a": None})
+    assert direct.invoke(given)["qty"] == 5
+    assert dict(given) == pickle.loads(pickle.dumps(given)) == json.loads(json.dumps(given)) == {"shown": 1}

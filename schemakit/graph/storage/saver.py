@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import random
 import threading
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
@@ -51,13 +50,14 @@ class ThreadSaver(Bridge):
         self.hold_lone_writes = False
         """Keep back the writes of a step's only task. The checkpoint that follows at once holds them anyway."""
         self.worth_storing: Callable[[], bool] = lambda: True
-        self.first_save: Future[None] = Future()
+        self.first_save: Future[None] | None = None
+        """Set by a run that waits for its input to be stored."""
         self.recent: Recent | None = None
         """Set for a thread's root graph."""
         self._namespace = recast_checkpoint_ns(namespace)
         self._stored_in = namespace
         self._head: Head | None = None
-        self._links: deque[Link] = deque(maxlen=8)
+        self._links: tuple[Link, ...] = ()
         self._held: dict[str, _Writes] = {}
         self._answers: _Writes | None = None
         self._saved_early: set[str] = set()
@@ -112,7 +112,7 @@ class ThreadSaver(Bridge):
                     return config
                 return await self._put(mode, config, checkpoint, metadata, new_versions)
         finally:
-            if not self.first_save.done():
+            if self.first_save and not self.first_save.done():
                 self.first_save.set_exception(self.failure) if self.failure else self.first_save.set_result(None)
 
     async def on_put_writes(self, mode: Mode, config: Any, writes: Any, task_id: str, task_path: str) -> Any:
@@ -144,6 +144,10 @@ class ThreadSaver(Bridge):
             await self._put_writes(mode, held)
         while self._ahead and not self.failure:
             await self._put_writes(mode, self._ahead.pop(0))
+
+    def close(self) -> None:
+        """Let go of the run, which has nothing more to store."""
+        self.on_open, self.worth_storing, self.codec = None, lambda: False, Codec(self.codec.program)
 
     async def _put(self, mode: Mode, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
         layout = self.codec.program.layout
@@ -177,7 +181,7 @@ class ThreadSaver(Bridge):
 
     def _advance(self, config: Any, head: Head) -> None:
         self._head, self._stored_in = head, config["configurable"].get("checkpoint_ns", "")
-        self._links.append(head.link)
+        self._links = (*self._links[-7:], head.link)
         self.inner.heads[self._stored_in] = head.link
 
     def _next_due(self, stored: str) -> _Writes | None:
@@ -189,7 +193,7 @@ class ThreadSaver(Bridge):
         return None
 
     async def _put_writes(self, mode: Mode, pending: _Writes) -> None:
-        link = next((link for link in tuple(self._links) if link.id == pending.checkpoint), None)
+        link = next((link for link in self._links if link.id == pending.checkpoint), None)
         with self.inner.noting_failure():  # LangGraph would report it only when the run ends.
             writes = [(channel, self.codec.dump(channel, value, link)) for channel, value in pending.writes]
             await self.forward(mode, "put_writes", *pending._replace(writes=writes))

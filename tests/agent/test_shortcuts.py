@@ -1,0 +1,135 @@
+"""Work that a run leaves out, and the signs that nobody can tell."""
+
+import threading
+import weakref
+from collections import Counter
+from typing import Annotated
+
+import pytest
+from langchain.agents.middleware import wrap_model_call
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessageChunk
+from langchain_core.outputs import ChatGenerationChunk
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_config
+from langgraph.constants import START
+from langgraph.errors import GraphRecursionError
+
+from schemakit import Agent, Engine, Key, LLMState, MessagesState, StateGraph
+from schemakit.events import Token
+from schemakit.graph.task import Task
+from schemakit.plugins import Keys
+from schemakit.testing import ScriptedModel, call
+from tests.agent.support import after_calling, ask, briefs, echo, scripted, texts
+from tests.graph.support import no_garbage_collector
+
+GO = {"messages": [("user", "go")]}
+
+
+def step() -> str:
+    """Say which step this is."""
+    return str(get_config()["metadata"]["langgraph_step"])
+
+
+def stepping():
+    return scripted([call("step"), call("step"), "done"], step).graph
+
+
+@pytest.mark.parametrize("thread", [None, "t"])
+def test_a_finished_run_is_freed_without_the_garbage_collector(drive, thread):
+    seen = []
+
+    def look() -> str:
+        """Look."""
+        seen.extend(map(weakref.ref, [Task.current(), Task.current().run]))
+        return "seen"
+
+    with no_garbage_collector():
+        drive(scripted([call("look"), "done"], look)).run("go", thread=thread)
+        assert [each() for each in seen] == [None, None]
+
+
+def test_invoke_without_a_saver_takes_one_step_a_turn(drive):
+    assert texts(drive(stepping()).invoke(GO)["messages"]) == ["go", "", "1", "", "2", "done"]
+
+
+def test_every_step_is_taken_if_anyone_could_count_them(drive):
+    nodes = ["model", "tools", "model", "tools", "model"]
+    assert [next(iter(update)) for update in drive(stepping()).invoke(GO, stream_mode="updates")] == nodes
+    assert len(drive(stepping()).invoke(GO, interrupt_after=["tools"])["messages"]) == 3
+    with pytest.raises(GraphRecursionError):
+        drive(stepping()).invoke(GO, {"recursion_limit": 4})
+
+    graph = stepping()
+    parent = StateGraph(MessagesState).add_node("a", lambda state: graph.invoke(GO) and None).add_edge(START, "a")
+    updates = drive(parent.compile()).stream(GO, stream_mode="updates", subgraphs=True)
+    assert [next(iter(update)) for path, update in updates if path] == nodes
+
+
+def test_invoke_without_a_saver_still_shows_a_pause(drive):
+    output = drive(scripted([call("echo", text="x"), call("ask", question="why")], echo, ask).graph).invoke(GO)
+    assert ([pause.value for pause in output["__interrupt__"]], len(output["messages"])) == (["why"], 4)
+
+
+def test_callbacks_are_shown_a_runs_input_as_its_fields(drive):
+    class Inputs(BaseCallbackHandler):
+        def on_chain_start(self, serialized, inputs, *, name, **options):
+            seen[name] = dict(inputs)
+
+    seen = {}
+    drive(scripted(["done"])).run("go", config={"callbacks": [Inputs()]})
+    assert {name: texts(value) for name, value in seen["agent"].items()} == {"messages": ["go"]}
+
+
+def test_each_token_arrives_before_the_next_is_made():
+    class Waiting(ScriptedModel):
+        def _stream(self, *args, **options):
+            for letter in "abc":
+                yield ChatGenerationChunk(message=AIMessageChunk(letter))
+                assert read.acquire(timeout=10)
+
+    read, tokens = threading.Semaphore(0), []
+    for event in Agent(Engine(Waiting())).stream("go"):
+        if isinstance(event, Token):
+            tokens.append(event.text)
+            read.release()
+    assert tokens == ["a", "b", "c"]
+
+
+def test_tokens_that_pile_up_arrive_one_by_one_and_in_order(drive):
+    class Fast(ScriptedModel):
+        def _stream(self, *args, **options):
+            return (ChatGenerationChunk(message=AIMessageChunk(word)) for word in words)
+
+    words = [f"{at} " for at in range(2000)]
+    *events, result = drive(Agent(Engine(Fast()))).stream("go")
+    assert ([event.text for event in events], result.output) == (words, "".join(words))
+
+
+def test_a_keyed_childs_namespace_is_read_once_a_call(drive):
+    class Counting(InMemorySaver):
+        def get_tuple(self, config):
+            reads[config["configurable"].get("checkpoint_ns", "")] += not config["configurable"].get("checkpoint_id")
+            return super().get_tuple(config)
+
+    class Part(LLMState):
+        part: Annotated[str, Key]
+
+    reads = Counter()
+    child = scripted(briefs, name="child", state=Part)
+    script = after_calling(call("child", task="hi", part="a"))
+    lead = drive(scripted(script, subagents=[child], plugins=[Keys()], checkpointer=Counting()))
+    assert [lead.run("go", thread="t").output for _ in range(2)] == ["hi", "hi+hi"]
+    assert list(reads.values()) == [2, 2]
+
+
+def test_what_middleware_does_to_a_tool_lasts_for_one_call():
+    @wrap_model_call
+    def stress(request, handler):
+        request.tools[0].description += "!"
+        seen.append(request.tools[0].description)
+        return handler(request)
+
+    seen = []
+    scripted([call("echo", text="x"), "done"], echo, plugins=[stress]).run("go")
+    assert seen == ["Repeat the text.!"] * 2

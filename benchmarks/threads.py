@@ -8,6 +8,7 @@ from functools import partial
 from itertools import cycle
 from typing import Any
 
+import psycopg
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
@@ -45,12 +46,18 @@ def _savers(target: str, stack: ExitStack) -> tuple[Any, Any]:
 
 def _one_more_turn(database: str, new_target: Callable[[], str], length: int) -> Iterator[Row]:
     with ExitStack() as stack:
-        agent, other = (stack.enter_context(_agent(target)) for target in [new_target()] * 2)
+        targets = [new_target()]
+        agent, other = (stack.enter_context(_agent(targets[0])) for _ in range(2))
         agent.run(str(length), thread="t")
         graphs = {}
         for name in (DELTA, "create_agent") if length <= 200 else (DELTA,):  # At 2,000 turns the second stores 6 GB.
-            graphs[name] = [_peer(name, saver) for saver in _savers(new_target(), stack)]
+            targets.append(new_target())
+            graphs[name] = [_peer(name, saver) for saver in _savers(targets[-1], stack)]
             theirs(graphs[name][0], "run", str(length), "t")
+
+        for target in (target for target in targets if "://" in target):
+            with psycopg.connect(target) as connection:
+                connection.execute("ANALYZE")  # As a server does by itself, a minute or so later.
 
         def turn(play: Any, target: Any, interface: str) -> Any:
             messages = play(target, interface, "1", "t")

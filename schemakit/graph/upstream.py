@@ -137,7 +137,7 @@ def loop_of(configurable: Mapping[str, Any]) -> Any:
 
 def let_go(loop: Any) -> None:
     """A loop with a saver refers to itself, so all that its run held would wait for the garbage collector."""
-    loop._checkpointer_put_after_previous = None
+    loop._checkpointer_put_after_previous = loop._put_checkpoint_fut = None
 
 
 def save_in_line(loop: Any) -> None:

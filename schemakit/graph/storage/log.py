@@ -7,6 +7,7 @@ A child's first state may take a loan: it patches fields of its parent graph's s
 
 from __future__ import annotations
 
+from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -99,10 +100,17 @@ def _link(checkpoint_id: str, record: dict[str, Any], plain: Plain, base: Link |
     return Link(checkpoint_id, version, plain, lent, weight=record["weight"], limit=record["limit"], root=root)
 
 
+def packed_in(saved: CheckpointTuple) -> Any:
+    data = saved.checkpoint["channel_values"].get(STATE)
+    if not isinstance(data, str):
+        return data
+    with refusing_damage(saved.checkpoint["id"]):
+        return b64decode(data, validate=True)
+
+
 def record_in(saved: CheckpointTuple) -> dict[str, Any] | None:
     """None for a checkpoint that another library wrote."""
-    data = saved.checkpoint["channel_values"].get(STATE)
-    if data is None:
+    if (data := packed_in(saved)) is None:
         return None
     with refusing_damage(saved.checkpoint["id"]):
         record: dict[str, Any] = unpack(data)

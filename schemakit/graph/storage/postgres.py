@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from base64 import b64encode
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -16,10 +17,12 @@ from psycopg.rows import dict_row
 from psycopg_pool import ConnectionPool
 
 from schemakit.graph.storage.bridge import Bridge
+from schemakit.graph.storage.log import STATE
 from schemakit.graph.storage.stores import Release, Store, Target, busy, digest
 from schemakit.modes import SYNC, Mode, drive
 
 POOL_SIZE = 8
+_INLINE = 8192
 _SETUP = 0x736368656D61
 _OPTIONS: dict[str, Any] = {"autocommit": True, "row_factory": dict_row}
 # By default the server would keep the locks of a machine that has vanished for two hours.
@@ -128,7 +131,11 @@ class _Guarded(Bridge):
         self._locking, self._revive = locking, revive
 
     async def forward(self, mode: Mode, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if mode.is_async and self._sync_only:  # One trip to a thread serves the check and the save.
+            return await mode.call(lambda: drive(self.forward(SYNC, name, *args, **kwargs)))
         saves = name in ("put", "put_writes")
+        if name == "put":
+            args = (args[0], _inlined(args[1]), *args[2:])
         if saves and self._locking is not None:
             await mode.call(_check_lock, self._locking, args[0]["configurable"]["thread_id"])
         try:
@@ -138,6 +145,14 @@ class _Guarded(Bridge):
                 raise
         await mode.call(self._revive)
         return await super().forward(mode, name, *args, **kwargs)
+
+
+def _inlined(checkpoint: Any) -> Any:
+    """The savers keep text in a checkpoint's own row. Bytes go to another table, and cost a join for each read."""
+    channels = checkpoint["channel_values"]
+    if not isinstance(record := channels.get(STATE), bytes) or len(record) > _INLINE:
+        return checkpoint
+    return checkpoint | {"channel_values": channels | {STATE: b64encode(record).decode()}}
 
 
 def _check_lock(connection: Connection, thread: str) -> None:

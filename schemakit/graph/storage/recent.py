@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from langgraph.checkpoint.base import CheckpointTuple
 
-from schemakit.graph.storage.log import STATE, Link
+from schemakit.graph.storage.log import Link, packed_in
 
 THREADS = 32
 
@@ -27,7 +27,7 @@ class Recent:
 
     def link_of(self, thread: str, saved: CheckpointTuple) -> Link | None:
         record, link = self._threads.get(thread, (None, None))
-        is_same = link and (link.id, record) == (saved.checkpoint["id"], saved.checkpoint["channel_values"].get(STATE))
+        is_same = link and (link.id, record) == (saved.checkpoint["id"], packed_in(saved))
         return link if is_same else None
 
     def forget(self, thread: str) -> None:

@@ -20,7 +20,7 @@ from schemakit.agent.turn import Turn
 from schemakit.engine.engine import with_system
 from schemakit.engine.replies import calls_of, cut_short, has_media, last_exchange
 from schemakit.graph.builder import GraphBuilder
-from schemakit.graph.nodes import TaskNode, is_observed
+from schemakit.graph.nodes import TaskNode
 from schemakit.graph.task import Task
 from schemakit.modes import Mode
 from schemakit.schema.changes import Validated
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from schemakit.agent.assembly import Assembly
 
 RETRIES = 3
-_PUT_OFF = "error put off"
 Next = Command[Any] | None
 """Where to go, or None if the run has ended."""
 
@@ -55,7 +54,6 @@ class Loop:
         self._guarded = bool(self.hooks.allows) or any(entry.lender for entry in entries.values())
         self._hooked = bool(self.hooks.plugins or self.host)
         self._revisits = bool(self.host or self.hooks.after_model)
-        self._can_think_on = not (self.host or assembly.layout.fleeting)
         self.dispatcher.accept_output, self.dispatcher.on_offer = self.accept_output, self.on_offer
 
     def add_to(self, graph: GraphBuilder[Any]) -> None:
@@ -115,8 +113,6 @@ class Loop:
         return None
 
     async def _model_node(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> Next:
-        if _PUT_OFF in task.run.notes:
-            raise task.run.notes.pop(_PUT_OFF)
         return await self._run(self._think, Turn(mode, task, config))
 
     async def _review_node(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> Next:
@@ -229,24 +225,8 @@ class Loop:
         return "completed" if reply else "ended_by_middleware"
 
     async def _tools_node(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> Next:
-        await run_calls(turn := Turn(mode, task, config), self.dispatcher, input)
-        if task.commands:
-            return None
-        if task.run.caller.scratch and self._can_think_on and not (task.parts.was_sent or is_observed(config)):
-            return await self._think_on(turn)
-        return AGAIN
-
-    async def _think_on(self, turn: Turn) -> Next:
-        """A run that stores nothing has no use for a step between a lone call and the next model call."""
-        try:
-            with turn.draft.all_or_nothing():
-                turn.draft.author = "node 'model'"
-                return await self._run(self._think, turn)
-        except GraphInterrupt:  # A resume would run the call again, so the hook pauses in a step of its own.
-            return AGAIN
-        except Exception as error:  # So does a failure, or the call's writes would never reach a parent.
-            turn.task.run.notes[_PUT_OFF] = error
-            return AGAIN
+        await run_calls(Turn(mode, task, config), self.dispatcher, input)
+        return None if task.commands else AGAIN
 
 
 def say(turn: Turn, text: str) -> Next:

@@ -158,7 +158,11 @@ async def history_of(mode: Mode, agent: BaseAgent[Any, Any], thread: str) -> lis
     snapshots = []
     for saved in found:
         channels = saved.checkpoint["channel_values"]
-        waiting = [name.removeprefix(TRIGGER) for name in channels if name.startswith(TRIGGER)]
+        waiting = [
+            place[0] if place else name.removeprefix(TRIGGER)  # See graph/hops.py.
+            for name, place in channels.items()
+            if name.startswith(TRIGGER)
+        ]
         waiting += [send.node for send in channels.get(TASKS, ())]
         if START not in channels:  # A checkpoint that holds a run's input repeats the state before it.
             step, state = saved.metadata.get("step", 0), _state(assembly, channels[STATE])

@@ -49,6 +49,7 @@ class GraphBuilder(Builder, Generic[StateT]):
         plain = LangGraphBuilder.compile(self, checkpointer, **options)
         program.nodes |= set(self.nodes)
         nodes = {name: self._gated(program, name, node, bodies.get(name)) for name, node in plain.nodes.items()}
+        program.compiled = nodes
         channels = Channels(with_safe_joins(plain.channels) | {STATE: StateChannel(program), START: InputChannel(Any)})
         channels.program = program
         attributes = {key: value for key, value in vars(plain).items() if key not in CompiledGraph.NOT_COPIED}

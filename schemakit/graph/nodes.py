@@ -14,6 +14,7 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from langgraph.types import Command
 
 from schemakit.graph.gate import changed_fields
+from schemakit.graph.hops import Place, config_at, hop, place_of
 from schemakit.graph.program import View
 from schemakit.graph.sends import Envelope, sealed_all, with_live
 from schemakit.graph.streams import shown
@@ -150,12 +151,15 @@ class Execution(Body):
         self.traced = RunnableSeq(self.call, TaskNode(self._write_shown), trace_policy=trace_policy)
 
     async def run(self, mode: Mode, input: Any, config: RunnableConfig) -> Any:
-        task, input = await self._begin(mode, input, config)
+        node, task, input = await self._begin(mode, input, config)
         try:
             if is_observed(config) and not self.silent:
-                output = await mode.method(self.traced, "invoke", input, task.config())
+                output = await mode.method(node.traced, "invoke", input, task.config())
             else:
-                output = await self._unobserved(mode, task, input)
+                output = await node._unobserved(mode, task, input)
+                while task.run.hops_left and (place := hop(task)):
+                    node, task = _moved(task, place, config)
+                    output = await node._unobserved(mode, task, input)
         except BaseException as error:
             self._failed(task, error)
             raise
@@ -166,22 +170,24 @@ class Execution(Body):
         if self.silent:
             yield await self.run(ASYNC, input, config or {})
             return
-        task, input = await self._begin(ASYNC, input, config or {})
+        node, task, input = await self._begin(ASYNC, input, config or {})
         try:
-            async for chunk in self.traced.astream(input, task.config()):
+            async for chunk in node.traced.astream(input, task.config()):
                 yield chunk
         except BaseException as error:
             self._failed(task, error)
             raise
         await self._finished(ASYNC, task)
 
-    async def _begin(self, mode: Mode, input: Any, config: RunnableConfig) -> tuple[Task, Any]:
-        task = Task(config, self.author)
+    async def _begin(self, mode: Mode, input: Any, config: RunnableConfig) -> tuple[Execution, Task, Any]:
+        node, task = self, Task(config, self.author)
+        if not self.silent and (place := place_of(task)):
+            node, task = _moved(task, place, config)
         if task.configurable.get(RESUME_MAP):
             drop_replayed_answer(task.configurable)
         if task.run.entering:
             await task.run.entered(mode, task.configurable)
-        return task, task.receive(input) if type(input) is Envelope else input
+        return node, task, task.receive(input) if type(input) is Envelope else input
 
     async def _unobserved(self, mode: Mode, task: Task, input: Any) -> Any:
         """The same steps as `traced`, without the bookkeeping for callbacks that nobody has asked for."""
@@ -225,6 +231,11 @@ class Execution(Body):
             where = {"thread_id": str(task.configurable["thread_id"]), "checkpoint_id": task.step.checkpoint}
             config = {"configurable": {**where, "checkpoint_ns": task.namespace}}
             await saver.save_early(mode, config, list(parts.writes), task.id, parts.stored_path)
+
+
+def _moved(task: Task, place: Place, config: RunnableConfig) -> tuple[Execution, Task]:
+    node: Execution = task.program.compiled[place[0]].node
+    return node, Task(config_at(place, config), node.author)
 
 
 class GatedNode(PregelNode):

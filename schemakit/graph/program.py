@@ -61,6 +61,8 @@ class Program:
         """The live fields that the runtime fills."""
         self.children: list[Any] = []
         """The schemas of the graphs that are nodes of this one."""
+        self.compiled: Mapping[str, Any] = {}
+        """The nodes as LangGraph runs them."""
         self.subgraphs: dict[str, Subgraph] = {}
         """The graphs that are nodes of this one, by the node's name."""
 

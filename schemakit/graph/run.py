@@ -60,7 +60,7 @@ class Caller:
     scratch: bool = False
     """Whether the thread is worth storing only if it pauses."""
     wants_output: bool = False
-    """Whether all that it reads is the last state, as `invoke` does."""
+    """Whether all that it reads is the last state, as `run` and `invoke` do."""
     frame: Any = None
     """Left for the agent runtime."""
     run: Run | None = None
@@ -93,10 +93,11 @@ class Run:
         self.durability: str | None = None
         self.admitted = self.entering = False
         """Whether the input has passed the gate, and whether a run with a saver has yet to start a task."""
+        self.hops_left = 0
+        """How many more steps the run may take without LangGraph's help."""
         self.channels: Mapping[str, Any] = {}
         """LangGraph's own, once a task has started."""
         self.pauses: dict[Any, tuple[Interrupt, ...]] = {}
-        self.notes: dict[str, Any] = {}
         self.latest_step = Step("")
         self._steps: dict[str, Step] = {}
         self._resumed_at: Values | None = None
@@ -152,6 +153,10 @@ class Run:
             for earlier in [key for key in list(self._steps) if key != checkpoint]:
                 self._steps.pop(earlier, None)
         return step
+
+    def hopped(self) -> None:
+        self.hops_left -= 1
+        self._steps.clear()
 
     def mask(self, text: str) -> str:
         layout = self.program.layout

@@ -50,8 +50,7 @@ class Session:
             run.saver.channels = lambda: run.channels
         if run.saver is None:
             run.on_open(run.opened)
-            if run.caller.wants_output and program.entry and not self._counts_steps(options):
-                run.caller.direct = run.caller.scratch = True
+            run.caller.scratch = run.caller.wants_output
         else:
             run.saver.on_open = run.on_open
             run.durability = options["durability"] = durability
@@ -61,6 +60,8 @@ class Session:
                 run.saver.first_save = Future()
             if run.caller.scratch:
                 run.saver.worth_storing = lambda: bool(run.pauses)
+        if run.caller.scratch and program.runs_alone and not self._counts_steps(options):
+            run.caller.direct, run.hops_left = True, self.merged["recursion_limit"]
         if run.caller.direct and program.entry and isinstance(input, Entry):
             self.runner, input = self.graph.direct, Writes(input, {STATE: input, TRIGGER + program.entry: None})
         if options.get("stream_mode") is None:
@@ -80,9 +81,9 @@ class Session:
                 self._release()
 
     def _counts_steps(self, options: dict[str, Any]) -> bool:
-        """Whether anyone could tell how many steps a run without a saver takes."""
-        graph = self.graph
-        if STREAM in self.configurable or self.merged["recursion_limit"] != (graph.config or {}).get("recursion_limit"):
-            return True
+        """Whether anyone could tell how many steps the run takes. Each task looks for callbacks itself."""
+        graph, parents_stream = self.graph, self.configurable.get(STREAM)
+        has_own_limit = self.merged["recursion_limit"] != (graph.config or {}).get("recursion_limit")
         asked = map(options.get, ("interrupt_before", "interrupt_after", "print_mode", "debug", "control"))
-        return any((*asked, graph.interrupt_before_nodes, graph.interrupt_after_nodes, graph.debug))
+        built_in = graph.interrupt_before_nodes, graph.interrupt_after_nodes, graph.debug, graph.program.layout.managed
+        return any((has_own_limit, *asked, *built_in, parents_stream and parents_stream.modes - {"custom"}))

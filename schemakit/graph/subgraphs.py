@@ -122,6 +122,7 @@ def _for_parent(written: list[Any], held: Any, *, inherited: bool) -> list[Any]:
 
 async def exhaust(mode: Mode, graph: CompiledGraph, input: Any, config: RunnableConfig, **options: Any) -> None:
     """Run a graph for its effect on the `caller`."""
+    options["caller"].wants_output = True
     if mode.is_async:
         async with aclosing(graph.astream(input, config, stream_mode=[], **options)) as chunks:  # type: ignore[type-var]
             async for _ in chunks:

@@ -84,6 +84,11 @@ class TaskParts:
         return bool(self.path[0] == PUSH)
 
     @property
+    def node(self) -> str:
+        """The node that an edge has started."""
+        return str(self.path[1])
+
+    @property
     def stored_path(self) -> str:
         return task_path_str(self.path)
 
@@ -119,6 +124,12 @@ def child_keys(configurable: Mapping[str, Any], *, resuming: bool | None) -> dic
     if resuming is None:
         return keys
     return keys | {constants.CONFIG_KEY_RESUMING: resuming, constants.CONFIG_KEY_REPLAY_STATE: None}
+
+
+def is_untouched(configurable: Mapping[str, Any]) -> bool:
+    """Whether the task has yet to ask a question, run a graph or call a `@task`. LangGraph numbers those."""
+    pad = configurable[SCRATCHPAD]
+    return not (pad.interrupt_counter._counter or pad.subgraph_counter._counter or pad.call_counter._counter)
 
 
 def drop_replayed_answer(configurable: Mapping[str, Any]) -> None:

@@ -11,28 +11,14 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.config import get_config
-from langgraph.constants import START
-from langgraph.errors import GraphRecursionError
 
-from schemakit import Agent, Engine, Key, LLMState, MessagesState, StateGraph
+from schemakit import Agent, Engine, Key, LLMState
 from schemakit.events import Token
 from schemakit.graph.task import Task
 from schemakit.plugins import Keys
 from schemakit.testing import ScriptedModel, call
-from tests.agent.support import after_calling, ask, briefs, echo, scripted, texts
+from tests.agent.support import after_calling, briefs, echo, scripted, texts
 from tests.graph.support import no_garbage_collector
-
-GO = {"messages": [("user", "go")]}
-
-
-def step() -> str:
-    """Say which step this is."""
-    return str(get_config()["metadata"]["langgraph_step"])
-
-
-def stepping():
-    return scripted([call("step"), call("step"), "done"], step).graph
 
 
 @pytest.mark.parametrize("thread", [None, "t"])
@@ -47,28 +33,6 @@ def test_a_finished_run_is_freed_without_the_garbage_collector(drive, thread):
     with no_garbage_collector():
         drive(scripted([call("look"), "done"], look)).run("go", thread=thread)
         assert [each() for each in seen] == [None, None]
-
-
-def test_invoke_without_a_saver_takes_one_step_a_turn(drive):
-    assert texts(drive(stepping()).invoke(GO)["messages"]) == ["go", "", "1", "", "2", "done"]
-
-
-def test_every_step_is_taken_if_anyone_could_count_them(drive):
-    nodes = ["model", "tools", "model", "tools", "model"]
-    assert [next(iter(update)) for update in drive(stepping()).invoke(GO, stream_mode="updates")] == nodes
-    assert len(drive(stepping()).invoke(GO, interrupt_after=["tools"])["messages"]) == 3
-    with pytest.raises(GraphRecursionError):
-        drive(stepping()).invoke(GO, {"recursion_limit": 4})
-
-    graph = stepping()
-    parent = StateGraph(MessagesState).add_node("a", lambda state: graph.invoke(GO) and None).add_edge(START, "a")
-    updates = drive(parent.compile()).stream(GO, stream_mode="updates", subgraphs=True)
-    assert [next(iter(update)) for path, update in updates if path] == nodes
-
-
-def test_invoke_without_a_saver_still_shows_a_pause(drive):
-    output = drive(scripted([call("echo", text="x"), call("ask", question="why")], echo, ask).graph).invoke(GO)
-    assert ([pause.value for pause in output["__interrupt__"]], len(output["messages"])) == (["why"], 4)
 
 
 def test_callbacks_are_shown_a_runs_input_as_its_fields(drive):

@@ -29,7 +29,7 @@ def hop(task: Task) -> Place | None:
     *changes, (trigger, _) = parts.writes or [("", None)]
     if parts.was_sent or not trigger.startswith(TRIGGER) or any(channel != STATE for channel, _ in changes):
         return None
-    if task.has_child or not is_untouched(task.configurable):  # A resume finds these by their order in the task.
+    if task.has_child or not is_untouched(task.configurable):  # Their checkpoints are filed under the task.
         return None
     node, hops = place_of(task) or (parts.node, 0)
     to, entry = trigger.removeprefix(TRIGGER), task.program.entry

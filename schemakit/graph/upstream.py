@@ -127,9 +127,9 @@ def child_keys(configurable: Mapping[str, Any], *, resuming: bool | None) -> dic
 
 
 def is_untouched(configurable: Mapping[str, Any]) -> bool:
-    """Whether the task has yet to ask a question, run a graph or call a `@task`. LangGraph numbers those."""
+    """Whether the task has yet to run a graph or call a `@task`. LangGraph numbers those."""
     pad = configurable[SCRATCHPAD]
-    return not (pad.interrupt_counter._counter or pad.subgraph_counter._counter or pad.call_counter._counter)
+    return not (pad.subgraph_counter._counter or pad.call_counter._counter)
 
 
 def drop_replayed_answer(configurable: Mapping[str, Any]) -> None:

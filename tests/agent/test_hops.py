@@ -20,7 +20,7 @@ from schemakit import MessagesState, Plugin, StateGraph, keyed
 from schemakit.events import ToolCall
 from schemakit.plugins import Approval
 from schemakit.testing import call
-from tests.agent.support import ask, echo, scripted, texts
+from tests.agent.support import ask, briefs, echo, scripted, texts
 from tests.conftest import Driver
 from tests.graph.support import Plain, chain
 
@@ -77,6 +77,13 @@ def test_new_input_after_a_pause_starts_at_the_model(drive):
     agent = drive(scripted([call("echo", text="x"), call("ask", question="why"), "done"], echo, ask))
     result = agent.run("never mind", thread=agent.run("go").thread)
     assert texts(result.state.messages) == ["go", "", "x", "", "never mind", "done"]
+
+
+def test_a_child_does_not_inherit_the_work_of_one_that_failed(drive):
+    child = scripted(lambda prompt: briefs(prompt) if prompt[-1].text == "second" else 1 / 0, name="child")
+    script = [call("child", task="first"), call("child", task="second"), "done"]
+    result = drive(scripted(script, subagents=[child], plugins=[Plugin()])).run("go")
+    assert result.state.agent_outputs == {"child": "second"}
 
 
 def test_a_stream_that_is_closed_at_a_call_does_not_make_it():
@@ -182,12 +189,21 @@ def played(turns, hook, is_async, **options):
     return seen, texts(result.state.messages), result.usage.model_calls, ran
 
 
-KINDS = st.sampled_from(["plain", "guarded", "deaf", "subgraph", "memory", "tasks", "child"])
-TURNS = st.lists(st.tuples(KINDS, st.booleans()), min_size=1, max_size=2, unique_by=lambda each: each[0])
+KINDS = ["plain", "guarded", "deaf", "subgraph", "memory", "tasks", "child"]
+TURNS = st.lists(
+    st.tuples(st.sampled_from(KINDS), st.booleans()), min_size=1, max_size=2, unique_by=lambda each: each[0]
+)
 HOOKS = st.sampled_from([None, None, "plugin", "before", "after"])
 
 
-@settings(max_examples=60)
+@pytest.mark.parametrize("first", KINDS)
+@pytest.mark.parametrize("second", KINDS)
+def test_a_call_can_pause_after_any_other(first, second):
+    turns = [[(first, False)], [(second, True)]]
+    assert played(turns, None, False) == played(turns, None, False, thread="t")
+
+
+@settings(max_examples=40)
 @given(st.lists(TURNS, min_size=2, max_size=4), HOOKS, st.booleans())
 def test_a_run_that_hops_does_what_a_stored_one_does(turns, hook, is_async):
     assert played(turns, hook, is_async) == played(turns, hook, is_async, thread="t")

@@ -6,7 +6,6 @@ import pickle
 import re
 import threading
 import weakref
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +16,7 @@ from langgraph.channels import LastValue
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.constants import START
-from langgraph.errors import GraphInterrupt, is_invalid_resume
+from langgraph.errors import is_invalid_resume
 from langgraph.func import task
 from langgraph.graph import StateGraph
 from langgraph.managed.is_last_step import RemainingStepsManager
@@ -322,13 +321,12 @@ def test_writes_show_their_fields_to_callbacks_and_their_channels_to_the_loop():
 
 @pytest.mark.parametrize(
     "touch",
-    [lambda: interrupt("why"), lambda: plain(a=nothing).compile().invoke({}), lambda: task(lambda: None)().result()],
+    [lambda: plain(a=nothing).compile().invoke({}), lambda: task(lambda: None)().result()],
 )
 def test_is_untouched_until_something_is_numbered(touch):
     def look(configurable):
         before = upstream.is_untouched(configurable)
-        with suppress(GraphInterrupt):
-            touch()
+        touch()
         return before, upstream.is_untouched(configurable), upstream.TaskParts(configurable).node
 
     assert inside(look) == (True, False, "a")

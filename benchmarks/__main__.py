@@ -4,12 +4,13 @@ import argparse
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from benchmarks import children, graphs, growth, loop, report, serving, startup, threads
+from benchmarks import children, features, graphs, growth, loop, report, serving, startup, threads
 from benchmarks.measure import Row
 
 GROUPS: dict[str, Callable[[], Iterator[Any]]] = {
     "turns": loop.headline,
     "interfaces": loop.interfaces,
+    "features": features.features,
     "frameworks": loop.other_frameworks,
     "graphs": graphs.steps,
     "one-more-turn": threads.one_more_turn,

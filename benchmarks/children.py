@@ -57,5 +57,5 @@ def fan_out(number: int, interface: str, *, keyed: bool) -> Row:
 def children() -> Iterator[Row]:
     for keyed in (False, True):
         for number in (10, 100, 500):
-            for interface in INTERFACES if number == 100 else INTERFACES[:2]:
+            for interface in INTERFACES:
                 yield fan_out(number, interface, keyed=keyed)

@@ -5,6 +5,8 @@ from typing import Any
 from benchmarks.workload import LIMIT, LOOP
 
 INTERFACES = ("run", "arun", "stream", ".graph")
+MODES = ["messages", "updates", "values"]
+"""Those that give what schemakit's events do: tokens, results, and the final state."""
 
 
 def ours(agent: Any, interface: str, text: str, thread: str | None, config: Any = None) -> Any:
@@ -18,13 +20,15 @@ def ours(agent: Any, interface: str, text: str, thread: str | None, config: Any 
     return agent.graph.invoke({"messages": [("user", text)]}, {**(config or {}), **_on(thread)})["messages"]
 
 
-def theirs(graph: Any, interface: str, text: str, thread: str | None, durability: str = "sync") -> Any:
-    input, config = {"messages": [("user", text)]}, LIMIT | _on(thread)
+def theirs(
+    graph: Any, interface: str, text: str, thread: str | None, config: Any = None, durability: str = "sync"
+) -> Any:
+    input, config = {"messages": [("user", text)]}, LIMIT | (config or {}) | _on(thread)
     options = {"durability": durability} if thread else {}
     if interface == "arun":
         return LOOP.run_until_complete(graph.ainvoke(input, config, **options))["messages"]
-    if interface == "stream":  # The modes that give what schemakit's events do: tokens, results, and the final state.
-        chunks = graph.stream(input, config, stream_mode=["messages", "updates", "values"], **options)
+    if interface == "stream":
+        chunks = graph.stream(input, config, stream_mode=MODES, **options)
         return [data for mode, data in chunks if mode == "values"][-1]["messages"]
     return graph.invoke(input, config, **options)["messages"]
 

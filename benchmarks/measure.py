@@ -2,6 +2,7 @@
 
 import gc
 import time
+import tracemalloc
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from statistics import median
@@ -63,3 +64,12 @@ def compare(
     gc.unfreeze()
     wall_ms, cpu_ms = ({name: median(times[name][1:]) for name in names} for times in (walls, cpus))
     return Row(workload, wall_ms, cpu_ms, goal, also)
+
+
+def peak(work: Work) -> str:
+    gc.collect()
+    tracemalloc.start()
+    work()
+    most = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return f"{most / 1e6:.1f} MB"

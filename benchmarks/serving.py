@@ -1,12 +1,14 @@
 """Many runs at once, and streamed tokens."""
 
 import asyncio
-import tracemalloc
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import product
 from typing import Any
 
-from benchmarks.measure import OURS, Row, compare
+from benchmarks.interfaces import MODES, ours, theirs
+from benchmarks.measure import OURS, Row, compare, peak
 from benchmarks.workload import LOOP, Model, StreamingModel, make_tools, peers, said
 from schemakit import Agent, Engine
 from schemakit.events import Token
@@ -14,48 +16,54 @@ from schemakit.events import Token
 INPUT = {"messages": [("user", "3")]}
 
 
+async def _ours(agent: Any, interface: str) -> Any:
+    if interface == "arun":
+        return said((await agent.arun("3")).state.messages)
+    if interface == "astream":
+        return said([event async for event in agent.astream("3")][-1].state.messages)
+    return await _theirs(agent.graph, interface)
+
+
+async def _theirs(graph: Any, interface: str) -> Any:
+    if interface == "astream":
+        states = [data async for mode, data in graph.astream(INPUT, stream_mode=MODES) if mode == "values"]
+        return said(states[-1]["messages"])
+    return said((await graph.ainvoke(INPUT))["messages"])
+
+
+def _together(target: Any, interface: str, number: int) -> Any:
+    is_ours = isinstance(target, Agent)
+    if interface == "run":
+        with ThreadPoolExecutor(200) as threads:
+            play = ours if is_ours else theirs
+            return list(threads.map(lambda _: said(play(target, "run", "3", None)), range(number)))
+
+    async def gather() -> Any:
+        return await asyncio.gather(*((_ours if is_ours else _theirs)(target, interface) for _ in range(number)))
+
+    return LOOP.run_until_complete(gather())
+
+
 def concurrent_runs() -> Iterator[Row]:
     """Each run makes four model calls that sleep for 50 ms."""
     model, tools = Model(delay=0.05), make_tools()
-    agent = Agent(Engine(model, tools=tools))
-
-    async def run_ours() -> Any:
-        return said((await agent.arun("3")).state.messages)
-
-    async def run_graph(graph: Any) -> Any:
-        return said((await graph.ainvoke(INPUT))["messages"])
-
-    def together(run: Any, number: int) -> Any:
-        async def gather() -> Any:
-            return await asyncio.gather(*(run() for _ in range(number)))
-
-        return LOOP.run_until_complete(gather())
-
-    others = {name: partial(run_graph, graph) for name, graph in peers(model, tools).items()}
-    for number, interface in ((200, "arun"), (200, ".graph"), (2000, "arun")):
-        runs = {OURS: run_ours if interface == "arun" else partial(run_graph, agent.graph), **others}
-        contenders = {name: partial(together, run, number) for name, run in runs.items()}
-        row = compare(
-            f"{number:,} runs at once, `{interface}`", contenders, per=number, rounds=3 if number < 1000 else 1, goal=2
-        )
+    targets = {OURS: Agent(Engine(model, tools=tools)), **peers(model, tools)}
+    for number, interface in product((200, 2000), ("arun", "astream", ".graph", "run")):
+        contenders = {name: partial(_together, target, interface, number) for name, target in targets.items()}
+        label = f"{number:,} runs at once, `{interface}`" + (" on 200 threads" if interface == "run" else "")
+        row = compare(label, contenders, per=number, rounds=5 if number < 1000 else 1, goal=2)
         if (number, interface) == (200, "arun"):
-            peaks = []
-            for name in (OURS, row.peer):
-                tracemalloc.start()
-                contenders[name]()
-                peaks.append(tracemalloc.get_traced_memory()[1] / 1e6)
-                tracemalloc.stop()
+            peaks = f"{peak(contenders[OURS])}, against {peak(contenders[row.peer])}"
             rates = f"{1000 / row.wall[OURS]:.0f} runs a second, against {1000 / row.wall[row.peer]:.0f}"
-            row.notes.append(f"200 at once make {rates}, and peak at {peaks[0]:.1f} MB, against {peaks[1]:.1f} MB.")
-            others = {row.peer: others[row.peer]}
+            row.notes.append(f"200 at once through `arun` make {rates}, and peak at {peaks}.")
+            targets = {name: targets[name] for name in (OURS, row.peer)}
         yield row
 
 
 def tokens() -> Iterator[Row]:
     for chunks in (500, 5000):
-        model = StreamingModel(chunks=chunks)
-        agent, graph = Agent(Engine(model)), peers(model, [])["create_agent"]
-        yield from _token_rows(chunks, model, agent, graph)
+        model, tools = StreamingModel(chunks=chunks), make_tools()
+        yield from _token_rows(chunks, model, Agent(Engine(model, tools=tools)), peers(model, tools)["create_agent"])
 
 
 def _token_rows(chunks: int, model: Any, agent: Any, graph: Any) -> Iterator[Row]:

@@ -37,7 +37,7 @@ def _composing(number: int) -> Row:
         return sorted(composer.build().model_fields.keys() & fields.keys())
 
     contenders = {OURS: compose, "create_model": lambda: sorted(create_model("State", **fields).model_fields)}
-    return compare(f"Composing {number} fields", contenders, goal=0.5)
+    return compare(f"Composing {number} fields", contenders, rounds=31, goal=0.5)
 
 
 def _building(number: int, *, runs: bool) -> Row:
@@ -62,11 +62,11 @@ def startup() -> Iterator[Row]:
     def python(code: str) -> int:
         return subprocess.run([sys.executable, "-c", code], check=True).returncode
 
-    # A bare `import schemakit` loads nothing, so this takes every public name.
-    ours, theirs = "from schemakit import *", "import langgraph.graph"
-    row = compare(f"`{ours}`", {OURS: partial(python, ours), theirs: partial(python, theirs)}, goal=0.91)
-    row.cpu = {}  # It is spent in another process.
-    yield row
+    theirs = "import langgraph.graph"
+    for ours in ("import schemakit", "from schemakit import StateGraph, StateSchema", "from schemakit import *"):
+        row = compare(f"`{ours}`", {OURS: partial(python, ours), theirs: partial(python, theirs)}, goal=0.91)
+        row.cpu = {}  # It is spent in another process.
+        yield row
 
 
 class Fields(BaseModel):
@@ -100,5 +100,7 @@ def _examples_a_second(schema: Any) -> float:
 
 
 def examples() -> Iterator[str]:
-    for label, schema in (("four fields", Small), ("the same with a conversation", WithMessages)):
+    fields = {f"{name}_{at}": (each.annotation, each) for name, each in Fields.model_fields.items() for at in range(10)}
+    large = create_model("Large", __base__=StateSchema, **fields)
+    for label, schema in (("four fields", Small), ("the same with a conversation", WithMessages), ("forty", large)):
         yield f"`states()` draws {_examples_a_second(schema):,.0f} examples a second for {label}."

@@ -1,7 +1,6 @@
 """Stored threads: one more turn on a long one, their size, and what opening one takes."""
 
 import os
-import tracemalloc
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -15,7 +14,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from benchmarks.interfaces import INTERFACES, ours, theirs
 from benchmarks.loop import PLENTY, guards
-from benchmarks.measure import OURS, Row, compare
+from benchmarks.measure import OURS, Row, compare, peak
 from benchmarks.workload import LOOP, Model, make_tools, new_path, peers, said, sqlite_saver
 from schemakit import Agent, Engine
 from tests.postgres import temporary_server
@@ -66,13 +65,14 @@ def _one_more_turn(database: str, new_target: Callable[[], str], length: int) ->
         def by_turns(_: Any, *args: Any) -> Any:
             return ours(next(workers), *args)
 
-        workers = cycle([other, agent])
+        workers, rounds = cycle([other, agent]), 9 if length < 1000 else 5
         for interface, how in (*((name, "") for name in INTERFACES), ("run", "on two workers by turns")):
             contenders = {
                 name: partial(turn, theirs, pair[interface == "arun"], interface) for name, pair in graphs.items()
             }
             contenders[OURS] = partial(turn, by_turns if how else ours, agent, interface)
-            yield compare(f"{database}, {length:,} turns, `{interface}` {how}".strip(), contenders, rounds=5, goal=2)
+            label = f"{database}, {length:,} turns, `{interface}` {how}".strip()
+            yield compare(label, contenders, rounds=rounds, goal=2)
 
 
 def one_more_turn() -> Iterator[Row]:
@@ -85,14 +85,6 @@ def one_more_turn() -> Iterator[Row]:
 
 def _megabytes(path: str) -> str:
     return f"{os.path.getsize(path) / 1e6:.2f} MB"
-
-
-def _peak(work: Callable[[], Any]) -> str:
-    tracemalloc.start()
-    work()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return f"{peak / 1e6:.1f} MB"
 
 
 def opening() -> Iterator[Row]:
@@ -111,6 +103,6 @@ def opening() -> Iterator[Row]:
                 DELTA: lambda: said(graph.get_state({"configurable": {"thread_id": "t"}}).values["messages"]),  # noqa: B023
             }
             row = compare(f"SQLite, {length:,} turns", contenders, goal=2)
-            memory = f"{_peak(contenders[OURS])}, against {_peak(contenders[DELTA])}"
+            memory = f"{peak(contenders[OURS])}, against {peak(contenders[DELTA])}"
         row.notes += [f"{length:,} turns take {sizes}.", f"Opening {length:,} turns peaks at {memory}."]
         yield row

@@ -5,6 +5,7 @@ import random
 import sqlite3
 import string
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
@@ -83,12 +84,17 @@ class Model(BaseChatModel):
         return AIMessage("", tool_calls=calls, usage_metadata=usage)
 
     def _generate(self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any) -> Any:
-        return ChatResult(generations=[ChatGeneration(message=self.reply(messages))])
+        if self.delay:
+            time.sleep(self.delay)
+        return self._result(messages)
 
     async def _agenerate(self, messages: Any, stop: Any = None, run_manager: Any = None, **options: Any) -> Any:
         if self.delay:
             await asyncio.sleep(self.delay)
-        return self._generate(messages)
+        return self._result(messages)
+
+    def _result(self, messages: list[BaseMessage]) -> ChatResult:
+        return ChatResult(generations=[ChatGeneration(message=self.reply(messages))])
 
 
 class StreamingModel(Model):

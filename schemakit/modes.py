@@ -64,6 +64,10 @@ class Mode:
 class _Async(Mode):
     is_async = True
 
+    def __init__(self, threads: int) -> None:
+        self._threads = cache(lambda process: ThreadPoolExecutor(threads, thread_name_prefix="schemakit"))
+        """By process id, since a forked process has none of its parent's threads."""
+
     async def method(self, target: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return await getattr(target, "a" + name)(*args, **kwargs)
 
@@ -71,14 +75,20 @@ class _Async(Mode):
         if iscoroutinefunction(function):
             return await _without_stray_cancel(function(*args, **kwargs))
         work = partial(copy_context().run, _without_stop_iteration, function, *args, **kwargs)
-        return await self.resolve(await asyncio.get_running_loop().run_in_executor(_threads(), work))
+        return await self.resolve(await asyncio.get_running_loop().run_in_executor(self._threads(os.getpid()), work))
 
     async def resolve(self, value: Any) -> Any:
         return await value if value is not None and isawaitable(value) else value
 
 
 SYNC = Mode()
-ASYNC: Mode = _Async()
+# A loop's default executor has a handful of threads, which would cap how many blocking tools overlap.
+ASYNC: Mode = _Async(threads=1024)
+
+
+def one_at_a_time() -> Mode:
+    """`ASYNC` on a thread of its own, for calls that would otherwise each take a thread to wait for one lock."""
+    return _Async(threads=1)
 
 
 def _without_stop_iteration(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
@@ -108,12 +118,6 @@ async def _settled(value: Awaitable[Any], depth: int) -> tuple[Any, BaseExceptio
         return None, leaving
 
 
-@cache
-def _threads() -> ThreadPoolExecutor:
-    """A loop's default executor has a handful of threads, which would cap how many blocking tools overlap."""
-    return ThreadPoolExecutor(max_workers=1024, thread_name_prefix="schemakit")
-
-
 def _background_loop(depth: int) -> asyncio.AbstractEventLoop:
     """The loop on which sync runs await.
 
@@ -131,4 +135,3 @@ def _background_loop(depth: int) -> asyncio.AbstractEventLoop:
 
 if hasattr(os, "register_at_fork"):  # A forked process has none of its parent's threads.
     os.register_at_fork(after_in_child=_loops.clear)
-    os.register_at_fork(after_in_child=_threads.cache_clear)

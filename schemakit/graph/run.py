@@ -168,16 +168,17 @@ class Run:
 
     def use(self, saver: Any, kind: type[ThreadSaver] = ThreadSaver) -> None:
         """Wrap whatever LangGraph takes for the run's saver, if it is one."""
-        recent = saver.recent if isinstance(saver, Store) else None
+        store = saver if isinstance(saver, Store) else None
         if isinstance(saver, ThreadSaver):
             saver = saver.inner
-        elif isinstance(saver, Store):
-            saver = saver.for_thread(str(self.configurable.get("thread_id")))
+        elif store:
+            saver = store.for_thread(str(self.configurable.get("thread_id")))
         if isinstance(saver, BaseCheckpointSaver):
             inherited = CHECKPOINTER in self.configurable
             namespace = self.configurable.get("checkpoint_ns") or "" if inherited else ""
             self.saver = kind(saver, Codec(self.program, self.mask), namespace)
-            self.saver.recent = recent
+            if store:
+                self.saver.recent, self.saver.raw.lane = store.recent, store.lane
 
     def enter(self, input: Any, context: Any) -> Any:
         """The input as LangGraph is given it: free of live values, and validated once the thread has been read."""

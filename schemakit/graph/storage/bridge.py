@@ -16,6 +16,8 @@ from schemakit.modes import ASYNC, SYNC, Mode, drive
 class Bridge(BaseCheckpointSaver[Any]):
     """Each operation has one body, `on_<name>`, which a subclass may override."""
 
+    lane = ASYNC
+    """How an async caller reaches a saver that is only sync."""
     _sync_only = False
 
     def __init__(self, inner: BaseCheckpointSaver[Any]) -> None:
@@ -37,7 +39,7 @@ class Bridge(BaseCheckpointSaver[Any]):
             result = getattr(self.inner, name)(*args, **kwargs)
             return builtins.list(result) if name == "list" else result  # A saver may hold a lock while it yields.
 
-        return await mode.call(call)
+        return await (self.lane if mode.is_async else mode).call(call)
 
     async def on_get_tuple(self, mode: Mode, config: Any) -> Any:
         return await self.forward(mode, "get_tuple", config)

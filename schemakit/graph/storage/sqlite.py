@@ -14,6 +14,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 
 from schemakit.errors import StoredStateError
 from schemakit.graph.storage.stores import Release, Store, Target, busy, digest
+from schemakit.modes import one_at_a_time
 
 _FILE = "SELECT file FROM pragma_database_list WHERE name = 'main'"
 
@@ -30,6 +31,7 @@ class SqliteStore(Store):
         else:
             super().__init__(None)
             self._path = str(Path(target).expanduser().resolve())
+        self.lane = one_at_a_time()
 
     def _connect(self) -> BaseCheckpointSaver[Any]:
         try:

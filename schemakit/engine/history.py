@@ -42,14 +42,14 @@ class History:
     def sendable(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
         """An exchange is a reply and what follows it, and is repaired as a whole."""
         start = len(self._source)
-        if messages[:start] != self._source:
+        self._source += messages[start:]
+        if self._source != messages:
             self._forget()
-            start = 0
+            self._source, start = list(messages), 0
         if start < len(messages) and not isinstance(messages[start], AIMessage):  # The last exchange has grown.
             start, sent, used = self._last_exchange
-            del self._source[start:], self._prompt[sent:]
+            del self._prompt[sent:]
             self._ids -= used
-        self._source += messages[start:]
         for end in range(start + 1, len(messages) + 1):
             if end == len(messages) or isinstance(messages[end], AIMessage):
                 sent = len(self._prompt)

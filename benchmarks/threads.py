@@ -10,6 +10,7 @@ from typing import Any
 import psycopg
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from benchmarks.interfaces import INTERFACES, ours, theirs
@@ -31,48 +32,41 @@ def _peer(name: str, saver: Any) -> Any:
     return peers(Model(), make_tools(), lambda: saver)[name]
 
 
-def _savers(target: str, stack: ExitStack) -> tuple[Any, Any]:
-    """A sync and an async saver on one database."""
-    if "://" in target:
-        sync, opening = stack.enter_context(PostgresSaver.from_conn_string(target)), AsyncPostgresSaver
-        sync.setup()
-    else:
-        sync, opening = sqlite_saver(target), AsyncSqliteSaver
-    context = opening.from_conn_string(target)
+def _savers(target: str, stack: ExitStack) -> tuple[Any, Any, Any]:
+    """A sync saver, an async one, and another sync one, all on one database."""
+    kind, async_kind = (PostgresSaver, AsyncPostgresSaver) if "://" in target else (SqliteSaver, AsyncSqliteSaver)
+    first, second = (stack.enter_context(kind.from_conn_string(target)) for _ in range(2))
+    first.setup()
+    context = async_kind.from_conn_string(target)
     stack.callback(lambda: LOOP.run_until_complete(context.__aexit__(None, None, None)))
-    return sync, LOOP.run_until_complete(context.__aenter__())
+    return first, LOOP.run_until_complete(context.__aenter__()), second
 
 
 def _one_more_turn(database: str, new_target: Callable[[], str], length: int) -> Iterator[Row]:
     with ExitStack() as stack:
-        targets = [new_target()]
-        agent, other = (stack.enter_context(_agent(targets[0])) for _ in range(2))
-        agent.run(str(length), thread="t")
-        graphs = {}
-        for name in (DELTA, "create_agent") if length <= 200 else (DELTA,):  # At 2,000 turns the second stores 6 GB.
-            targets.append(new_target())
-            graphs[name] = [_peer(name, saver) for saver in _savers(targets[-1], stack)]
-            theirs(graphs[name][0], "run", str(length), "t")
+        workers: dict[str, list[Any]] = {}
+        """For each contender: a worker, one for async calls, and a second worker."""
+        for name in (OURS, DELTA, "create_agent")[: 3 if length <= 200 else 2]:  # At 2,000 turns the last stores 6 GB.
+            target = new_target()
+            if name == OURS:
+                agent, other = (stack.enter_context(_agent(target)) for _ in range(2))
+                workers[name] = [agent, agent, other]
+            else:
+                workers[name] = [_peer(name, saver) for saver in _savers(target, stack)]
+            (ours if name == OURS else theirs)(workers[name][0], "run", str(length), "t")
+            if "://" in target:
+                with psycopg.connect(target) as connection:
+                    connection.execute("ANALYZE")  # As a server does by itself, a minute or so later.
 
-        for target in (target for target in targets if "://" in target):
-            with psycopg.connect(target) as connection:
-                connection.execute("ANALYZE")  # As a server does by itself, a minute or so later.
-
-        def turn(play: Any, target: Any, interface: str) -> Any:
-            messages = play(target, interface, "1", "t")
+        def turn(name: str, interface: str, places: Iterator[int]) -> Any:
+            messages = (ours if name == OURS else theirs)(workers[name][next(places)], interface, "1", "t")
             return len(messages), said(messages[-4:])
 
-        def by_turns(_: Any, *args: Any) -> Any:
-            return ours(next(workers), *args)
-
-        workers, rounds = cycle([other, agent]), 9 if length < 1000 else 5
-        for interface, how in (*((name, "") for name in INTERFACES), ("run", "on two workers by turns")):
-            contenders = {
-                name: partial(turn, theirs, pair[interface == "arun"], interface) for name, pair in graphs.items()
-            }
-            contenders[OURS] = partial(turn, by_turns if how else ours, agent, interface)
-            label = f"{database}, {length:,} turns, `{interface}` {how}".strip()
-            yield compare(label, contenders, rounds=rounds, goal=2)
+        for interface, how in (*((name, "") for name in INTERFACES), ("run", " on two workers by turns")):
+            places = [2, 0] if how else [1 if interface == "arun" else 0]
+            contenders = {name: partial(turn, name, interface, cycle(places)) for name in workers}
+            label = f"{database}, {length:,} turns, `{interface}`{how}"
+            yield compare(label, contenders, rounds=9 if length < 1000 else 5, goal=2)
 
 
 def one_more_turn() -> Iterator[Row]:

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.messages import ToolMessage
@@ -70,7 +70,7 @@ class Pause(Event):
     """A question that waits for `resume(thread, {pause.id: answer})`."""
 
     id: str
-    value: Any
+    value: Any = field(hash=False)
     tool: str | None = None
 
 

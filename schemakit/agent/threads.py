@@ -84,7 +84,7 @@ class Invocation:
     def resuming(self, answers: Mapping[str, Any] | None) -> Self:
         if not self.named:
             raise UpdateError("resume() needs the id of a thread: result.thread.")
-        if not isinstance(answers, Mapping | None):
+        if not isinstance(answers, Mapping | None) or not all(isinstance(key, str) for key in answers or ()):
             raise UpdateError("answers go to pauses by their ids: resume(thread, {pause.id: answer}).")
         self.caller.answers = answers or {}
         self.input = Command(resume=dict(answers or {}))

@@ -1,6 +1,7 @@
 import asyncio
 import gc
 import threading
+from dataclasses import replace
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -54,8 +55,9 @@ def test_asking_for_what_a_thread_lacks_is_an_error_and_changes_nothing(drive):
         agent.run("a", checkpoint="any")
     with pytest.raises(UpdateError, match="not a pending pause"):
         agent.resume("t", {"nobody": 1})
-    with pytest.raises(UpdateError, match="by their ids"):
-        agent.resume("t", "yes")
+    for answers in ("yes", {replace(paused.pending[0], value={}): "yes"}):
+        with pytest.raises(UpdateError, match="by their ids"):
+            agent.resume("t", answers)
     assert agent.resume("t").pending == paused.pending
     assert agent.resume("t", {paused.pending[0].id: 1}).output == agent.resume("t").output == "q=1"
 

@@ -1,8 +1,10 @@
 import asyncio
 import time
+from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
+import ormsgpack
 import psycopg
 import pytest
 from langgraph.checkpoint.postgres import PostgresSaver
@@ -10,7 +12,7 @@ from langgraph.graph import START
 from psycopg.rows import dict_row
 from psycopg_pool import ConnectionPool
 
-from schemakit import Key, LLMState, StateGraph, ThreadBusy
+from schemakit import Key, LLMState, StateGraph, StoredStateError, ThreadBusy
 from schemakit.plugins import Keys
 from schemakit.testing import call
 from tests.graph.storage.support import agent_with, ask, on, plain_saver, said, sql, yes_to
@@ -48,6 +50,27 @@ def test_forty_runs_overlap_on_a_few_connections(postgres_url):
             return await asyncio.gather(*(agent.arun("go", thread=str(n)) for n in range(40)))
 
     assert 0 < sum(int(said(result.state, "tool")[0]) for result in asyncio.run(main())) <= 10
+
+
+def test_a_short_record_is_text_in_its_checkpoints_row_and_a_long_one_is_a_blob(postgres_url, drive):
+    inputs = ["short", "long " * 2000, "short again"]
+    for text in inputs:
+        with agent_with(checkpointer=postgres_url) as agent:
+            result = drive(agent).run(text, thread="t")
+    assert said(result.state) == inputs
+
+    rows = sql(
+        postgres_url, "SELECT checkpoint->'channel_values'->>'__state__' FROM checkpoints ORDER BY checkpoint_id"
+    )
+    assert [text and ormsgpack.unpackb(b64decode(text))["format"] for (text,) in rows] == [1, 1, None, 1, 1, 1]
+    assert sql(postgres_url, "SELECT count(*) FROM checkpoint_blobs WHERE channel = '__state__'") == [(1,)]
+
+    sql(
+        postgres_url,
+        """UPDATE checkpoints SET checkpoint = jsonb_set(checkpoint, '{channel_values,__state__}', '"?"')""",
+    )
+    with agent_with(checkpointer=postgres_url) as agent, pytest.raises(StoredStateError, match="damaged"):
+        drive(agent).get_state("t")
 
 
 def test_workers_that_start_together_set_the_database_up_once(postgres_url):

@@ -11,7 +11,7 @@ from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.constants import TAG_NOSTREAM
 
-from schemakit.agent.events import Token
+from schemakit.agent.events import Event, Token
 from schemakit.agent.frame import Frame
 from schemakit.agent.plugin import ModelCall
 from schemakit.agent.turn import Turn
@@ -35,7 +35,7 @@ class Tokens(Chunks):
     def __init__(self, frame: Frame) -> None:
         super().__init__()
         self.frame, self.seen = frame, False
-        self._waiting: deque[str] = deque()
+        self._waiting: deque[Event] = deque()
         self._is_queued = False
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
@@ -44,14 +44,18 @@ class Tokens(Chunks):
             super().on_llm_new_token(token, chunk=chunk)
         content = token if message is None else message.content
         if text := content if isinstance(content, str) else str(chunk.message.text):
-            self._waiting.append(text)
-            if not self._is_queued:
-                self.seen = self._is_queued = True
-                self.frame.emit(self)
+            self.seen = True
+            self.add(Token(self.frame.path, text))
 
-    def events(self) -> Iterator[Token]:
+    def add(self, event: Event) -> None:
+        self._waiting.append(event)
+        if not self._is_queued:
+            self._is_queued = True
+            self.frame.emit(self)
+
+    def events(self) -> Iterator[Event]:
         self._is_queued = False  # First, so that a token which comes meanwhile is not left behind.
-        return (Token(self.frame.path, self._waiting.popleft()) for _ in range(len(self._waiting)))
+        return (self._waiting.popleft() for _ in range(len(self._waiting)))
 
     def tap_output_iter(self, run_id: Any, output: Any) -> Any:
         return output
@@ -71,6 +75,8 @@ async def ask_model(
     frame, config = turn.frame, (given or turn.config).copy()
     config.pop("run_name", None)
     chunks = Tokens(frame) if frame.streams and not is_hidden(config) else None
+    if chunks:  # What the model writes to the stream must keep its place among the tokens.
+        config = frame.labelling(config, chunks.add)
     listener = chunks or (Chunks() if is_observed(config) or always_streams(model) else None)
     bound, options = _unbound(bound)
     # A model with tools merges its caller's config with the one it is given, tags and all.

@@ -14,14 +14,12 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from schemakit.agent.dispatch import Denied, error_text, reaches_root
-from schemakit.agent.events import Custom
 from schemakit.agent.frame import Frame, run_usage
 from schemakit.agent.plugin import Call
 from schemakit.agent.result import why_stopped
 from schemakit.agent.running import without_secrets
 from schemakit.engine.tools import Tool, arguments_model
 from schemakit.errors import RunStopped, SchemaError, UpdateError
-from schemakit.graph import upstream
 from schemakit.graph.children import pointer_in, seated
 from schemakit.graph.run import Caller, Run
 from schemakit.graph.subgraphs import exhaust, handed_up
@@ -117,9 +115,8 @@ class Child:
         label = label_of(self.name, key)
         base = task.draft.values
         inherited = {name: base[name] for name in self.shared if name in base}
-        caller = Caller(
-            task.program.layout, inherited, self.shared, direct=True, frame=Frame(self.assembly, label, task)
-        )
+        frame = Frame(self.assembly, label, task)
+        caller = Caller(task.program.layout, inherited, self.shared, direct=True, wants_output=True, frame=frame)
         caller.scratch = once and key is None and task.run.caller.scratch
         input = {name: Validated(value) for name, value in args.items() if name in self.parameters}
         messages = [HumanMessage(args["task"])] if conversation is None else conversation
@@ -130,7 +127,7 @@ class Child:
         try:
             identity = (call.args, key) if call.caller == "code" else None
             async with seated(mode, task, config, self.name, key, identity) as seat:
-                config = _labelling(seat.config, caller.frame) | self.assembly.limits
+                config = frame.labelling(seat.config, frame.emit) | self.assembly.limits
                 await exhaust(mode, self.assembly.graph, input, config, caller=caller)
         except Exception as error:
             if isinstance(error, GraphInterrupt) and caller.run:
@@ -184,15 +181,6 @@ def _pass_on(raised: GraphInterrupt, task: Task, child: Run) -> None:
     frame, draft = Frame.of(task), task.draft
     frame.note_pause(task, raised, child.caller.frame, child.values)
     frame.paused[task.id] += draft.values["usage"] - draft.base["usage"]  # Children that this task called earlier.
-
-
-def _labelling(config: RunnableConfig, frame: Frame) -> RunnableConfig:
-    """What the child's tools write to LangGraph's stream becomes an event with the child's path."""
-    if not frame.streams:
-        return config
-    configurable = config["configurable"]
-    runtime = configurable[upstream.RUNTIME].override(stream_writer=lambda data: frame.emit(Custom(frame.path, data)))
-    return {**config, "configurable": configurable | {upstream.RUNTIME: runtime}}
 
 
 def pauses_of(run: Run) -> list[Interrupt]:

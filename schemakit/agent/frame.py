@@ -6,10 +6,11 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
 
-from schemakit.agent.events import Event, StateChange
+from schemakit.agent.events import Custom, Event, StateChange
 from schemakit.agent.hooks import Hooks, owner_of
 from schemakit.agent.plugin import ModelCall, Stop
 from schemakit.engine.history import History
@@ -68,6 +69,13 @@ class Frame:
     def emit(self, event: Event | Tokens) -> None:
         if self._write:
             self._write(event)
+
+    def labelling(self, config: RunnableConfig, emit: Callable[[Event], None]) -> RunnableConfig:
+        """What is written to LangGraph's stream under this config becomes an event with this agent's path."""
+        if not self.streams:
+            return config
+        runtime = config["configurable"][RUNTIME].override(stream_writer=lambda data: emit(Custom(self.path, data)))
+        return {**config, "configurable": config["configurable"] | {RUNTIME: runtime}}
 
     def emit_changes(self, task: Task) -> None:
         fresh, task.shown = task.draft.changes[task.shown :], len(task.draft.changes)

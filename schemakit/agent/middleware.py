@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from itertools import product
 from typing import Annotated, Any
 
 from langchain.agents.middleware import AgentMiddleware
@@ -48,6 +48,11 @@ class Host:
         if self.fields:
             self.fields.append(declaration(SET_TO_NONE, _NONES, set(), source="the middleware"))
         self._having = {hook: [m for m in middleware if has(m, hook) or has(m, "a" + hook)] for hook in _HOOKS}
+        self._parameters = {
+            (id(each), name): list(inspect.signature(getattr(each, name)).parameters)
+            for hook, having in self._having.items()
+            for each, name in product(having, (hook, "a" + hook))
+        }
         self.reviews = bool(self._having["after_model"] or self._having["after_agent"])
         self.wraps_model = bool(self._having["wrap_model_call"])
         self.wraps_tools = bool(self._having["wrap_tool_call"])
@@ -64,9 +69,8 @@ class Host:
         runtime = turn.task.configurable[RUNTIME]
         available = {"runtime": runtime, "config": turn.config, "store": runtime.store, "writer": runtime.stream_writer}
         for middleware in self._having[hook][:: -1 if hook.startswith("after") else 1]:
-            method = getattr(middleware, variant(middleware, hook, turn.mode))
-            names = _parameters_of(getattr(method, "__func__", method))
-            wanted = {name: value for name, value in available.items() if name in names}
+            method = getattr(middleware, chosen := variant(middleware, hook, turn.mode))
+            wanted = {name: available[name] for name in self._parameters[id(middleware), chosen] if name in available}
             state, author = StateDict.of(turn.task), f"middleware {middleware.name!r}"
             copies = _lend_latest(state["messages"], turn.draft.layout.held["messages"].change_shape)
             update = await turn.mode.call(method, state, **wanted)
@@ -106,11 +110,6 @@ def _refuse_unsupported(middleware: AgentMiddleware[Any, Any]) -> None:
     modules = [getattr(each, "func", each).__module__ for each in middleware.transformers]
     if any(module.partition(".")[0] != "langchain" for module in modules):
         raise SchemaError(f"{who} has stream transformers, which would never run. Do their work in a hook.")
-
-
-@lru_cache(maxsize=256)
-def _parameters_of(function: Any) -> frozenset[str]:
-    return frozenset(inspect.signature(function).parameters)
 
 
 def _lend_latest(messages: list[Any], shape: Shape) -> list[tuple[Any, Any]]:

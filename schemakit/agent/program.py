@@ -79,6 +79,7 @@ class AgentProgram(EquippedProgram):
 
     def equip(self, assembly: Assembly) -> None:
         super().equip(assembly)
+        self.step_limit = assembly.limits["recursion_limit"]
         if assembly.host:
             self.inputs = self.inputs | {name: self.layout.held[name] for name in assembly.host.inputs}
 

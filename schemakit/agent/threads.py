@@ -55,7 +55,8 @@ class Invocation:
         self.named = thread is not None
         self.thread = str(thread if self.named else uuid4())
         self.input: Any = None
-        self.caller = Caller(direct=True, frame=Frame(self.assembly, agent.name, streams=streams))
+        frame = Frame(self.assembly, agent.name, streams=streams)
+        self.caller = Caller(direct=True, wants_output=not streams, frame=frame)
         self.options: dict[str, Any] = {"context": context, "caller": self.caller}
         self.configurable = {**given, "thread_id": thread_key(self.thread), CHECKPOINTER: agent._store}
         self.config: RunnableConfig = {**(config or {}), "configurable": self.configurable}

@@ -42,7 +42,7 @@ class History:
     def sendable(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
         """An exchange is a reply and what follows it, and is repaired as a whole."""
         start = len(self._source)
-        self._source += messages[start:]
+        self._source += messages[start:]  # Comparing whole lists spares a copy of the earlier part.
         if self._source != messages:
             self._forget()
             self._source, start = list(messages), 0

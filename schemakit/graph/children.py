@@ -114,7 +114,7 @@ async def seated(
     """Seat a child for one call. With no key, `call` tells apart the children that one task runs."""
     configurable = config["configurable"]
     here: str = configurable["checkpoint_ns"]
-    saver, task.has_child = task.run.saver, True
+    saver = task.run.saver
     with _claimed(task, child, key):
         if key is None or saver is None:
             namespace = here if call is None else f"{here}|{_label(child, call, _occurrence(task, child, call))}"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing, closing
-from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,10 +22,9 @@ from schemakit.graph.session import Session
 from schemakit.graph.snapshots import memory_of, refuse_edit_of_memory, with_tasks_shown
 from schemakit.graph.storage.cache import WritesCache
 from schemakit.graph.storage.checkpoints import Codec
-from schemakit.graph.storage.log import STATE
 from schemakit.graph.storage.stores import Store, open_store
 from schemakit.graph.streams import without_live_input
-from schemakit.graph.upstream import AS_INPUT, CHECKPOINTER, RUN, TRIGGER, Compiled
+from schemakit.graph.upstream import AS_INPUT, CHECKPOINTER, RUN, Compiled
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 
 
@@ -45,11 +43,6 @@ class CompiledGraph(Compiled):
         super().__init__(**kwargs)
         self.program = program
         self._store: Store | None = None
-
-    @cached_property
-    def direct(self) -> CompiledGraph:
-        """The same graph, taking its input as a write to the state and a trigger for the entry node."""
-        return self.copy({"input_channels": [STATE, f"{TRIGGER}{self.program.entry}"], "auto_validate": False})
 
     @property
     def stream_channels_list(self) -> Sequence[str]:

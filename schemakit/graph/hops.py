@@ -6,45 +6,64 @@ that is now running and the number of hops, so if that node pauses, a resume sta
 
 from __future__ import annotations
 
+from typing import Any
+
 from langchain_core.runnables import RunnableConfig
+from langgraph.constants import START
 
 from schemakit.graph.storage.log import STATE
 from schemakit.graph.task import Task
-from schemakit.graph.upstream import RUNTIME, TRIGGER, is_untouched
+from schemakit.graph.upstream import RUNTIME, TRIGGER, has_numbered_work
 
 Place = tuple[str, int]
 
 
+def hides_steps(graph: Any, config: RunnableConfig, options: dict[str, Any], parents_stream: Any) -> bool:
+    """Whether nothing about a call depends on its steps. Callbacks can also come from elsewhere, so tasks look too."""
+    if getattr(callbacks := config.get("callbacks"), "handlers", callbacks):
+        return False
+    if config["recursion_limit"] != graph.program.step_limit or graph.step_timeout or graph.program.layout.managed:
+        return False
+    if graph.interrupt_before_nodes or graph.interrupt_after_nodes or graph.debug:
+        return False
+    if any(map(options.get, ("interrupt_before", "interrupt_after", "debug", "print_mode"))):
+        return False
+    return parents_stream is None or parents_stream.modes <= {"custom"}
+
+
 def place_of(task: Task) -> Place | None:
     """Where the task has hopped to, if anywhere."""
-    if task.parts.was_sent or not task.program.runs_alone:
+    if task.parts.was_sent or not task.program.runs_alone or task.parts.node == START:
         return None
     place: Place | None = task.parts.channels[TRIGGER + task.parts.node].get()
     return place
 
 
 def hop(task: Task) -> Place | None:
-    """Apply the writes of the node that has finished, if the task can go on to the next one itself."""
-    run, parts = task.run, task.parts
-    *changes, (trigger, _) = parts.writes or [("", None)]
-    if parts.was_sent or not trigger.startswith(TRIGGER) or any(channel != STATE for channel, _ in changes):
+    """Apply the writes of the node that has finished, if they start one other node and the task can go on to it."""
+    parts, control = task.parts, task.configurable[RUNTIME].control
+    routes = [channel for channel, _ in parts.writes if channel != STATE]
+    if parts.was_sent or len(routes) != 1 or not routes[0].startswith(TRIGGER):
         return None
-    if task.has_child or not is_untouched(task.configurable):  # Their checkpoints are filed under the task.
+    if control.drain_requested or has_numbered_work(task.configurable):  # A resume would number it from 0 again.
         return None
-    node, hops = place_of(task) or (parts.node, 0)
-    to, entry = trigger.removeprefix(TRIGGER), task.program.entry
-    if not run.caller.wants_output and (to != entry or node == entry):  # A stream's reader may stop it before a call.
-        return None
-    parts.channels[STATE].update([batch for _, batch in changes])
-    parts.channels[TRIGGER + parts.node].update([place := (to, hops + 1)])
+    _, hops = place_of(task) or ("", 0)
+    place = routes[0].removeprefix(TRIGGER), hops + 1
+    parts.channels[STATE].update([batch for channel, batch in parts.writes if channel == STATE])
+    parts.channels[TRIGGER + parts.node].update([place])
     parts.writes.clear()
-    run.hopped()
+    task.run.hopped()
     return place
 
 
-def config_at(place: Place, config: RunnableConfig) -> RunnableConfig:
-    """The node's own name, and a task id of its own, which a tool may use to make its call idempotent."""
-    (node, hops), runtime = place, config["configurable"][RUNTIME]
-    runtime = runtime.patch_execution_info(task_id=f"{runtime.execution_info.task_id}-{hops}")
-    metadata, configurable = config["metadata"] | {"langgraph_node": node}, config["configurable"] | {RUNTIME: runtime}
-    return {**config, "run_name": node, "metadata": metadata, "configurable": configurable}
+def config_at(place: Place, task: Task, config: RunnableConfig) -> RunnableConfig:
+    """Gives the node a task id and a namespace of its own, as a step would. Its subgraphs are filed under those."""
+    node, task_id = place[0], f"{task.id}-{place[1]}"
+    namespace = f"{task.namespace}|{node}:{task_id}".removeprefix("|")
+    runtime = config["configurable"][RUNTIME].patch_execution_info(task_id=task_id, checkpoint_ns=namespace)
+    return {
+        **config,
+        "run_name": node,
+        "metadata": config["metadata"] | {"langgraph_node": node, "langgraph_checkpoint_ns": namespace},
+        "configurable": config["configurable"] | {RUNTIME: runtime, "checkpoint_ns": namespace},
+    }

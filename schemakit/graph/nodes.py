@@ -27,6 +27,7 @@ from schemakit.graph.upstream import (
     PregelNode,
     RunnableSeq,
     TaskParts,
+    add_answer,
     drop_replayed_answer,
     recast_checkpoint_ns,
     write_routes,
@@ -181,9 +182,10 @@ class Execution(Body):
 
     async def _begin(self, mode: Mode, input: Any, config: RunnableConfig) -> tuple[Execution, Task, Any]:
         node, task = self, Task(config, self.author)
-        if not self.silent and (place := place_of(task)):
+        if place := place_of(task):
             node, task = _moved(task, place, config)
-        if task.configurable.get(RESUME_MAP):
+            add_answer(task.configurable)
+        elif task.configurable.get(RESUME_MAP):
             drop_replayed_answer(task.configurable)
         if task.run.entering:
             await task.run.entered(mode, task.configurable)
@@ -235,7 +237,7 @@ class Execution(Body):
 
 def _moved(task: Task, place: Place, config: RunnableConfig) -> tuple[Execution, Task]:
     node: Execution = task.program.compiled[place[0]].node
-    return node, Task(config_at(place, config), node.author)
+    return node, Task(config_at(place, task, config), node.author)
 
 
 class GatedNode(PregelNode):

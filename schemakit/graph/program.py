@@ -44,6 +44,8 @@ class Program:
     """For nodes that route themselves, where the graph goes after `update_state` has written as one of them."""
     runs_alone = False
     """Whether a node that an edge starts is always the only task of its step."""
+    step_limit = 0
+    """For a graph that `runs_alone`, the `recursion_limit` that it is given unless the user sets one."""
     salvage: Salvage | None = None
 
     def __init__(self, state: Any, input: Any, output: Any, others: Iterable[Any], nodes: Iterable[str]) -> None:

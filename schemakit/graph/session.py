@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from concurrent.futures import Future
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableConfig
 
 from schemakit.graph.channels import Entry
+from schemakit.graph.hops import hides_steps
 from schemakit.graph.refusals import ExitSaver
 from schemakit.graph.run import Caller, Run
 from schemakit.graph.storage.log import STATE
@@ -50,7 +52,6 @@ class Session:
             run.saver.channels = lambda: run.channels
         if run.saver is None:
             run.on_open(run.opened)
-            run.caller.scratch = run.caller.wants_output
         else:
             run.saver.on_open = run.on_open
             run.durability = options["durability"] = durability
@@ -60,10 +61,12 @@ class Session:
                 run.saver.first_save = Future()
             if run.caller.scratch:
                 run.saver.worth_storing = lambda: bool(run.pauses)
-        if run.caller.scratch and program.runs_alone and not self._counts_steps(options):
-            run.caller.direct, run.hops_left = True, self.merged["recursion_limit"]
-        if run.caller.direct and program.entry and isinstance(input, Entry):
-            self.runner, input = self.graph.direct, Writes(input, {STATE: input, TRIGGER + program.entry: None})
+        if program.entry and isinstance(input, Entry):
+            is_unkept = run.caller.wants_output and (run.saver is None or run.caller.scratch)
+            if is_unkept and hides_steps(self.graph, self.merged, options, self.configurable.get(STREAM)):
+                run.hops_left = program.step_limit
+            if run.caller.direct or run.hops_left:
+                input = self._straight_to(program.entry, input)
         if options.get("stream_mode") is None:
             in_task = TASK_ID in self.given.get("configurable", {})
             options["stream_mode"] = "values" if in_task else self.graph.stream_mode
@@ -72,6 +75,13 @@ class Session:
             keys = program.outputs if len(program.outputs) < len(program.layout.held) else None
         return input, reshaper(program, options, keys, self.configurable.get("checkpoint_ns", "") if run.nested else "")
 
+    def _straight_to(self, node: str, entry: Entry) -> Writes:
+        """Give the input as a write to the state and a trigger for the node, which saves LangGraph's step for it."""
+        writes = {STATE: entry, TRIGGER + node: None}
+        self.runner = copy(self.graph)
+        self.runner.input_channels = list(writes)
+        return Writes(entry, writes)
+
     async def end(self, mode: Mode) -> None:
         try:
             if self.run.saver:
@@ -79,11 +89,3 @@ class Session:
         finally:
             if self._release:
                 self._release()
-
-    def _counts_steps(self, options: dict[str, Any]) -> bool:
-        """Whether anyone could tell how many steps the run takes. Each task looks for callbacks itself."""
-        graph, parents_stream = self.graph, self.configurable.get(STREAM)
-        has_own_limit = self.merged["recursion_limit"] != (graph.config or {}).get("recursion_limit")
-        asked = map(options.get, ("interrupt_before", "interrupt_after", "print_mode", "debug", "control"))
-        built_in = graph.interrupt_before_nodes, graph.interrupt_after_nodes, graph.debug, graph.program.layout.managed
-        return any((has_own_limit, *asked, *built_in, parents_stream and parents_stream.modes - {"custom"}))

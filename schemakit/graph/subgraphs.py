@@ -61,7 +61,7 @@ class _Ours(Subgraph):
             for name, spec in child.outputs.items()
             if name in held and (not spec.owner or (name == "usage" and held[name].owner))
         ]
-        caller = Caller(self.parent, hand_up=wanted)
+        caller = Caller(self.parent, hand_up=wanted, wants_output=True)
         if not task.parts.was_sent:
             input = {}
             caller.inherited = {name: value for name, value in task.draft.base.items() if name in child.inputs}
@@ -122,7 +122,6 @@ def _for_parent(written: list[Any], held: Any, *, inherited: bool) -> list[Any]:
 
 async def exhaust(mode: Mode, graph: CompiledGraph, input: Any, config: RunnableConfig, **options: Any) -> None:
     """Run a graph for its effect on the `caller`."""
-    options["caller"].wants_output = True
     if mode.is_async:
         async with aclosing(graph.astream(input, config, stream_mode=[], **options)) as chunks:  # type: ignore[type-var]
             async for _ in chunks:

@@ -50,7 +50,7 @@ class Task:
         """Commands for the parent graph that tools have returned."""
         self.shown = 0
         """How many of the draft's changes have been sent as events."""
-        self.ended = self.has_child = False
+        self.ended = False
         self._live: Mapping[str, Any] | None = None
         self._config = config
 

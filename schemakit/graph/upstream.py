@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
@@ -20,6 +21,7 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
 from langgraph.errors import _mark_invalid_resume as mark_invalid_resume
 from langgraph.graph.state import CompiledStateGraph, StateGraph
 from langgraph.pregel._algo import task_path_str
+from langgraph.pregel._io import map_input
 from langgraph.pregel._read import PregelNode
 from langgraph.pregel._task_status import read_task_statuses
 from langgraph.pregel._write import ChannelWrite
@@ -94,20 +96,20 @@ class TaskParts:
 
 
 class Writes(dict[str, Any]):
-    """An input that callbacks read as the fields that were `shown`. LangGraph iterates it, and finds the `writes`."""
+    """An input that is the `shown` fields to callbacks and all others, and the `writes` to LangGraph's loop."""
 
     def __init__(self, shown: Mapping[str, Any], writes: Mapping[str, Any]) -> None:
         super().__init__(shown)
         self._writes = writes
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._writes)
+        return iter(self._writes if sys._getframe(1).f_code is map_input.__code__ else self.keys())
 
     def __missing__(self, channel: str) -> Any:
         return self._writes[channel]
 
     def __reduce__(self) -> Any:
-        return dict, (dict(self.items()),)
+        return dict, (dict(self),)
 
 
 def was_triggered(stored_path: str) -> bool:
@@ -126,10 +128,17 @@ def child_keys(configurable: Mapping[str, Any], *, resuming: bool | None) -> dic
     return keys | {constants.CONFIG_KEY_RESUMING: resuming, constants.CONFIG_KEY_REPLAY_STATE: None}
 
 
-def is_untouched(configurable: Mapping[str, Any]) -> bool:
-    """Whether the task has yet to run a graph or call a `@task`. LangGraph numbers those."""
-    pad = configurable[SCRATCHPAD]
-    return not (pad.subgraph_counter._counter or pad.call_counter._counter)
+def has_numbered_work(configurable: Mapping[str, Any]) -> bool:
+    """Whether the task has run a graph or called a `@task`. LangGraph knows those by their order."""
+    scratchpad = configurable[SCRATCHPAD]
+    return bool(scratchpad.subgraph_counter._counter or scratchpad.call_counter._counter)
+
+
+def add_answer(configurable: Mapping[str, Any]) -> None:
+    """Find the answer to a task's next question, if it was asked in a namespace that LangGraph did not give it."""
+    answers, given = configurable[SCRATCHPAD].resume, configurable.get(RESUME_MAP) or {}
+    if (question := _interrupt_id(configurable["checkpoint_ns"], len(answers))) in given:
+        answers.append(given[question])
 
 
 def drop_replayed_answer(configurable: Mapping[str, Any]) -> None:

@@ -62,7 +62,7 @@ class SchemaComposer(Generic[StateT]):
         if reducer is not None and not callable(reducer):
             raise SchemaError(f"the reducer of {name!r} must be a function of (old, new), not {reducer!r}.")
         given = {key: value for key, value in given.items() if value is not None}
-        info = Field(default, **given) if given else default
+        info = Field(default, **given) if given or default is PydanticUndefined else default  # `Field` is slow.
         return self.add_specs(
             [declaration(name, Annotated[type, reducer] if reducer else type, info, source="add_field")]
         )

@@ -144,10 +144,10 @@ class FieldSpec:
 
     def check_type(self) -> None:
         """Refuse a type that cannot be stored or validated now, not at the first write."""
-        classes = self._routine_classes
-        if not self.stored or classes == []:
+        if not self.stored or self._is_made_of(_is_basic):
             return
-        if self.shape and not (self.owner or self.reducer is messages or classes):
+        _ = self.shape
+        if not (self.owner or self.reducer is messages or self._is_made_of(_is_basic_or_model)):
             _ = self.validate_items if self.reducer else self.validate
 
     def _checker(self, annotation: Any, metadata: Sequence[Any], discriminator: Any = None) -> Check:
@@ -157,12 +157,11 @@ class FieldSpec:
         except PydanticUserError as error:
             raise SchemaError(f"pydantic cannot validate {self._where}: {error.message}") from error
 
-    @property
-    def _routine_classes(self) -> list[type] | None:
-        """If pydantic is sure to take the declaration, the models that it names. Its validator can then wait."""
+    def _is_made_of(self, is_safe: Callable[[Any], bool]) -> bool:
+        """Whether the declaration is too routine to fail, so that its check can wait for the first write."""
         inert = (Marker, Source, Reducer, Gt, Ge, Lt, Le, MinLen, MaxLen)
         plain = not self.decorators and self.info.discriminator is None
-        return _models_in(self.bare) if plain and all(isinstance(item, inert) for item in self.metadata) else None
+        return plain and all(isinstance(item, inert) for item in self.metadata) and _holds_only(is_safe, self.bare)
 
     @property
     def _item_types(self) -> list[Any]:
@@ -252,19 +251,20 @@ def type_name(annotation: Any) -> str:
     return getattr(annotation, "__name__", None) or repr(annotation)
 
 
-def _models_in(annotation: Any) -> list[type] | None:
-    """None if the type is made of anything but finished models and the commonest built-in types."""
-    parts, models = [annotation], []
-    for part in parts:
-        if part in (str, int, float, bool, type(None), Any):
-            continue
-        if (origin := get_origin(part)) in (list, set, dict) or is_union_origin(origin):
-            parts += get_args(part)
-        elif origin is None and getattr(part, "__pydantic_complete__", False):
-            models.append(part)
-        else:
-            return None
-    return models
+def _holds_only(is_safe: Callable[[Any], bool], annotation: Any) -> bool:
+    if is_safe(annotation):
+        return True
+    origin, args = get_origin(annotation), get_args(annotation)
+    is_container = (origin, len(args)) in ((list, 1), (set, 1), (dict, 2))
+    return (is_container or is_union_origin(origin)) and all(_holds_only(is_safe, arg) for arg in args)
+
+
+def _is_basic(annotation: Any) -> bool:
+    return annotation in (str, int, float, bool, type(None), Any)
+
+
+def _is_basic_or_model(annotation: Any) -> bool:
+    return _is_basic(annotation) or getattr(annotation, "__pydantic_complete__", False)
 
 
 def _is_secret(annotation: Any) -> bool:

@@ -1,5 +1,6 @@
 """A run that stores nothing goes from node to node within one LangGraph task. It must behave like one that does not."""
 
+import asyncio
 from collections import Counter
 from contextlib import closing, suppress
 
@@ -11,16 +12,17 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langgraph import graph as langgraph
 from langgraph.config import get_config
 from langgraph.constants import START
-from langgraph.errors import GraphInterrupt, GraphRecursionError
+from langgraph.errors import GraphDrained, GraphInterrupt, GraphRecursionError
 from langgraph.func import task
 from langgraph.runtime import get_runtime
-from langgraph.types import interrupt
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command, interrupt
 
 from schemakit import MessagesState, Plugin, StateGraph, keyed
-from schemakit.events import ToolCall
+from schemakit.events import ToolCall, ToolResult
 from schemakit.plugins import Approval
 from schemakit.testing import call
-from tests.agent.support import ask, briefs, echo, scripted, texts
+from tests.agent.support import after_calling, ask, briefs, echo, scripted, texts
 from tests.conftest import Driver
 from tests.graph.support import Plain, chain
 
@@ -46,6 +48,13 @@ def test_every_step_is_taken_if_anyone_could_count_them(drive):
     assert len(drive(stepping()).invoke(GO, interrupt_after=["tools"])["messages"]) == 3
     with pytest.raises(GraphRecursionError):
         drive(stepping()).invoke(GO, {"recursion_limit": 4})
+
+    with pytest.raises(GraphRecursionError):
+        drive(stepping().with_config(recursion_limit=4)).invoke(GO)
+    counted = ["go", "", "2", "", "4", "done"]
+    assert texts(drive(stepping()).invoke(GO, {"callbacks": [BaseCallbackHandler()]})["messages"]) == counted
+    assert texts(asyncio.run(stepping().copy({"step_timeout": 60}).ainvoke(GO))["messages"]) == counted
+    assert texts(drive(stepping()).invoke(Command(update=GO))["messages"])[-1] == "done"
 
     graph = stepping()
     parent = StateGraph(MessagesState).add_node("a", lambda state: graph.invoke(GO) and None).add_edge(START, "a")
@@ -84,6 +93,46 @@ def test_a_child_does_not_inherit_the_work_of_one_that_failed(drive):
     script = [call("child", task="first"), call("child", task="second"), "done"]
     result = drive(scripted(script, subagents=[child], plugins=[Plugin()])).run("go")
     assert result.state.agent_outputs == {"child": "second"}
+
+
+def test_a_drain_stops_the_run_after_the_call_that_asks_for_it(run):
+    def drain() -> str:
+        """Drain."""
+        get_runtime().control.request_drain()
+        return "draining"
+
+    agent = scripted([call("drain"), "done"], drain)
+    with pytest.raises(GraphDrained):
+        run(agent, "go")
+    assert len(agent.engines["main"].model.prompts) == 1
+
+
+def test_a_subgraph_with_a_memory_of_its_own_keeps_it_from_call_to_call(run):
+    def note(text: str) -> str:
+        """Note."""
+        return ",".join(notebook.invoke({"log": [text]})["log"])
+
+    notebook = chain(Plain, kind=langgraph.StateGraph, a=lambda state: None).compile(checkpointer=True)
+    script = [call("note", text="a"), [call("echo", text="x"), call("note", text="b")], call("note", text="c"), "done"]
+    assert run(scripted(script, note, echo), "go").state.messages[-2].text == "a,b,c"
+
+
+def test_a_store_that_is_set_after_a_run_reaches_the_next():
+    def has_store() -> bool:
+        """Look for the store."""
+        return get_runtime().store is not None
+
+    graph = scripted(after_calling(call("has_store")), has_store).graph
+    assert graph.invoke(GO)["final_output"] == "false"
+    graph.store = InMemoryStore()
+    assert graph.invoke(GO)["final_output"] == "true"
+
+
+def test_a_stream_that_is_closed_at_a_result_does_not_call_the_model_again():
+    agent = scripted([call("echo", text="x"), "done"], echo)
+    with closing(agent.stream("go")) as events:
+        next(event for event in events if isinstance(event, ToolResult))
+    assert len(agent.engines["main"].model.prompts) == 1
 
 
 def test_a_stream_that_is_closed_at_a_call_does_not_make_it():
@@ -143,6 +192,10 @@ def played(turns, hook, is_async, **options):
         graph = chain(Plain, kind=langgraph.StateGraph, a=lambda state: {"log": [work(name, asks)]})
         return str(keyed(graph.compile(name="memory"), "k").invoke({"qty": 0}))
 
+    def twice(name: str, asks: bool) -> str:
+        """Work twice."""
+        return work(name, asks) + work("again " + name, asks)
+
     def tasks(name: str, asks: bool) -> str:
         """Work in a task, and then ask."""
         return task(lambda: work("before " + name, False))().result() + work(name, asks)
@@ -178,7 +231,7 @@ def played(turns, hook, is_async, **options):
     atasks.__name__ = "tasks"
     hooks = {"plugin": [Checking()], "before": [before_model(check)], "after": [after_model(check)], None: []}[hook]
     plugins = [*hooks, *([Approval(["guarded"])] if any(kind == "guarded" for t in turns for kind, _ in t) else ())]
-    tools = plain, guarded, deaf, subgraph, memory, atasks if is_async else tasks
+    tools = plain, twice, guarded, deaf, subgraph, memory, atasks if is_async else tasks
     child = scripted(childs_script, plain, name="child")
     agent = Driver(scripted(script, *tools, plugins=plugins, subagents=[child]), is_async)
     result, seen = agent.run("go", **options), []
@@ -189,7 +242,7 @@ def played(turns, hook, is_async, **options):
     return seen, texts(result.state.messages), result.usage.model_calls, ran
 
 
-KINDS = ["plain", "guarded", "deaf", "subgraph", "memory", "tasks", "child"]
+KINDS = ["plain", "twice", "guarded", "deaf", "subgraph", "memory", "tasks", "child"]
 TURNS = st.lists(
     st.tuples(st.sampled_from(KINDS), st.booleans()), min_size=1, max_size=2, unique_by=lambda each: each[0]
 )

@@ -3,14 +3,16 @@
 import threading
 import weakref
 from collections import Counter
+from dataclasses import dataclass
 from typing import Annotated
 
 import pytest
-from langchain.agents.middleware import wrap_model_call
+from langchain.agents.middleware import AgentMiddleware, wrap_model_call
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_stream_writer
 
 from schemakit import Agent, Engine, Key, LLMState
 from schemakit.events import Token
@@ -38,7 +40,7 @@ def test_a_finished_run_is_freed_without_the_garbage_collector(drive, thread):
 def test_callbacks_are_shown_a_runs_input_as_its_fields(drive):
     class Inputs(BaseCallbackHandler):
         def on_chain_start(self, serialized, inputs, *, name, **options):
-            seen[name] = dict(inputs)
+            seen[name] = {field: inputs[field] for field in inputs} if name == "agent" else None
 
     seen = {}
     drive(scripted(["done"])).run("go", config={"callbacks": [Inputs()]})
@@ -68,6 +70,32 @@ def test_tokens_that_pile_up_arrive_one_by_one_and_in_order(drive):
     words = [f"{at} " for at in range(2000)]
     *events, result = drive(Agent(Engine(Fast()))).stream("go")
     assert ([event.text for event in events], result.output) == (words, "".join(words))
+
+
+def test_what_a_model_writes_to_the_stream_keeps_its_place_among_the_tokens(drive):
+    class Noisy(ScriptedModel):
+        def _stream(self, *args, **options):
+            for letter in "ab":
+                yield ChatGenerationChunk(message=AIMessageChunk(letter))
+                get_stream_writer()(letter.upper())
+
+    *events, _ = drive(Agent(Engine(Noisy()))).stream("go")
+    assert [event.text if isinstance(event, Token) else event.data for event in events] == ["a", "A", "b", "B"]
+
+
+def test_a_middlewares_hook_may_be_any_callable():
+    @dataclass
+    class Count:
+        calls: int = 0
+
+        def __call__(self, state, runtime):
+            self.calls += 1
+
+    class Counting(AgentMiddleware):
+        before_model = Count()
+
+    scripted(["done"], plugins=[Counting()]).run("go")
+    assert Counting.before_model.calls == 1
 
 
 def test_a_keyed_childs_namespace_is_read_once_a_call(drive):

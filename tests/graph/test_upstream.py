@@ -311,11 +311,27 @@ def test_let_go_frees_a_finished_loop_without_the_garbage_collector(lets_go):
         assert (alive() is None) == lets_go
 
 
+def test_add_answer_finds_the_answer_to_a_question_from_another_namespace():
+    def asks(state, config):
+        configurable = config["configurable"] | {"checkpoint_ns": "elsewhere:1"}
+        upstream.add_answer(configurable)
+        return RunnableLambda(lambda _: {"label": interrupt("one") + interrupt("two")}).invoke(
+            None, config | {"configurable": configurable}
+        )
+
+    graph = saved(plain(a=asks))
+    output = graph.invoke({}, THREAD)
+    for answer in "ab":
+        output = graph.invoke(Command(resume={output["__interrupt__"][0].id: answer}), THREAD)
+    assert output["label"] == "ab"
+
+
 def test_writes_show_their_fields_to_callbacks_and_their_channels_to_the_loop():
     graph = plain(a=lambda state: {"qty": state["qty"] + 1}).compile()
     direct = graph.copy({"input_channels": ["qty", upstream.TRIGGER + "a"]})
     given = upstream.Writes({"shown": 1}, {"qty": 4, upstream.TRIGGER + "a": None})
     assert direct.invoke(given)["qty"] == 5
+    assert {name: given[name] for name in given} == {"shown": 1}
     assert dict(given) == pickle.loads(pickle.dumps(given)) == json.loads(json.dumps(given)) == {"shown": 1}
 
 
@@ -323,10 +339,10 @@ def test_writes_show_their_fields_to_callbacks_and_their_channels_to_the_loop():
     "touch",
     [lambda: plain(a=nothing).compile().invoke({}), lambda: task(lambda: None)().result()],
 )
-def test_is_untouched_until_something_is_numbered(touch):
+def test_has_numbered_work_once_a_graph_or_a_task_has_run(touch):
     def look(configurable):
-        before = upstream.is_untouched(configurable)
+        before = upstream.has_numbered_work(configurable)
         touch()
-        return before, upstream.is_untouched(configurable), upstream.TaskParts(configurable).node
+        return before, upstream.has_numbered_work(configurable), upstream.TaskParts(configurable).node
 
-    assert inside(look) == (True, False, "a")
+    assert inside(look) == (False, True, "a")

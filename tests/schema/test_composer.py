@@ -214,3 +214,8 @@ def test_a_composed_state_can_be_subclassed_and_composed_again():
 def test_a_mistake_is_a_schema_error(build, message):
     with pytest.raises(SchemaError, match=message):
         build(SchemaComposer("C")).build()
+
+
+@pytest.mark.parametrize(("options", "expected"), [({}, 3), ({"description": "A count."}, 3), ({"default": 5}, 5)])
+def test_add_field_keeps_a_default_from_the_annotation_unless_it_is_given_one(options, expected):
+    assert SchemaComposer("S").add_field("n", Annotated[int, Field(default=3)], **options).build()().n == expected

@@ -34,7 +34,8 @@ class Memory:
     """As it was just before the child started."""
     reached: str | None
     """The id of the last checkpoint that this call of the child has stored."""
-    is_untouched: bool = True
+    is_current: bool = True
+    """Whether `latest` can still stand in for a read."""
 
 
 class Access(Bridge):
@@ -67,8 +68,8 @@ class Access(Bridge):
     async def forward(self, mode: Mode, name: str, /, *args: Any, **kwargs: Any) -> Any:
         where = args[0]["configurable"] if self.memories and name in ("get_tuple", "put") else {}
         if memory := self.memories.get(where.get("checkpoint_ns", "")):
-            was_untouched, memory.is_untouched = memory.is_untouched, False
-            if was_untouched and name == "get_tuple" and not where.get("checkpoint_id"):
+            was_current, memory.is_current = memory.is_current, False
+            if was_current and name == "get_tuple" and not where.get("checkpoint_id"):
                 return memory.latest
         try:
             result = await super().forward(mode, name, *args, **kwargs)

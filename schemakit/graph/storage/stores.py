@@ -89,6 +89,7 @@ class Store(Bridge):
             release: Release = await asyncio.shield(reserving)
         except asyncio.CancelledError:  # The worker goes on, and nobody would release what it takes.
             reserving.add_done_callback(lambda done: done.cancelled() or done.exception() or done.result()())
+            await asyncio.wait([reserving], timeout=1)  # So that the caller can run the thread again at once.
             raise
         return release
 

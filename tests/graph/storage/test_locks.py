@@ -115,6 +115,18 @@ def test_a_run_that_is_abandoned_or_cancelled_frees_its_thread(database):
         assert said(agent.run("three", thread="t").state) == ["two", "three"]
 
 
+def test_a_run_that_is_cancelled_while_it_takes_its_thread_frees_it(database):
+    async def main():
+        async with agent_with(checkpointer=database) as agent:
+            running = asyncio.create_task(agent.arun("one", thread="t"))
+            await asyncio.sleep(0.001)  # Connecting takes longer.
+            running.cancel()
+            await asyncio.wait([running])
+            return await agent.arun("two", thread="t")
+
+    assert said(asyncio.run(main()).state)[-1] == "two"
+
+
 def test_a_forked_process_opens_its_own_connections(database):
     with agent_with(checkpointer=database) as agent:
 

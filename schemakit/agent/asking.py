@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Iterator
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
@@ -11,9 +9,9 @@ from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.constants import TAG_NOSTREAM
 
-from schemakit.agent.events import Event, Token
-from schemakit.agent.frame import Frame
+from schemakit.agent.events import Token
 from schemakit.agent.plugin import ModelCall
+from schemakit.agent.streaming import Tokens
 from schemakit.agent.turn import Turn
 from schemakit.engine.calls import with_unique_ids
 from schemakit.engine.chunks import Chunks
@@ -24,43 +22,6 @@ from schemakit.graph.nodes import is_observed
 from schemakit.modes import Mode
 from schemakit.schema.plain.anything import simplified
 from schemakit.schema.reducers import new_id
-
-
-class Tokens(Chunks):
-    """A reply's text on its way to the caller. It goes into LangGraph's stream itself, once for all that is waiting.
-
-    A chat model streams when a handler has the two `tap_output` methods.
-    """
-
-    def __init__(self, frame: Frame) -> None:
-        super().__init__()
-        self.frame, self.seen = frame, False
-        self._waiting: deque[Event] = deque()
-        self._is_queued = False
-
-    def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
-        message = getattr(chunk, "message", None)
-        if getattr(message, "tool_call_chunks", None):
-            super().on_llm_new_token(token, chunk=chunk)
-        content = token if message is None else message.content
-        if text := content if isinstance(content, str) else str(chunk.message.text):
-            self.seen = True
-            self.add(Token(self.frame.path, text))
-
-    def add(self, event: Event) -> None:
-        self._waiting.append(event)
-        if not self._is_queued:
-            self._is_queued = True
-            self.frame.emit(self)
-
-    def events(self) -> Iterator[Event]:
-        self._is_queued = False  # First, so that a token which comes meanwhile is not left behind.
-        return (self._waiting.popleft() for _ in range(len(self._waiting)))
-
-    def tap_output_iter(self, run_id: Any, output: Any) -> Any:
-        return output
-
-    tap_output_aiter = tap_output_iter
 
 
 async def ask_model(

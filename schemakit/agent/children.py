@@ -116,7 +116,7 @@ class Child:
         base = task.draft.values
         inherited = {name: base[name] for name in self.shared if name in base}
         frame = Frame(self.assembly, label, task)
-        caller = Caller(task.program.layout, inherited, self.shared, direct=True, wants_output=True, frame=frame)
+        caller = Caller(task.program.layout, inherited, self.shared, direct=True, may_hop=True, frame=frame)
         caller.scratch = once and key is None and task.run.caller.scratch
         input = {name: Validated(value) for name, value in args.items() if name in self.parameters}
         messages = [HumanMessage(args["task"])] if conversation is None else conversation

@@ -23,8 +23,8 @@ from schemakit.modes import Mode
 from schemakit.schema.layout import Values
 
 if TYPE_CHECKING:
-    from schemakit.agent.asking import Tokens
     from schemakit.agent.assembly import Assembly
+    from schemakit.agent.streaming import Mark, Tokens
 
 _spending = threading.RLock()
 _SPENT = "x-spent"
@@ -66,7 +66,7 @@ class Frame:
             yield frame
             frame = frame.parent
 
-    def emit(self, event: Event | Tokens) -> None:
+    def emit(self, event: Event | Tokens | Mark) -> None:
         if self._write:
             self._write(event)
 

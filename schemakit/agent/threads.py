@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, Self
 from uuid import uuid4
@@ -12,12 +13,12 @@ from langgraph.constants import START
 from langgraph.types import Command
 
 from schemakit.agent.approval import as_pause
-from schemakit.agent.asking import Tokens
 from schemakit.agent.assembly import Assembly
 from schemakit.agent.children import pauses_of
 from schemakit.agent.events import Custom, Event
 from schemakit.agent.frame import Frame, run_usage
 from schemakit.agent.result import Result, Snapshot
+from schemakit.agent.streaming import Mark, Tokens, reader_keeps_up
 from schemakit.errors import StoredStateError, UpdateError, suggest
 from schemakit.graph.children import parts_of, pointer_in
 from schemakit.graph.combining import combine
@@ -56,7 +57,9 @@ class Invocation:
         self.thread = str(thread if self.named else uuid4())
         self.input: Any = None
         frame = Frame(self.assembly, agent.name, streams=streams)
-        self.caller = Caller(direct=True, wants_output=not streams, frame=frame)
+        self.caller = Caller(direct=True, may_hop=True, frame=frame)
+        if streams:
+            self.caller.goes_on = partial(reader_keeps_up, frame)
         self.options: dict[str, Any] = {"context": context, "caller": self.caller}
         self.configurable = {**given, "thread_id": thread_key(self.thread), CHECKPOINTER: agent._store}
         self.config: RunnableConfig = {**(config or {}), "configurable": self.configurable}
@@ -108,7 +111,7 @@ class Invocation:
 
     def events(self, chunk: tuple[Any, Any]) -> Iterable[Event]:
         _, data = chunk
-        if isinstance(data, Tokens):
+        if isinstance(data, Tokens | Mark):
             return data.events()
         return [data if isinstance(data, Event) else Custom((self.assembly.name,), data)]
 

@@ -175,7 +175,7 @@ class CompiledGraph(Compiled):
 
 
 def _invoking(options: dict[str, Any]) -> dict[str, Any]:
-    return {"caller": Caller(wants_output=options.get("stream_mode", "values") == "values"), **options}
+    return {"caller": Caller(may_hop=options.get("stream_mode", "values") == "values"), **options}
 
 
 def _copies_apart(supersteps: Sequence[Sequence[Any]]) -> Iterator[list[StateUpdate]]:

@@ -14,6 +14,7 @@ from langgraph.constants import START
 from schemakit.graph.storage.log import STATE
 from schemakit.graph.task import Task
 from schemakit.graph.upstream import RUNTIME, TRIGGER, has_numbered_work
+from schemakit.modes import Mode
 
 Place = tuple[str, int]
 
@@ -39,13 +40,15 @@ def place_of(task: Task) -> Place | None:
     return place
 
 
-def hop(task: Task) -> Place | None:
+async def hop(mode: Mode, task: Task) -> Place | None:
     """Apply the writes of the node that has finished, if they start one other node and the task can go on to it."""
     parts, control = task.parts, task.configurable[RUNTIME].control
     routes = [channel for channel, _ in parts.writes if channel != STATE]
     if parts.was_sent or len(routes) != 1 or not routes[0].startswith(TRIGGER):
         return None
     if control.drain_requested or has_numbered_work(task.configurable):  # A resume would number it from 0 again.
+        return None
+    if (goes_on := task.run.caller.goes_on) and not await goes_on(mode):
         return None
     _, hops = place_of(task) or ("", 0)
     place = routes[0].removeprefix(TRIGGER), hops + 1

@@ -157,10 +157,10 @@ class Execution(Body):
             if is_observed(config) and not self.silent:
                 output = await mode.method(node.traced, "invoke", input, task.config())
             else:
-                output = await node._unobserved(mode, task, input)
-                while task.run.hops_left and (place := hop(task)):
+                output, place = await node._unobserved(mode, task, input)
+                while place:
                     node, task = _moved(task, place, config)
-                    output = await node._unobserved(mode, task, input)
+                    output, place = await node._unobserved(mode, task, input)
         except BaseException as error:
             self._failed(task, error)
             raise
@@ -191,13 +191,14 @@ class Execution(Body):
             await task.run.entered(mode, task.configurable)
         return node, task, task.receive(input) if type(input) is Envelope else input
 
-    async def _unobserved(self, mode: Mode, task: Task, input: Any) -> Any:
-        """The same steps as `traced`, without the bookkeeping for callbacks that nobody has asked for."""
+    async def _unobserved(self, mode: Mode, task: Task, input: Any) -> tuple[Any, Place | None]:
+        """The same as `traced` without the bookkeeping for callbacks, and then a hop if the task can make one."""
         config = task.config()
         config.pop("run_name", None)
         token = var_child_runnable_config.set(config)
         try:
-            return await self._route(mode, task, task.admit(await self.call.run(mode, input, config)), config)
+            output = await self._route(mode, task, task.admit(await self.call.run(mode, input, config)), config)
+            return output, await hop(mode, task) if task.run.hops_left else None
         finally:
             var_child_runnable_config.reset(token)
 

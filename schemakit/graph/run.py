@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -59,8 +59,10 @@ class Caller:
     """Whether the run may skip LangGraph's step for the input, which only its own streams show."""
     scratch: bool = False
     """Whether the thread is worth storing only if it pauses."""
-    wants_output: bool = False
-    """Whether all that it reads is the last state, as `run` and `invoke` do."""
+    may_hop: bool = False
+    """Whether the caller reads nothing that LangGraph says of each step."""
+    goes_on: Callable[[Mode], Awaitable[bool]] | None = None
+    """Asked before each hop, if the caller may want to stop between two steps."""
     frame: Any = None
     """Left for the agent runtime."""
     run: Run | None = None

@@ -62,7 +62,7 @@ class Session:
             if run.caller.scratch:
                 run.saver.worth_storing = lambda: bool(run.pauses)
         if program.entry and isinstance(input, Entry):
-            is_unkept = run.caller.wants_output and (run.saver is None or run.caller.scratch)
+            is_unkept = run.caller.may_hop and (run.saver is None or run.caller.scratch)
             if is_unkept and hides_steps(self.graph, self.merged, options, self.configurable.get(STREAM)):
                 run.hops_left = program.step_limit
             if run.caller.direct or run.hops_left:

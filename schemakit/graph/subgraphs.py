@@ -61,7 +61,7 @@ class _Ours(Subgraph):
             for name, spec in child.outputs.items()
             if name in held and (not spec.owner or (name == "usage" and held[name].owner))
         ]
-        caller = Caller(self.parent, hand_up=wanted, wants_output=True)
+        caller = Caller(self.parent, hand_up=wanted, may_hop=True)
         if not task.parts.was_sent:
             input = {}
             caller.inherited = {name: value for name, value in task.draft.base.items() if name in child.inputs}

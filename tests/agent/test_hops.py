@@ -2,13 +2,14 @@
 
 import asyncio
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import aclosing, closing, suppress
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain.agents.middleware import after_model, before_model
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.tools import tool
 from langgraph import graph as langgraph
 from langgraph.config import get_config
 from langgraph.constants import START
@@ -19,10 +20,11 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
 from schemakit import MessagesState, Plugin, StateGraph, keyed
+from schemakit.agent import streaming
 from schemakit.events import ToolCall, ToolResult
 from schemakit.plugins import Approval
 from schemakit.testing import call
-from tests.agent.support import after_calling, ask, briefs, echo, scripted, texts
+from tests.agent.support import after_calling, ask, briefs, echo, results, scripted, texts
 from tests.conftest import Driver
 from tests.graph.support import Plain, chain
 
@@ -126,6 +128,27 @@ def test_a_store_that_is_set_after_a_run_reaches_the_next():
     assert graph.invoke(GO)["final_output"] == "false"
     graph.store = InMemoryStore()
     assert graph.invoke(GO)["final_output"] == "true"
+
+
+@pytest.mark.parametrize("patience", [0, 10])
+def test_a_stream_gives_the_same_events_whether_or_not_its_reader_keeps_up(drive, monkeypatch, patience):
+    monkeypatch.setattr(streaming, "_PATIENCE", patience)
+    *events, result = drive(scripted([call("step"), call("step"), "done"], step)).stream("go")
+    assert [type(event).__name__ for event in events] == ["ToolCall", "ToolResult"] * 2 + ["Token"]
+    assert result.output == "done"
+    assert not patience or texts(results(result.state)) == ["0", "0"]
+
+
+def test_an_async_stream_waits_for_its_reader():
+    async def main():
+        async with aclosing(agent.astream("go")) as events:
+            await anext(events)
+            await asyncio.sleep(0.05)
+
+    notes = []
+    agent = scripted([call("note"), "done"], tool("note", description="Note.")(lambda: notes.append("made")))
+    asyncio.run(main())
+    assert notes == []
 
 
 def test_a_stream_that_is_closed_at_a_result_does_not_call_the_model_again():

@@ -115,9 +115,9 @@ def test_a_run_that_is_abandoned_or_cancelled_frees_its_thread(database):
         assert said(agent.run("three", thread="t").state) == ["two", "three"]
 
 
-def test_a_run_that_is_cancelled_while_it_takes_its_thread_frees_it(database):
+def test_a_run_that_is_cancelled_while_it_takes_its_thread_frees_it(tmp_path):
     async def main():
-        async with agent_with(checkpointer=database) as agent:
+        async with agent_with(checkpointer=tmp_path / "threads.db") as agent:
             running = asyncio.create_task(agent.arun("one", thread="t"))
             await asyncio.sleep(0.001)  # Connecting takes longer.
             running.cancel()

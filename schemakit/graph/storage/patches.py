@@ -6,10 +6,10 @@ is `[start, stop]` for a slice of the old list, or `[item]` for a new item.
 
 from __future__ import annotations
 
-from operator import is_
+from itertools import chain
 from typing import Any
 
-from schemakit.schema.plain.containers import pack
+from schemakit.schema.plain.containers import changed_places, fresh_items, pack
 
 Patch = list[Any]
 
@@ -42,7 +42,7 @@ def patched(old: Any, patch: Patch | None) -> Any:
     if operation == "extend":
         return old + argument
     if operation == "runs":
-        return [item for run in argument for item in (run if len(run) == 1 else old[run[0] : run[1]])]
+        return list(chain.from_iterable(run if len(run) == 1 else old[run[0] : run[1]] for run in argument))
     new = old.copy()
     for key in patch[2]:
         del new[key]
@@ -52,34 +52,48 @@ def patched(old: Any, patch: Patch | None) -> Any:
 
 
 def _diff_dicts(old: dict[Any, Any], new: dict[Any, Any]) -> Patch | None:
-    kept = [key for key in old if key in new]
-    if kept != list(new)[: len(kept)]:
-        return ["set", new]
+    removed, items = [], fresh_items(old, new)
+    if items is None:
+        kept = [key for key in old if key in new]
+        if kept != list(new)[: len(kept)]:
+            return ["set", new]
+        removed, items = [key for key in old if key not in new], iter(new.items())
     changes = {}
-    for key, value in new.items():
+    for key, value in items:
         if key not in old:
             changes[key] = ["set", value]
         elif old[key] is not value and (patch := diff(old[key], value)):
             changes[key] = patch
-    removed = [key for key in old if key not in new] if len(kept) < len(old) else []
     return ["keys", changes, removed] if changes or removed else None
 
 
 def _diff_lists(old: list[Any], new: list[Any]) -> Patch | None:
-    if len(new) >= len(old) and all(map(is_, old, new)):
-        return ["extend", new[len(old) :]] if len(new) > len(old) else None
-    by_identity = {id(item): at for at, item in enumerate(old)}
-    moved = set(map(id, new))
-    by_content = {pack(old[at]): at for at in reversed(range(len(old))) if id(old[at]) not in moved}
+    left, filled = changed_places(old, new)
+    if not left:
+        return ["extend", new[len(old) :]] if filled else None
+    by_identity = {id(old[at]): at for at in left}
+    moved = {id(new[at]) for at in filled}
+    by_content = {pack(old[at]): at for at in reversed(left) if id(old[at]) not in moved}
     runs: list[list[Any]] = []
-    for item in new:
-        run = runs[-1] if runs and len(runs[-1]) == 2 else None
-        if run and run[1] < len(old) and (old[run[1]] is item or pack(old[run[1]]) == pack(item)):
-            run[1] += 1
+    done = 0
+    for place in filled:
+        _keep(runs, done, place)
+        item, done = new[place], place + 1
+        following = runs[-1][1] if runs and len(runs[-1]) == 2 else len(old)
+        if following < len(old) and (old[following] is item or pack(old[following]) == pack(item)):
+            _keep(runs, following, following + 1)
         elif (at := by_identity.get(id(item), by_content.get(pack(item)))) is not None:
-            runs.append([at, at + 1])
+            _keep(runs, at, at + 1)
         else:
             runs.append([item])
+    _keep(runs, done, len(new))
     if runs == [[0, len(old)]]:
         return None
     return ["runs", runs] if any(len(run) == 2 for run in runs) else ["set", new]
+
+
+def _keep(runs: list[list[Any]], start: int, stop: int) -> None:
+    if runs and len(runs[-1]) == 2 and runs[-1][1] == start:
+        runs[-1][1] = stop
+    elif start < stop:
+        runs.append([start, stop])

@@ -36,6 +36,8 @@ class Shape:
     label = "a value"
     native = False
     """Whether the stored form alone shows the type, as it does for a list and not for a tuple."""
+    exact = False
+    """Whether equal values have the same stored form, as 1 and True or 0.0 and -0.0 do not."""
 
     def dump(self, value: Any) -> Any:
         raise NotImplementedError

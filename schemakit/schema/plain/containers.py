@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import OrderedDict, UserDict, defaultdict, deque
-from collections.abc import Callable, Sequence
-from operator import is_
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, compress, count, repeat
+from operator import is_, is_not
 from types import MappingProxyType
 from typing import Any
 from zlib import crc32
@@ -61,13 +62,28 @@ class Items(Shape):
     def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
         if kind_of(value) is kind_of(old) is self.kind and type(old_plain) is list and len(old) == len(old_plain):
             if self.kind is list:
-                if len(value) >= len(old) and all(map(is_, old, value)):
-                    return old_plain + each(self.item.dump, value[len(old) :])
-                known = dict(zip(map(id, old), old_plain, strict=True))
-                return each(lambda item: known[id(item)] if id(item) in known else self.item.dump(item), value)
-            if self.kind is set and {*map(id, old)} <= {*map(id, value)}:
+                return self._redump_list(value, old, old_plain)
+            if self.kind is set and (old <= value if self.item.exact else {*map(id, old)} <= {*map(id, value)}):
                 return old_plain + self.dump(value - old)
         return self.dump(value)
+
+    def _redump_list(self, value: list[Any], old: list[Any], old_plain: list[Any]) -> list[Any]:
+        left, filled = changed_places(old, value)
+        known = {id(old[at]): old_plain[at] for at in left}
+        plain = old_plain + [None] * (len(value) - len(old))
+        del plain[len(value) :]
+        for at in filled:
+            try:
+                plain[at] = known[id(value[at])] if id(value[at]) in known else self.item.dump(value[at])
+            except Misfit as misfit:
+                raise misfit.at(at) from None
+        return plain
+
+
+def changed_places(old: list[Any], new: list[Any]) -> tuple[list[int], list[int]]:
+    """The places of each list that do not hold the very same item in the other, found at the speed of C."""
+    both = [] if all(map(is_, old, new)) else list(compress(count(), map(is_not, old, new)))
+    return [*both, *range(len(new), len(old))], [*both, *range(len(old), len(new))]
 
 
 class Fixed(Shape):
@@ -128,6 +144,9 @@ class Entries(Shape):
     def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
         if not (kind_of(value) is kind_of(old) is dict and type(old_plain) is dict and TAG not in old_plain):
             return self.dump(value)
+        if (fresh := fresh_items(old, value)) is not None:
+            plain = _as_plain(_convert(fresh, self.key.dump, self.value.dump))
+            return self.dump(value) if TAG in plain else old_plain | plain
         known = dict(zip(map(id, old.values()), old_plain.values(), strict=False))
 
         def dump(item: Any) -> Any:
@@ -137,6 +156,13 @@ class Entries(Shape):
 
 
 DICT_KINDS = (dict, OrderedDict, defaultdict, UserDict, MappingProxyType)
+
+
+def fresh_items(old: dict[Any, Any], new: dict[Any, Any]) -> Iterator[tuple[Any, Any]] | None:
+    """The items that were replaced or added, found at the speed of C. None if a key was removed or has moved."""
+    if len(new) < len(old) or not all(map(is_, old, new)):
+        return None
+    return compress(new.items(), chain(map(is_not, old.values(), new.values()), repeat(True)))
 
 
 def _convert(pairs: Any, key: Callable[[Any], Any], value: Callable[[Any], Any]) -> list[tuple[Any, Any]]:

@@ -41,7 +41,7 @@ class Native(Shape):
 
 
 class _Text(Shape):
-    label, native = "str", True
+    label, native, exact = "str", True, True
 
     def dump(self, value: Any) -> Any:
         if type(value) is not str:
@@ -62,7 +62,7 @@ class _Text(Shape):
 
 
 class _Integer(Shape):
-    label, native = "int", True
+    label, native, exact = "int", True, True
 
     def dump(self, value: Any) -> Any:
         if type(value) is not int:

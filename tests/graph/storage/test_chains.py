@@ -1,4 +1,5 @@
 import random
+from itertools import product
 from typing import Annotated
 
 import pytest
@@ -12,7 +13,8 @@ from schemakit import MessagesState, StateGraph, StateSchema
 from schemakit.graph.storage.log import SPAN
 from schemakit.graph.storage.patches import diff, patched
 from schemakit.reducers import append
-from schemakit.schema.plain.containers import pack, unpack
+from schemakit.schema.plain.anything import ANY
+from schemakit.schema.plain.containers import Items, pack, unpack
 from tests.graph.storage.support import agent_with, on, said
 
 LONG = "x" * 40
@@ -39,6 +41,23 @@ def test_a_stored_patch_rebuilds_exactly_the_new_value_and_leaves_the_old_alone(
     reloaded = unpack(pack(old))
     assert pack(patched(reloaded, unpack(pack(diff(old, new))))) == pack(new)
     assert pack(reloaded) == pack(old)
+
+
+def test_any_rearrangement_is_stored_as_a_fresh_copy_would_be():
+    items = [(1,), (True,), (2,), (1.0,)]
+    lists = [list(each) for size in range(4) for each in product(items, repeat=size)]
+    orders = "abc", "bac", "a$c", (1, True, 2), (True, 2)
+    dicts = [dict(zip(names, each, strict=False)) for names in orders for each in lists[::4]]
+    for old, new in (*product(lists, lists), *product(dicts, dicts)):
+        before = ANY.dump(old)
+        after = ANY.redump(new, old, before)
+        assert pack(after) == pack(ANY.dump(new)) == pack(patched(ANY.dump(old), diff(before, after)))
+        assert pack(before) == pack(ANY.dump(old))
+
+
+def test_a_set_whose_item_is_swapped_for_an_equal_one_keeps_the_new():
+    shape = Items(set, ANY)
+    assert pack(shape.redump({True, 2}, {1}, [1])) == pack(shape.dump({True, 2}))
 
 
 class Count(StateSchema):

@@ -13,6 +13,7 @@ GROUPS: dict[str, Callable[[], Iterator[Any]]] = {
     "features": features.features,
     "frameworks": loop.other_frameworks,
     "graphs": graphs.steps,
+    "whole-values": graphs.whole_values,
     "one-more-turn": threads.one_more_turn,
     "opening": threads.opening,
     "late-turns": growth.late_turns,

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 from langgraph import graph as langgraph
 from langgraph.graph import END, START, add_messages
-from pydantic import BaseModel
+from pydantic import BaseModel, create_model
 from typing_extensions import TypedDict
 
 import schemakit
@@ -98,6 +98,28 @@ def step_cost(size: int, steps: int, interface: str, goal: float) -> Iterator[Ro
     whole = compare(f"{label}, with the input", contenders, per=steps, rounds=11 if size < 1000 else 3, also=ALSO)
     yield Row(label, {name: median(times) for name, times in gaps.items()}, {}, goal, ALSO)
     yield whole
+
+
+def whole_value(size: int, *, has_reducer: bool) -> Row:
+    """A step that adds a row in one of the two ways that make schemakit check and copy all of them."""
+    rows: Any = Annotated[list[Item], lambda old, new: old + new] if has_reducer else list[Item]
+    input = {"rows": [Item(number=at, name="row") for at in range(size)], "left": 20}
+
+    def step(state: Any) -> dict[str, Any]:
+        return {"rows": [*(() if has_reducer else state.rows), Item(number=0, name="row")], "left": state.left - 1}
+
+    def contender(kind: Any, base: Any) -> Any:
+        builder = kind(create_model("State", __base__=base, rows=(rows, []), left=(int, 0)))
+        graph = builder.add_node(step).add_edge(START, "step").add_conditional_edges("step", _route).compile()
+        return lambda: len(graph.invoke(input)["rows"])
+
+    ours, theirs = contender(schemakit.StateGraph, schemakit.StateSchema), contender(langgraph.StateGraph, BaseModel)
+    label = f"{size:,} rows, {'a reducer of your own' if has_reducer else 'written whole'}"
+    return compare(label, {OURS: ours, "pydantic": theirs}, per=20, rounds=11 if size < 1000 else 3)
+
+
+def whole_values() -> Iterator[Row]:
+    return (whole_value(size, has_reducer=has) for has in (False, True) for size in (10, 100, 10_000))
 
 
 def steps() -> Iterator[Row]:

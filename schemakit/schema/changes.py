@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import dataclass, is_dataclass
 from typing import Any, Literal
 
@@ -209,7 +208,7 @@ def _custom_result(change: Change, old: Any, state: Mapping[str, Any]) -> Any:
     spec = change.spec
     if not spec.stored:
         return change.reducer(writable(old), change.value)
-    mine = deepcopy(old)
+    mine = _copied(spec.shape, old)[0] if spec.name in state else old  # Several times as fast as `deepcopy`.
     held = parts_of(mine)
     written = change.value if change.plain is NOT_PLAIN else spec.change_shape.load(change.plain)
     value = change.reducer(mine, written)

@@ -60,10 +60,10 @@ class Record(Shape):
         raise self.misfit(value)
 
     def dump(self, value: Any) -> Any:
-        plain = {}
+        plain, fields = {}, self.fields
         for name, part in self.parts(value).items():
             try:
-                plain[name] = self._shape(name).dump(part)
+                plain[name] = (fields.get(name) or self._other(name)).dump(part)
             except Misfit as misfit:
                 raise misfit.at(name) from None
         return plain
@@ -71,11 +71,11 @@ class Record(Shape):
     def load(self, plain: Any) -> Any:
         if type(plain) is not dict or type(plain.get(TAG)) is str:
             raise self.misfit(plain)
-        parts = {}
+        parts, fields = {}, self.fields
         for name, part in plain.items():
             try:
                 if name != TAG:
-                    parts[name] = self._shape(name).load(part)
+                    parts[name] = (fields.get(name) or self._other(name)).load(part)
             except Misfit as misfit:
                 raise misfit.at(name) from None
         return self.assemble(parts if self.fields.keys() <= parts.keys() else self._with_defaults(parts), plain)
@@ -106,9 +106,7 @@ class Record(Shape):
     def _has(self, name: Any) -> bool:
         return name in self.fields or (self.extra is not None and type(name) is str and name != TAG)
 
-    def _shape(self, name: str) -> Shape:
-        if shape := self.fields.get(name):
-            return shape
+    def _other(self, name: str) -> Shape:
         if not self._has(name):
             raise Misfit(f"{self.label} has no such field")
         return self.extra or ANY
@@ -164,9 +162,13 @@ class ModelRecord(Record):
     live: tuple[str, ...] = ()
     """If the model is a state, the fields that are left out."""
 
+    @cached_property
+    def _names(self) -> tuple[str, ...]:
+        return tuple(self.fields)
+
     def check_class(self, value: Any) -> None:
         # Pydantic treats `Page(...)` and `Page[int](...)` as equal.
-        if type(value) is not self.cls.__pydantic_generic_metadata__["origin"]:
+        if type(value) not in (self.cls, self.cls.__pydantic_generic_metadata__["origin"]):
             super().check_class(value)
 
     def parts(self, value: BaseModel) -> Mapping[str, Any]:
@@ -174,7 +176,7 @@ class ModelRecord(Record):
         held = value.__dict__
         if value.__pydantic_private__:
             held = held | value.__pydantic_private__
-        parts = {name: held[name] for name in self.fields if name in held}
+        parts = held if tuple(held) == self._names else {name: held[name] for name in self.fields if name in held}
         return parts | value.__pydantic_extra__ if value.__pydantic_extra__ else parts
 
     def dump(self, value: Any) -> Any:

@@ -20,8 +20,9 @@ from schemakit.agent.result import why_stopped
 from schemakit.agent.running import without_secrets
 from schemakit.engine.tools import Tool, arguments_model
 from schemakit.errors import RunStopped, SchemaError, UpdateError
+from schemakit.graph.caller import Caller
 from schemakit.graph.children import pointer_in, seated
-from schemakit.graph.run import Caller, Run
+from schemakit.graph.run import Run
 from schemakit.graph.subgraphs import exhaust, handed_up
 from schemakit.graph.task import Task
 from schemakit.modes import Mode

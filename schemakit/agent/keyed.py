@@ -15,8 +15,8 @@ from schemakit.agent.frame import Frame, run_usage
 from schemakit.agent.result import Result
 from schemakit.agent.threads import result_of
 from schemakit.errors import SchemaError, UpdateError
+from schemakit.graph.caller import Caller
 from schemakit.graph.children import DEFAULT_NAMES, name_of, seated
-from schemakit.graph.run import Caller
 from schemakit.graph.sends import checked_key
 from schemakit.graph.tapped import Notes, Tapped
 from schemakit.graph.task import Task

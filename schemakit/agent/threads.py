@@ -20,9 +20,9 @@ from schemakit.agent.frame import Frame, run_usage
 from schemakit.agent.result import Result, Snapshot
 from schemakit.agent.streaming import Mark, Tokens, reader_keeps_up
 from schemakit.errors import StoredStateError, UpdateError, suggest
+from schemakit.graph.caller import Caller
 from schemakit.graph.children import parts_of, pointer_in
 from schemakit.graph.combining import combine
-from schemakit.graph.run import Caller
 from schemakit.graph.storage.checkpoints import Codec, opened
 from schemakit.graph.storage.log import STATE, listed
 from schemakit.graph.storage.saver import ThreadSaver

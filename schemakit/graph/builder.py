@@ -15,8 +15,9 @@ from typing_extensions import TypeVar
 
 from schemakit.graph.channels import InputChannel, StateChannel
 from schemakit.graph.compiled import Channels, CompiledGraph
+from schemakit.graph.execution import GatedNode
 from schemakit.graph.joins import with_safe_joins
-from schemakit.graph.nodes import Call, Gate, GatedNode, Seal, TaskNode
+from schemakit.graph.nodes import Call, Gate, Seal, TaskNode
 from schemakit.graph.program import Program
 from schemakit.graph.routers import gated_router
 from schemakit.graph.sends import Envelope

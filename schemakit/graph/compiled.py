@@ -13,11 +13,12 @@ from langgraph.errors import ParentCommand
 from langgraph.types import StateSnapshot, StateUpdate
 from pydantic import TypeAdapter
 
+from schemakit.graph.caller import Caller
 from schemakit.graph.children import without_labels
 from schemakit.graph.commands import with_all_commands
 from schemakit.graph.program import Program
 from schemakit.graph.refusals import UpdateSaver
-from schemakit.graph.run import Caller, Run
+from schemakit.graph.run import Run
 from schemakit.graph.session import Session
 from schemakit.graph.snapshots import memory_of, refuse_edit_of_memory, with_tasks_shown
 from schemakit.graph.storage.cache import WritesCache

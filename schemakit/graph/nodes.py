@@ -2,35 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
-from langgraph.constants import START
-from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
+from langgraph.errors import ParentCommand
 from langgraph.types import Command
 
 from schemakit.graph.gate import changed_fields
-from schemakit.graph.hops import Place, config_at, hop, place_of
 from schemakit.graph.program import View
-from schemakit.graph.sends import Envelope, sealed_all, with_live
+from schemakit.graph.sends import sealed_all, with_live
 from schemakit.graph.streams import shown
 from schemakit.graph.task import Task
 from schemakit.graph.upstream import (
-    RESUME,
-    RESUME_MAP,
     TASK,
-    ChannelWrite,
-    PregelNode,
-    RunnableSeq,
-    TaskParts,
-    add_answer,
-    drop_replayed_answer,
     recast_checkpoint_ns,
-    write_routes,
 )
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.schema.state import StateSchema
@@ -104,13 +91,13 @@ class Gate(Body):
         output = task.admit(input)
         if (goto := task.program.after_update.get(self.name)) and not isinstance(output, Command | list):
             output = Command(update=output, goto=goto)
-        return _shown(output, task)
+        return as_shown(output, task)
 
 
-def _shown(output: Any, task: Task) -> Any:
+def as_shown(output: Any, task: Task) -> Any:
     """What callbacks see of a node's output: a plain update, and no live value in a `Send`."""
     if isinstance(output, list):
-        return [_shown(item, task) for item in output]
+        return [as_shown(item, task) for item in output]
     if not isinstance(output, Command):
         return shown(output)
     if output.graph == Command.PARENT:
@@ -138,110 +125,3 @@ def is_observed(config: RunnableConfig) -> bool:
 
 def _editor(node: str) -> str:
     return f"update_state (as node {node!r})"
-
-
-class Execution(Body):
-    """What LangGraph runs for a task."""
-
-    def __init__(self, writers: Sequence[Any], trace_policy: Any) -> None:
-        gate, *self.routes, _ = writers
-        self.call: Call = gate.call
-        self.author = f"node {gate.name!r}"
-        self.silent = gate.name == START and all(isinstance(route, ChannelWrite) for route in self.routes)
-        """Callbacks see LangGraph's step for the input only if it runs a router."""
-        self.traced = RunnableSeq(self.call, TaskNode(self._write_shown), trace_policy=trace_policy)
-
-    async def run(self, mode: Mode, input: Any, config: RunnableConfig) -> Any:
-        node, task, input = await self._begin(mode, input, config)
-        try:
-            if is_observed(config) and not self.silent:
-                output = await mode.method(node.traced, "invoke", input, task.config())
-            else:
-                output, place = await node._unobserved(mode, task, input)
-                while place:
-                    node, task = _moved(task, place, config)
-                    output, place = await node._unobserved(mode, task, input)
-        except BaseException as error:
-            self._failed(task, error)
-            raise
-        await self._finished(mode, task)
-        return output
-
-    async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
-        if self.silent:
-            yield await self.run(ASYNC, input, config or {})
-            return
-        node, task, input = await self._begin(ASYNC, input, config or {})
-        try:
-            async for chunk in node.traced.astream(input, task.config()):
-                yield chunk
-        except BaseException as error:
-            self._failed(task, error)
-            raise
-        await self._finished(ASYNC, task)
-
-    async def _begin(self, mode: Mode, input: Any, config: RunnableConfig) -> tuple[Execution, Task, Any]:
-        node, task = self, Task(config, self.author)
-        if place := place_of(task):
-            node, task = _moved(task, place, config)
-            add_answer(task.configurable)
-        elif task.configurable.get(RESUME_MAP):
-            drop_replayed_answer(task.configurable)
-        if task.run.entering:
-            await task.run.entered(mode, task.configurable)
-        return node, task, task.receive(input) if type(input) is Envelope else input
-
-    async def _unobserved(self, mode: Mode, task: Task, input: Any) -> tuple[Any, Place | None]:
-        """The same as `traced` without the bookkeeping for callbacks, and then a hop if the task can make one."""
-        config = task.config()
-        config.pop("run_name", None)
-        token = var_child_runnable_config.set(config)
-        try:
-            output = await self._route(mode, task, task.admit(await self.call.run(mode, input, config)), config)
-            return output, await hop(mode, task) if task.run.hops_left else None
-        finally:
-            var_child_runnable_config.reset(token)
-
-    async def _write_shown(self, mode: Mode, task: Task, output: Any, config: RunnableConfig) -> Any:
-        return await self._route(mode, task, _shown(task.admit(output), task), config)
-
-    async def _route(self, mode: Mode, task: Task, output: Any, config: RunnableConfig) -> Any:
-        for route in self.routes:
-            if isinstance(route, ChannelWrite):
-                write_routes(route, output, task.configurable)
-            else:
-                await mode.method(route, "invoke", output, config)
-        task.seal()
-        return output
-
-    @staticmethod
-    def _failed(task: Task, error: BaseException) -> None:
-        """LangGraph stores a failed task's writes, and then takes the task for finished. A pause keeps its answers."""
-        writes = task.parts.writes
-        answers = [write for write in writes if write[0] == RESUME] if isinstance(error, GraphBubbleUp) else []
-        writes.clear()
-        writes.extend(answers)
-        if not isinstance(error, ParentCommand):
-            task.step.finished.pop(task.parts.path, None)
-        if isinstance(error, GraphInterrupt):
-            task.run.pauses[task.parts.path] = error.args[0]
-
-    @staticmethod
-    async def _finished(mode: Mode, task: Task) -> None:
-        parts: TaskParts = task.parts
-        saver = task.run.saver
-        if saver and parts.was_sent and task.run.durability == "sync" and parts.path in task.step.finished:
-            where = {"thread_id": str(task.configurable["thread_id"]), "checkpoint_id": task.step.checkpoint}
-            config = {"configurable": {**where, "checkpoint_ns": task.namespace}}
-            await saver.save_early(mode, config, list(parts.writes), task.id, parts.stored_path)
-
-
-def _moved(task: Task, place: Place, config: RunnableConfig) -> tuple[Execution, Task]:
-    node: Execution = task.program.compiled[place[0]].node
-    return node, Task(config_at(place, task, config), node.author)
-
-
-class GatedNode(PregelNode):
-    @cached_property
-    def node(self) -> Runnable[Any, Any]:
-        return Execution(self.flat_writers, self.trace_policy)

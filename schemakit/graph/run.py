@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,6 +14,7 @@ from langgraph.constants import END
 from langgraph.types import Command, Interrupt, Send
 
 from schemakit.errors import StoredStateError, UpdateError, quoted
+from schemakit.graph.caller import Caller
 from schemakit.graph.channels import Entry, StateChannel
 from schemakit.graph.combining import combine
 from schemakit.graph.commands import ToParent, refuse_lost_writes, targets_of, updates_of
@@ -39,33 +40,9 @@ from schemakit.graph.upstream import (
 )
 from schemakit.modes import Mode
 from schemakit.schema.changes import DEFERRED, Change, Replace, Validated
-from schemakit.schema.layout import OUTBOX, Layout, Values
+from schemakit.schema.layout import OUTBOX, Values
 
 _is_pause_id = re.compile(r"[0-9a-f]{32}").fullmatch
-
-
-@dataclass
-class Caller:
-    """What one of schemakit's own callers tells a run, and how it reaches the run afterwards."""
-
-    parent: Layout | None = None
-    inherited: Values = field(default_factory=dict)
-    """The parent's values that the child starts from."""
-    hand_up: Collection[str] = ()
-    """The fields whose writes the parent wants back."""
-    answers: Mapping[str, Any] | None = None
-    """Set for a resume, which must find its thread and each pause that it answers."""
-    direct: bool = False
-    """Whether the run may skip LangGraph's step for the input, which only its own streams show."""
-    scratch: bool = False
-    """Whether the thread is worth storing only if it pauses."""
-    may_hop: bool = False
-    """Whether the caller reads nothing that LangGraph says of each step."""
-    goes_on: Callable[[Mode], Awaitable[bool]] | None = None
-    """Asked before each hop, if the caller may want to stop between two steps."""
-    frame: Any = None
-    """Left for the agent runtime."""
-    run: Run | None = None
 
 
 @dataclass

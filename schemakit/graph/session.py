@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableConfig
 
+from schemakit.graph.caller import Caller
 from schemakit.graph.channels import Entry
 from schemakit.graph.hops import hides_steps
 from schemakit.graph.refusals import ExitSaver
-from schemakit.graph.run import Caller, Run
+from schemakit.graph.run import Run
 from schemakit.graph.storage.log import STATE
 from schemakit.graph.storage.saver import ThreadSaver
 from schemakit.graph.storage.stores import Release, Store

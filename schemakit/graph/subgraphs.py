@@ -12,9 +12,9 @@ from langgraph.channels import AnyValue, EphemeralValue, LastValue, UntrackedVal
 from langgraph.errors import ParentCommand
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
+from schemakit.graph.caller import Caller
 from schemakit.graph.children import seated
 from schemakit.graph.compiled import CompiledGraph
-from schemakit.graph.run import Caller
 from schemakit.graph.storage.writes import outbox_changes
 from schemakit.graph.tapped import Notes, Tapped, Write
 from schemakit.graph.task import Task

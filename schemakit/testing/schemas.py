@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from schemakit.agent.base import BaseAgent
 from schemakit.errors import SchemaError, problems
 from schemakit.graph.builder import GraphBuilder
-from schemakit.graph.run import Caller
+from schemakit.graph.caller import Caller
 from schemakit.schema.fields import FieldSpec, type_name
 from schemakit.schema.layout import Layout
 from schemakit.schema.plain.base import Misfit

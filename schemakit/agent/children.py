@@ -128,7 +128,7 @@ class Child:
         try:
             identity = (call.args, key) if call.caller == "code" else None
             async with seated(mode, task, config, self.name, key, identity) as seat:
-                config = frame.labelling(seat.config, frame.emit) | self.assembly.limits
+                config = frame.labelling(seat, frame.emit) | self.assembly.limits
                 await exhaust(mode, self.assembly.graph, input, config, caller=caller)
         except Exception as error:
             if isinstance(error, GraphInterrupt) and caller.run:

@@ -76,9 +76,9 @@ class Keyed(Runnable[Any, Any]):
             graph, config = assembly.graph, config | assembly.limits
         async with seated(mode, task, config, self._name(task, graph, key), key) as seat:
             if Tapped.fits(graph):
-                output = await Tapped(graph).call(mode, Notes(), input, seat.config, **options)
+                output = await Tapped(graph).call(mode, Notes(), input, seat, **options)
             else:
-                output = await mode.method(graph, "invoke", input, seat.config, **options)
+                output = await mode.method(graph, "invoke", input, seat, **options)
         if caller and caller.run and getattr(task.program.layout.held.get("usage"), "owner", None):
             with task.lock:
                 task.draft.record(usage=run_usage(caller.run.values))

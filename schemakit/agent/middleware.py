@@ -31,7 +31,8 @@ from schemakit.schema.plain.base import Shape
 from schemakit.schema.reducers import empty_of, union
 from schemakit.schema.sources import declaration, unqualified
 
-_HOOKS = ("before_agent", "before_model", "after_model", "after_agent", "wrap_model_call", "wrap_tool_call")
+_STATE_HOOKS = ("before_agent", "before_model", "after_model", "after_agent")
+_HOOKS = (*_STATE_HOOKS, "wrap_model_call", "wrap_tool_call")
 _THE_LOOPS_OWN = ("messages", "jump_to", "structured_response")
 _NONES: Any = Annotated[set[str], union, Private, Owned(MIDDLEWARE)]
 
@@ -50,8 +51,8 @@ class Host:
         self._having = {hook: [m for m in middleware if has(m, hook) or has(m, "a" + hook)] for hook in _HOOKS}
         self._parameters = {
             (id(each), name): list(inspect.signature(getattr(each, name)).parameters)
-            for hook, having in self._having.items()
-            for each, name in product(having, (hook, "a" + hook))
+            for hook in _STATE_HOOKS
+            for each, name in product(self._having[hook], (hook, "a" + hook))
         }
         self.reviews = bool(self._having["after_model"] or self._having["after_agent"])
         self.wraps_model = bool(self._having["wrap_model_call"])

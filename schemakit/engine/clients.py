@@ -36,6 +36,11 @@ def ready_to_stream(model: Any) -> Any:
     return twin
 
 
+def name_of_model(model: Any, default: str) -> str:
+    names = (getattr(model, attribute, None) for attribute in ("model_name", "model", "model_id"))
+    return next((name for name in names if isinstance(name, str)), default)
+
+
 def always_streams(model: Any) -> bool:
     return any(vars(client).get("streaming") for client in _clients_in(model))
 

@@ -100,18 +100,11 @@ class Visit:
         return None if memory.latest and memory.latest.checkpoint["id"] == at else at
 
 
-@dataclass(frozen=True)
-class Seat:
-    """Where a child runs."""
-
-    config: RunnableConfig
-
-
 @asynccontextmanager
 async def seated(
     mode: Mode, task: Task, config: RunnableConfig, child: str, key: str | None, call: object = None
-) -> AsyncIterator[Seat]:
-    """Seat a child for one call. With no key, `call` tells apart the children that one task runs."""
+) -> AsyncIterator[RunnableConfig]:
+    """The config for one call of a child. With no key, `call` tells apart the children that one task runs."""
     configurable = config["configurable"]
     here: str = configurable["checkpoint_ns"]
     saver = task.run.saver
@@ -119,22 +112,22 @@ async def seated(
         if key is None or saver is None:
             namespace = here if call is None else f"{here}|{_label(child, call, _occurrence(task, child, call))}"
             with _addressed_to(here, namespace):
-                yield Seat(_config(config, {"checkpoint_ns": namespace, **child_keys(configurable, resuming=None)}))
+                yield _config(config, {"checkpoint_ns": namespace, **child_keys(configurable, resuming=None)})
             return
         visit = Visit.of(task.draft.values, configurable["thread_id"], here, child, key)
         namespace = visit.where["checkpoint_ns"]
-        memory = saver.raw.memories[namespace] = await visit.progress(mode, saver.raw)
+        memory = saver.inner.memories[namespace] = await visit.progress(mode, saver.inner)
         keys = {**visit.where, "checkpoint_id": visit.goes_on_from(memory), RECEIPT: visit.receipt}
         try:
             with _addressed_to(here, namespace):
-                yield Seat(_config(config, keys | child_keys(configurable, resuming=memory.reached is not None)))
+                yield _config(config, keys | child_keys(configurable, resuming=memory.reached is not None))
         except Exception as error:
             # A pause is not the end of a call. A failure is, if the caller catches it.
             if isinstance(error, ParentCommand) or not isinstance(error, GraphBubbleUp):
                 _move_pointer(task, slot_of(child, key), namespace, memory.reached)
             raise
         finally:
-            saver.raw.memories.pop(namespace, None)
+            saver.inner.memories.pop(namespace, None)
         _move_pointer(task, slot_of(child, key), namespace, memory.reached)
 
 

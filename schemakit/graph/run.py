@@ -157,7 +157,7 @@ class Run:
             namespace = self.configurable.get("checkpoint_ns") or "" if inherited else ""
             self.saver = kind(saver, Codec(self.program, self.mask), namespace)
             if store:
-                self.saver.recent, self.saver.raw.lane = store.recent, store.lane
+                self.saver.recent, self.saver.inner.lane = store.recent, store.lane
 
     def enter(self, input: Any, context: Any) -> Any:
         """The input as LangGraph is given it: free of live values, and validated once the thread has been read."""

@@ -32,7 +32,7 @@ async def with_tasks_shown(
         if task.state and (visit := _visit(graph, task, saved)):
             task = task._replace(state={"configurable": visit.where})
             if recurse:
-                at = visit.goes_on_from(await visit.progress(mode, saver.raw))
+                at = visit.goes_on_from(await visit.progress(mode, saver.inner))
                 where = visit.where | ({"checkpoint_id": at} if at else {})
                 task = task._replace(state=await _read(mode, graph.nodes[task.name].subgraphs[0], where, saver))
         tasks.append(task)

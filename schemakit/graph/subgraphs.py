@@ -39,7 +39,7 @@ class Subgraph:
     async def __call__(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> Any:
         task.key = self.key or task.key
         async with seated(mode, task, config, self.name, task.key) as seat:
-            return await self.run(mode, task, input, seat.config)
+            return await self.run(mode, task, input, seat)
 
     async def run(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> Any:
         return await mode.method(self.graph, "invoke", input if task.parts.was_sent else task.state(), config)

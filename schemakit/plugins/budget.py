@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from langchain_core.messages import BaseMessage
 
 from schemakit.agent.plugin import Blueprint, ModelCall, Plugin, Stop
+from schemakit.engine.clients import name_of_model
 from schemakit.engine.usage import Usage
 from schemakit.errors import SchemaError
 from schemakit.plugins import options
@@ -111,8 +112,7 @@ def _checked_price(model: str, given: Any) -> Price:
 
 
 def model_name(model: Any) -> str:
-    names = (getattr(model, attribute, None) for attribute in ("model_name", "model", "model_id"))
-    return next((name.removeprefix("models/") for name in names if isinstance(name, str)), type(model).__name__)
+    return name_of_model(model, type(model).__name__).removeprefix("models/")
 
 
 def _estimate(message: BaseMessage) -> int:

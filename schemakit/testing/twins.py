@@ -13,6 +13,7 @@ from langchain_core.tools import BaseTool
 
 from schemakit.agent.base import BaseAgent
 from schemakit.agent.plugin import Plugin
+from schemakit.engine.clients import name_of_model
 from schemakit.engine.engine import Engine, Inherit
 from schemakit.engine.kinds import as_tool
 from schemakit.testing.fakes import ANSWER, Stubs
@@ -104,5 +105,4 @@ def _is_model(thing: Any) -> bool:
 
 
 def _name_of(model: Any) -> str:
-    names = (getattr(_unwrapped(model), attribute, None) for attribute in ("model_name", "model", "model_id"))
-    return next((name for name in names if isinstance(name, str)), "scripted")
+    return name_of_model(_unwrapped(model), "scripted")

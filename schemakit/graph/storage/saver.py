@@ -39,6 +39,7 @@ class ThreadSaver(Bridge):
     """Converts the checkpoints of one graph's namespace. Those of its children pass through as they are."""
 
     inner: Access
+    """The checkpoints as they are stored."""
 
     def __init__(self, inner: BaseCheckpointSaver[Any], codec: Codec, namespace: str) -> None:
         self.inner = access_to(inner)
@@ -66,11 +67,6 @@ class ThreadSaver(Bridge):
         self._ahead: list[_Writes] = []
         """Writes that have overtaken their checkpoint. They wait for it, to be stored as patches on its state."""
         self._ordering = threading.Lock()
-
-    @property
-    def raw(self) -> Access:
-        """The checkpoints as they are stored."""
-        return self.inner
 
     @property
     def failure(self) -> BaseException | None:

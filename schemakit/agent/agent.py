@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from schemakit.agent.assembly import Assembly
 from schemakit.agent.base import BaseAgent
+from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.loop import Loop
 from schemakit.agent.result import OutputT, StateT
 from schemakit.engine.engine import Engine, by_name
 from schemakit.errors import SchemaError
 from schemakit.graph.builder import GraphBuilder
-from schemakit.graph.storage.stores import Target
-from schemakit.schema.composer import SchemaComposer, output_field
+from schemakit.schema.compose.composer import SchemaComposer, output_field
+from schemakit.storage.backends.store import Target
 
 
 class Agent(BaseAgent[StateT, OutputT]):

@@ -10,28 +10,28 @@ from typing import TYPE_CHECKING, Any, Generic, Self
 
 from langchain_core.runnables import RunnableConfig
 
-from schemakit.agent.assembly import MAX_PARALLEL, Assembly
-from schemakit.agent.blueprint import blueprint_of, compose, depth_of, needs_parent
-from schemakit.agent.children import as_tool
+from schemakit.agent.build.assembly import MAX_PARALLEL, Assembly
+from schemakit.agent.build.schema import blueprint_of, compose, depth_of, needs_parent
+from schemakit.agent.build.toolbox import own_entries
 from schemakit.agent.events import Event
-from schemakit.agent.hooks import Hooks
-from schemakit.agent.program import AgentProgram
+from schemakit.agent.protocol.hooks import Hooks
 from schemakit.agent.result import OutputT, Result, Snapshot, StateT
+from schemakit.agent.runtime.definition import AgentProgram
 from schemakit.agent.threads import Invocation, history_of, state_of
-from schemakit.agent.toolbox import own_entries
+from schemakit.agent.tools.subagent import as_tool
 from schemakit.engine.engine import Engine, by_name, refuse_duplicates
-from schemakit.engine.portable import check_tool_name
-from schemakit.engine.tools import Tool
+from schemakit.engine.tool_schema.portable import check_tool_name
+from schemakit.engine.tools.tool import Tool
 from schemakit.errors import SchemaError, suggest
 from schemakit.graph.builder import GraphBuilder
 from schemakit.graph.compiled import CompiledGraph
-from schemakit.graph.storage.stores import MemoryStore, Store, Target, open_store, thread_key
 from schemakit.modes import ASYNC, SYNC, drive
-from schemakit.schema.composer import SchemaComposer, engines_of
+from schemakit.schema.compose.composer import SchemaComposer, engines_of
 from schemakit.schema.state import layout_of
+from schemakit.storage.backends.store import MemoryStore, Store, Target, open_store, thread_key
 
 if TYPE_CHECKING:
-    from schemakit.agent.middleware import Host
+    from schemakit.agent.middleware.host import Host
 
 MAX_DEPTH = 8
 Names = str | Sequence[str] | None
@@ -75,7 +75,7 @@ class BaseAgent(Generic[StateT, OutputT]):
         self.hooks = Hooks(plugins)
         self.host: Host | None = None
         if self.hooks.middleware:
-            from schemakit.agent.middleware import Host
+            from schemakit.agent.middleware.host import Host
 
             self.host = Host(self.hooks.middleware)
         self.extra_tools: list[Tool] = [

@@ -10,16 +10,16 @@ from langchain_core.runnables.config import merge_configs, var_child_runnable_co
 from langgraph.pregel import Pregel
 
 from schemakit.agent.base import BaseAgent
-from schemakit.agent.children import label_of
-from schemakit.agent.frame import Frame, run_usage
 from schemakit.agent.result import Result
+from schemakit.agent.runtime.run import Frame, run_usage
 from schemakit.agent.threads import result_of
+from schemakit.agent.tools.subagent import label_of
 from schemakit.errors import SchemaError, UpdateError
 from schemakit.graph.caller import Caller
-from schemakit.graph.children import DEFAULT_NAMES, name_of, seated
+from schemakit.graph.children.call import DEFAULT_NAMES, name_of, seated
+from schemakit.graph.children.langgraph_child import Notes, Tapped
+from schemakit.graph.execution.task import Task
 from schemakit.graph.sends import checked_key
-from schemakit.graph.tapped import Notes, Tapped
-from schemakit.graph.task import Task
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 
 _REMEMBERED = 10_000

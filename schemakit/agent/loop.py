@@ -12,22 +12,22 @@ from langgraph.constants import END, START
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
 
-from schemakit.agent.approval import sign
-from schemakit.agent.asking import ask_model
-from schemakit.agent.calls import run_calls, send_calls
 from schemakit.agent.events import ToolResult
-from schemakit.agent.turn import Turn
+from schemakit.agent.runtime.approval import sign
+from schemakit.agent.runtime.model_call import ask_model
+from schemakit.agent.runtime.task import Turn
+from schemakit.agent.tools.calls import run_calls, send_calls
 from schemakit.engine.engine import with_system
-from schemakit.engine.replies import calls_of, cut_short, has_media, last_exchange
+from schemakit.engine.providers.replies import calls_of, cut_short, has_media, last_exchange
 from schemakit.graph.builder import GraphBuilder
-from schemakit.graph.nodes import TaskNode
-from schemakit.graph.task import Task
+from schemakit.graph.execution.body import TaskNode
+from schemakit.graph.execution.task import Task
 from schemakit.modes import Mode
 from schemakit.schema.changes import Validated
 from schemakit.schema.markers import RUNTIME
 
 if TYPE_CHECKING:
-    from schemakit.agent.assembly import Assembly
+    from schemakit.agent.build.assembly import Assembly
 
 RETRIES = 3
 Next = Command[Any] | None

@@ -9,25 +9,34 @@ from langchain_core.messages import ToolMessage
 from typing_extensions import TypeVar
 
 from schemakit.agent.agent import Agent
-from schemakit.agent.assembly import Assembly
 from schemakit.agent.base import BaseAgent
+from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.loop import AGAIN, Loop, Next, say
-from schemakit.agent.plans import Blocked, Plan, PlanPlugin, Replan, Step, StepResult, ToolOutcome, needs_replan
-from schemakit.agent.program import AgentState
+from schemakit.agent.protocol.plans import (
+    Blocked,
+    Plan,
+    PlanPlugin,
+    Replan,
+    Step,
+    StepResult,
+    ToolOutcome,
+    needs_replan,
+)
 from schemakit.agent.result import OutputT
-from schemakit.agent.turn import Turn
+from schemakit.agent.runtime.definition import AgentState
+from schemakit.agent.runtime.task import Turn
 from schemakit.engine.engine import Engine
-from schemakit.engine.tools import BadArguments, Tool, output_tool
+from schemakit.engine.tools.tool import BadArguments, Tool, output_tool
 from schemakit.errors import SchemaError, suggest
 from schemakit.graph.builder import GraphBuilder
-from schemakit.graph.storage.stores import Target
-from schemakit.graph.task import Task
+from schemakit.graph.execution.task import Task
 from schemakit.modes import SYNC, drive
 from schemakit.schema.changes import Validated
-from schemakit.schema.composer import SchemaComposer
+from schemakit.schema.compose.composer import SchemaComposer
 from schemakit.schema.markers import RUNTIME, PerRun, Private
 from schemakit.schema.reducers import append
 from schemakit.schema.state import ByRuntime
+from schemakit.storage.backends.store import Target
 
 
 class PlanState(AgentState):

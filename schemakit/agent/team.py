@@ -13,32 +13,32 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import Command, Send
 from typing_extensions import TypeVar
 
-from schemakit.agent.approval import sign
-from schemakit.agent.assembly import Assembly
 from schemakit.agent.base import BaseAgent
-from schemakit.agent.children import ANSWERED_BY, label_of, parameters_of
-from schemakit.agent.dispatch import Denied
-from schemakit.agent.plugin import Call
-from schemakit.agent.program import AgentProgram
-from schemakit.agent.running import result_for
-from schemakit.agent.turn import Turn
+from schemakit.agent.build.assembly import Assembly
+from schemakit.agent.protocol.plugin import Call
+from schemakit.agent.runtime.approval import sign
+from schemakit.agent.runtime.definition import AgentProgram
+from schemakit.agent.runtime.task import Turn
+from schemakit.agent.tools.dispatcher import Denied
+from schemakit.agent.tools.execute import result_for
+from schemakit.agent.tools.subagent import ANSWERED_BY, label_of, parameters_of
 from schemakit.engine.engine import Engine
-from schemakit.engine.tools import BadArguments
+from schemakit.engine.tools.tool import BadArguments
 from schemakit.errors import RunStopped, SchemaError, UpdateError, quoted, suggest
 from schemakit.graph.builder import GraphBuilder
-from schemakit.graph.gate import Draft
-from schemakit.graph.nodes import TaskNode
-from schemakit.graph.storage.checkpoints import Opened
-from schemakit.graph.storage.stores import Target
-from schemakit.graph.task import Task
+from schemakit.graph.checkpoints.codec import Opened
+from schemakit.graph.execution.body import TaskNode
+from schemakit.graph.execution.task import Task
 from schemakit.modes import Mode
 from schemakit.schema.changes import Replace, Validated
-from schemakit.schema.composer import SchemaComposer, output_field
+from schemakit.schema.compose.composer import SchemaComposer, output_field
+from schemakit.schema.compose.sources import declaration
 from schemakit.schema.markers import RUNTIME, PerRun, Private
 from schemakit.schema.prebuilt import MultiAgentState
 from schemakit.schema.reducers import merge
-from schemakit.schema.sources import declaration
 from schemakit.schema.state import ByRuntime, layout_of
+from schemakit.storage.backends.store import Target
+from schemakit.writes.draft import Draft
 
 StateT = TypeVar("StateT", default=MultiAgentState)
 Choice = str | Sequence[str] | Set[str] | None

@@ -12,25 +12,25 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.constants import START
 from langgraph.types import Command
 
-from schemakit.agent.approval import as_pause
-from schemakit.agent.assembly import Assembly
-from schemakit.agent.children import pauses_of
+from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.events import Custom, Event
-from schemakit.agent.frame import Frame, run_usage
 from schemakit.agent.result import Result, Snapshot
-from schemakit.agent.streaming import Mark, Tokens, reader_keeps_up
+from schemakit.agent.runtime.approval import as_pause
+from schemakit.agent.runtime.run import Frame, run_usage
+from schemakit.agent.runtime.tokens import Mark, Tokens, reader_keeps_up
+from schemakit.agent.tools.subagent import pauses_of
 from schemakit.errors import StoredStateError, UpdateError, suggest
 from schemakit.graph.caller import Caller
-from schemakit.graph.children import parts_of, pointer_in
-from schemakit.graph.combining import combine
-from schemakit.graph.storage.checkpoints import Codec, opened
-from schemakit.graph.storage.log import STATE, listed
-from schemakit.graph.storage.saver import ThreadSaver
-from schemakit.graph.storage.stores import thread_key
-from schemakit.graph.subgraphs import exhaust
+from schemakit.graph.checkpoints.codec import Codec, opened
+from schemakit.graph.checkpoints.saver import ThreadSaver
+from schemakit.graph.children.call import parts_of, pointer_in
+from schemakit.graph.children.subgraphs import exhaust
 from schemakit.graph.upstream import CHECKPOINTER, TASK_ID, TASKS, TRIGGER
 from schemakit.modes import Mode
 from schemakit.schema.layout import MEMORY, Values
+from schemakit.storage.backends.store import thread_key
+from schemakit.storage.format.records import STATE, listed
+from schemakit.writes.step import combine
 
 if TYPE_CHECKING:
     from schemakit.agent.base import BaseAgent

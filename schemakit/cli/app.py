@@ -14,14 +14,14 @@ from uuid import uuid4
 import typer
 from typer import Argument, Option
 
-from schemakit.cli import comparing, inspecting, running, showing
+from schemakit.cli import changes, conversation, overview, tables
 from schemakit.cli.database import read_only, without_password
-from schemakit.cli.loading import BadInput, load_agent, load_subject
-from schemakit.cli.records import report_of, summary_of
+from schemakit.cli.reports import report_of, summary_of
 from schemakit.cli.snapshot import read_snapshot, snapshot_of
+from schemakit.cli.targets import BadInput, load_agent, load_subject
 from schemakit.cli.terminal import Screen, as_json, aside, inert, one_line
 from schemakit.errors import SchemakitError, suggest
-from schemakit.graph.storage.stores import thread_key
+from schemakit.storage.backends.store import thread_key
 
 FAILED, BAD_INPUT, PAUSED = 1, 2, 3
 
@@ -71,9 +71,9 @@ def show(
     if json:
         out.json(snapshot.model_dump(exclude_defaults=True))
     elif mermaid:
-        out.verbatim(showing.mermaid(snapshot))
+        out.verbatim(overview.mermaid(snapshot))
     else:
-        showing.print_tables(out, snapshot)
+        overview.print_tables(out, snapshot)
 
 
 @app.command()
@@ -83,12 +83,12 @@ def diff(
     """Say which changes since a snapshot are safe for stored threads. Exits 1 if a migration is missing."""
     out = Screen(sys.stdout)
     with aside(Screen(sys.stderr)):
-        changes = list(comparing.changes_between(read_snapshot(old), snapshot_of(load_subject(target))))
-    is_safe = all(change.verdict != "needs migration" for change in changes)
+        found = list(changes.changes_between(read_snapshot(old), snapshot_of(load_subject(target))))
+    is_safe = all(change.verdict != "needs migration" for change in found)
     if json:
-        out.json({"safe": is_safe, "changes": changes})
+        out.json({"safe": is_safe, "changes": found})
     else:
-        comparing.print_changes(out, changes)
+        changes.print_changes(out, found)
     return 0 if is_safe else FAILED
 
 
@@ -97,7 +97,7 @@ def run(
     target: Target,
     text: Annotated[str | None, Argument(help="The user's message. With no input, --thread is resumed.")] = None,
     thread: Annotated[str | None, Option(help="The thread to start or continue. A new one by default.")] = None,
-    db: Annotated[str | None, Option(help=f"By default the agent's own, or else {running.DEFAULT_DB}.")] = None,
+    db: Annotated[str | None, Option(help=f"By default the agent's own, or else {conversation.DEFAULT_DB}.")] = None,
     input: Annotated[Path | None, Option(metavar="FILE", help="A JSON file of input fields.")] = None,
     max_steps: Annotated[int | None, Option(min=1, help="The most model calls in the run.")] = None,
     max_steps_without_progress: Annotated[
@@ -109,23 +109,23 @@ def run(
     out, err = Screen(sys.stdout), Screen(sys.stderr)
     with aside(err):
         agent = load_agent(target)
-        given, context = running.input_of(agent, text, input)
+        given, context = conversation.input_of(agent, text, input)
         if given is None and thread is None:
             raise BadInput("run needs an input, --input FILE, or a --thread to resume.")
         if not db and agent.graph.checkpointer is None:  # A thread in memory would end with the process.
-            db = running.DEFAULT_DB
+            db = conversation.DEFAULT_DB
         thread = thread or uuid4().hex[:8]
         options = {"thread": thread, "db": db, "max-steps": max_steps}
         options["max-steps-without-progress"] = max_steps_without_progress
         flags = [str(word) for name, value in options.items() if value is not None for word in (f"--{name}", value)]
         resume = inert(without_password(f"To resume: {shlex.join(['schemakit', 'run', target, *flags])}", db))
-        with running.configured(agent, db or None, max_steps, max_steps_without_progress) as agent:
-            session = running.Session(agent, err, thread, context)
+        with conversation.configured(agent, db or None, max_steps, max_steps_without_progress) as agent:
+            session = conversation.Session(agent, err, thread, context)
             try:
-                with running.interruptible(f"Interrupted. {resume}"):
+                with conversation.interruptible(f"Interrupted. {resume}"):
                     result = session.run(given)
             except KeyboardInterrupt:
-                return running.INTERRUPTED
+                return conversation.INTERRUPTED
             except SchemakitError:
                 raise
             except Exception as error:
@@ -134,7 +134,7 @@ def run(
         resume if result.pending else without_password(f"thread {thread}" + (f" in {db}" if db else ""), db), "dim"
     )
     if json:
-        out.json(running.as_report(result))
+        out.json(conversation.as_report(result))
     elif result.stop_reason == "completed" and not (out.is_terminal and session.has_shown(result.output)):
         out.verbatim(result.output if isinstance(result.output, str) else as_json(result.output, indent=2))
     return {"completed": 0, "paused": PAUSED}.get(result.stop_reason, FAILED)
@@ -150,7 +150,7 @@ def threads(db: Db, json: Json = False) -> None:
     if json:
         out.json(summaries)
     else:
-        inspecting.print_threads(out, summaries)
+        tables.print_threads(out, summaries)
 
 
 @app.command()
@@ -164,4 +164,4 @@ def inspect(db: Db, thread: Annotated[str, Argument(help="A thread's id.")], jso
     if json:
         out.json({"thread": thread, **report})
     else:
-        inspecting.print_report(out, f"Thread {thread}", report)
+        tables.print_report(out, f"Thread {thread}", report)

@@ -13,7 +13,7 @@ from typing import Any
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from schemakit.cli.loading import BadInput
+from schemakit.cli.targets import BadInput
 
 _THREADS = "SELECT DISTINCT thread_id FROM checkpoints ORDER BY thread_id"
 _PASSWORD = re.compile(r"://[^:/@]*:(.*)@|password=([^&]*)")

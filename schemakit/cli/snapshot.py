@@ -9,11 +9,11 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from schemakit.agent.base import BaseAgent
-from schemakit.cli.forms import Describer, Form
-from schemakit.cli.loading import BadInput, read_json
+from schemakit.cli.targets import BadInput, read_json
 from schemakit.engine.engine import Engine, Inherit
 from schemakit.errors import problems
 from schemakit.plugins.budget import model_name
+from schemakit.schema.codec.forms import Describer, Form
 from schemakit.schema.display import field_rows
 from schemakit.schema.state import StateSchema, layout_of
 

@@ -14,11 +14,11 @@ from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from pydantic import SecretStr
 from typing_extensions import TypeAliasType, TypeVar
 
-from schemakit.engine.chunks import Chunks
-from schemakit.engine.clients import ready_to_stream, secrets_of
-from schemakit.engine.history import sendable
-from schemakit.engine.kinds import as_tool
-from schemakit.engine.tools import BadArguments, Tool, output_tool
+from schemakit.engine.providers.chunks import Chunks
+from schemakit.engine.providers.clients import ready_to_stream, secrets_of
+from schemakit.engine.providers.history import sendable
+from schemakit.engine.tools.sources import as_tool
+from schemakit.engine.tools.tool import BadArguments, Tool, output_tool
 from schemakit.errors import SchemaError, UpdateError, quoted, suggest
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 

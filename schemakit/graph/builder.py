@@ -14,18 +14,18 @@ from langgraph.pregel import Pregel
 from typing_extensions import TypeVar
 
 from schemakit.graph.channels import InputChannel, StateChannel
+from schemakit.graph.children.subgraphs import Subgraph
 from schemakit.graph.compiled import Channels, CompiledGraph
-from schemakit.graph.execution import GatedNode
+from schemakit.graph.definition import Program
+from schemakit.graph.execution.body import Call, Gate, Seal, TaskNode
+from schemakit.graph.execution.node import GatedNode
+from schemakit.graph.execution.routers import gated_router
 from schemakit.graph.joins import with_safe_joins
-from schemakit.graph.nodes import Call, Gate, Seal, TaskNode
-from schemakit.graph.program import Program
-from schemakit.graph.routers import gated_router
 from schemakit.graph.sends import Envelope
-from schemakit.graph.storage.log import STATE
-from schemakit.graph.storage.stores import open_store
-from schemakit.graph.subgraphs import Subgraph
 from schemakit.graph.upstream import Builder, ChannelWrite, control_writer, default_cache_key
 from schemakit.schema.state import StateSchema, layout_of
+from schemakit.storage.backends.store import open_store
+from schemakit.storage.format.records import STATE
 
 StateT = TypeVar("StateT", bound=StateSchema, default=StateSchema)
 

@@ -10,7 +10,7 @@ from schemakit.modes import Mode
 from schemakit.schema.layout import Layout, Values
 
 if TYPE_CHECKING:
-    from schemakit.graph.run import Run
+    from schemakit.graph.execution.run import Run
 
 
 @dataclass

@@ -10,10 +10,10 @@ from langgraph.channels import BaseChannel, EphemeralValue
 from langgraph.types import Command
 
 from schemakit.errors import UpdateError
-from schemakit.graph.combining import combine
-from schemakit.graph.gate import EMPTY, INPUT, Batch
-from schemakit.graph.program import Program
+from schemakit.graph.definition import Program
 from schemakit.schema.layout import Values, visible
+from schemakit.writes.draft import EMPTY, INPUT, Batch
+from schemakit.writes.step import combine
 
 
 class StateChannel(BaseChannel[dict[str, Any], Batch, Values]):

@@ -14,19 +14,19 @@ from langgraph.types import StateSnapshot, StateUpdate
 from pydantic import TypeAdapter
 
 from schemakit.graph.caller import Caller
-from schemakit.graph.children import without_labels
-from schemakit.graph.commands import with_all_commands
-from schemakit.graph.program import Program
-from schemakit.graph.refusals import UpdateSaver
-from schemakit.graph.run import Run
+from schemakit.graph.checkpoints.cache import WritesCache
+from schemakit.graph.checkpoints.codec import Codec
+from schemakit.graph.checkpoints.run_saver import UpdateSaver
+from schemakit.graph.children.call import without_labels
+from schemakit.graph.definition import Program
+from schemakit.graph.execution.run import Run
 from schemakit.graph.session import Session
 from schemakit.graph.snapshots import memory_of, refuse_edit_of_memory, with_tasks_shown
-from schemakit.graph.storage.cache import WritesCache
-from schemakit.graph.storage.checkpoints import Codec
-from schemakit.graph.storage.stores import Store, open_store
 from schemakit.graph.streams import without_live_input
 from schemakit.graph.upstream import AS_INPUT, CHECKPOINTER, RUN, Compiled
 from schemakit.modes import ASYNC, SYNC, Mode, drive
+from schemakit.storage.backends.store import Store, open_store
+from schemakit.writes.commands import with_all_commands
 
 
 class Channels(dict[str, Any]):

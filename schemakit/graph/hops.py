@@ -11,10 +11,10 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import START
 
-from schemakit.graph.storage.log import STATE
-from schemakit.graph.task import Task
+from schemakit.graph.execution.task import Task
 from schemakit.graph.upstream import RUNTIME, TRIGGER, has_numbered_work
 from schemakit.modes import Mode
+from schemakit.storage.format.records import STATE
 
 Place = tuple[str, int]
 

@@ -9,9 +9,9 @@ from typing import Any
 from langgraph import types
 
 from schemakit.errors import UpdateError
-from schemakit.graph.program import Program
+from schemakit.graph.definition import Program
+from schemakit.schema.codec.base import Misfit
 from schemakit.schema.limits import check_size
-from schemakit.schema.plain.base import Misfit
 from schemakit.schema.state import StateSchema, layout_of
 
 

@@ -11,15 +11,15 @@ from langchain_core.runnables import RunnableConfig
 
 from schemakit.graph.caller import Caller
 from schemakit.graph.channels import Entry
+from schemakit.graph.checkpoints.run_saver import ExitSaver
+from schemakit.graph.checkpoints.saver import ThreadSaver
+from schemakit.graph.execution.run import Run
 from schemakit.graph.hops import hides_steps
-from schemakit.graph.refusals import ExitSaver
-from schemakit.graph.run import Run
-from schemakit.graph.storage.log import STATE
-from schemakit.graph.storage.saver import ThreadSaver
-from schemakit.graph.storage.stores import Release, Store
 from schemakit.graph.streams import reshaper, toward
 from schemakit.graph.upstream import DURABILITY, RUN, STREAM, TASK_ID, TRIGGER, Writes, ensure_config
 from schemakit.modes import Mode
+from schemakit.storage.backends.store import Release, Store
+from schemakit.storage.format.records import STATE
 
 if TYPE_CHECKING:
     from schemakit.graph.compiled import CompiledGraph

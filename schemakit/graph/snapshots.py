@@ -10,12 +10,12 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.types import PregelTask, StateSnapshot
 
 from schemakit.errors import StoredStateError, UpdateError, suggest
-from schemakit.graph.children import Visit, name_of, pointer_in, without_labels
+from schemakit.graph.children.call import Visit, name_of, pointer_in, without_labels
 from schemakit.graph.sends import Envelope, checked_key
-from schemakit.graph.storage.log import STATE
 from schemakit.graph.streams import shown
 from schemakit.graph.upstream import CHECKPOINTER, PUSH, TASKS, ensure_config, read_task_statuses
 from schemakit.modes import Mode
+from schemakit.storage.format.records import STATE
 
 if TYPE_CHECKING:
     from schemakit.graph.compiled import CompiledGraph

@@ -12,13 +12,13 @@ from langgraph.constants import START
 from langgraph.types import Command
 from pydantic import BaseModel
 
-from schemakit.graph.gate import Batch
-from schemakit.graph.program import Program
+from schemakit.graph.definition import Program
 from schemakit.graph.sends import Envelope, with_live
-from schemakit.graph.storage.log import STATE
 from schemakit.graph.upstream import StreamProtocol
 from schemakit.schema.layout import Layout
 from schemakit.schema.state import StateSchema
+from schemakit.storage.format.records import STATE
+from schemakit.writes.draft import Batch
 
 _TASK_MODES = {"updates", "tasks", "checkpoints", "debug"}
 

@@ -1,6 +1,6 @@
 """The built-in plugins, and what a plugin of your own works with."""
 
-from schemakit.agent.plugin import Ask, Blueprint, Call, Deny, ModelCall, Plugin, Remember, Stop
+from schemakit.agent.protocol.plugin import Ask, Blueprint, Call, Deny, ModelCall, Plugin, Remember, Stop
 from schemakit.plugins.approval import Approval
 from schemakit.plugins.batch import BatchCalls
 from schemakit.plugins.budget import Budget, Price

@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from schemakit.agent.plugin import Ask, Blueprint, Call, Plugin
+from schemakit.agent.protocol.plugin import Ask, Blueprint, Call, Plugin
 from schemakit.plugins import options
 
 

@@ -1,4 +1,4 @@
-from schemakit.agent.plugin import Blueprint, Plugin
+from schemakit.agent.protocol.plugin import Blueprint, Plugin
 
 
 class BatchCalls(Plugin):

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
-from schemakit.agent.plugin import Blueprint, ModelCall, Plugin, Stop
-from schemakit.engine.clients import name_of_model
+from schemakit.agent.protocol.plugin import Blueprint, ModelCall, Plugin, Stop
+from schemakit.engine.providers.clients import name_of_model
 from schemakit.engine.usage import Usage
 from schemakit.errors import SchemaError
 from schemakit.plugins import options

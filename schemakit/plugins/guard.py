@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from inspect import iscoroutinefunction
 from typing import Any
 
-from schemakit.agent.plugin import Blueprint, Call, Deny, Plugin
+from schemakit.agent.protocol.plugin import Blueprint, Call, Deny, Plugin
 from schemakit.errors import SchemaError, quoted
 from schemakit.plugins import options
 

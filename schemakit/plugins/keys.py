@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from schemakit.agent.plugin import Blueprint, Call, Deny, Plugin, Remember
+from schemakit.agent.protocol.plugin import Blueprint, Call, Deny, Plugin, Remember
 from schemakit.errors import SchemaError
 from schemakit.schema.markers import Key, PerRun, Private
 

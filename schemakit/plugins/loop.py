@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel
 
-from schemakit.agent.plugin import Blueprint, Call, Deny, Plugin, Stop
+from schemakit.agent.protocol.plugin import Blueprint, Call, Deny, Plugin, Stop
 from schemakit.plugins import options
 from schemakit.schema.markers import PerRun, Private
 from schemakit.schema.reducers import merge

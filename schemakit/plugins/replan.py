@@ -10,7 +10,7 @@ from contextvars import copy_context
 from inspect import isawaitable
 from typing import Any, Literal, TypeVar
 
-from schemakit.agent.plans import PlanPlugin, StepResult, needs_replan
+from schemakit.agent.protocol.plans import PlanPlugin, StepResult, needs_replan
 from schemakit.errors import SchemaError
 
 log = logging.getLogger("schemakit")

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel
 
-from schemakit.agent.plugin import Blueprint, Plugin, Stop
+from schemakit.agent.protocol.plugin import Blueprint, Plugin, Stop
 from schemakit.errors import SchemaError
 from schemakit.plugins import options
 from schemakit.schema.markers import PerRun, Private, Progress, Tally

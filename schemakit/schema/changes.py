@@ -15,11 +15,11 @@ from langgraph.types import Overwrite
 from pydantic import BaseModel, ValidationError
 
 from schemakit.errors import problems
+from schemakit.schema.codec.base import Misfit, SecretMisfit, Shape
+from schemakit.schema.codec.infer import default_of
+from schemakit.schema.codec.wrappers import OrDefault
 from schemakit.schema.fields import FieldSpec
 from schemakit.schema.limits import check_size
-from schemakit.schema.plain.base import Misfit, SecretMisfit, Shape
-from schemakit.schema.plain.infer import default_of
-from schemakit.schema.plain.wrappers import OrDefault
 from schemakit.schema.readonly import kind_of, read_only, writable
 from schemakit.schema.reduced import parts_of, validate_new_parts
 from schemakit.schema.reducers import Reducer, add, as_messages, empty_of, messages

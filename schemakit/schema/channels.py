@@ -12,8 +12,8 @@ from typing import Annotated, Any
 from langgraph.channels import BaseChannel, BinaryOperatorAggregate, EphemeralValue, LastValue, UntrackedValue
 from langgraph.graph.message import add_messages
 
+from schemakit.schema.codec.infer import default_of
 from schemakit.schema.fields import FieldSpec, reducer_in
-from schemakit.schema.plain.infer import default_of
 from schemakit.schema.reducers import messages
 
 

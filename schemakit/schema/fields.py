@@ -18,15 +18,15 @@ from pydantic.fields import FieldInfo
 from typing_inspection.introspection import is_union_origin
 
 from schemakit.errors import SchemaError
+from schemakit.schema.codec.anything import MESSAGE, MESSAGE_CLASSES, Anything
+from schemakit.schema.codec.base import USE_LIVE, Misfit, SecretMisfit, Shape
+from schemakit.schema.codec.containers import Items
+from schemakit.schema.codec.infer import Inference, fixed_default
+from schemakit.schema.codec.unions import one_of
+from schemakit.schema.codec.wrappers import Constraints
 from schemakit.schema.hints import VALIDATORS, constraints_in, members_of, unwrapped
 from schemakit.schema.hints import annotated as annotated
 from schemakit.schema.markers import Key, Live, Marker, Owned, Private, Progress, Shared, Source, Tally
-from schemakit.schema.plain.anything import MESSAGE, MESSAGE_CLASSES, Anything
-from schemakit.schema.plain.base import USE_LIVE, Misfit, SecretMisfit, Shape
-from schemakit.schema.plain.containers import Items
-from schemakit.schema.plain.infer import Inference, fixed_default
-from schemakit.schema.plain.unions import one_of
-from schemakit.schema.plain.wrappers import Constraints
 from schemakit.schema.reducers import Reducer, messages, twin_of, unfit_for
 from schemakit.schema.validators import Check, checker, rule_of, rules_in
 

@@ -8,7 +8,7 @@ from dataclasses import fields, is_dataclass
 from enum import Enum
 from typing import Any
 
-from schemakit.schema.plain.base import Misfit
+from schemakit.schema.codec.base import Misfit
 
 MAX_BYTES = 32 * 2**20
 MAX_VALUES = 2_000_000

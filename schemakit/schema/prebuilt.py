@@ -9,8 +9,8 @@ from typing import Annotated, Any
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 from langgraph.graph.message import add_messages
 
-from schemakit.engine.replies import last_exchange
-from schemakit.engine.tools import Route
+from schemakit.engine.providers.replies import last_exchange
+from schemakit.engine.tools.tool import Route
 from schemakit.engine.usage import Usage
 from schemakit.schema.markers import Live, PerRun
 from schemakit.schema.reducers import add, merge

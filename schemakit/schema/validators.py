@@ -10,8 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, PlainValidator, WrapValida
 from pydantic_core.core_schema import no_info_before_validator_function
 
 from schemakit.errors import SchemaError
+from schemakit.schema.codec.anything import new_model
 from schemakit.schema.hints import VALIDATORS, annotated, names_near, resolved
-from schemakit.schema.plain.anything import new_model
 
 Check = Callable[[Any, Mapping[str, Any]], Any]
 """Takes a value and the state's values, and returns the validated value."""

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from schemakit.errors import SchemaError, StoredStateError
-from schemakit.schema.plain.records import without_marks
+from schemakit.schema.codec.records import without_marks
 
 F = TypeVar("F")
 Migration = Callable[[dict[str, Any]], dict[str, Any]]

@@ -13,12 +13,11 @@ from hypothesis import strategies as st
 from langgraph.checkpoint.memory import InMemorySaver
 from langsmith import tracing_context
 
-from schemakit.agent.assembly import Assembly
 from schemakit.agent.base import BaseAgent
+from schemakit.agent.build.assembly import Assembly
 from schemakit.engine.engine import Engine
-from schemakit.engine.kinds import as_tool
+from schemakit.engine.tools.sources import as_tool
 from schemakit.errors import SchemaError, suggest
-from schemakit.graph.gate import INPUT, Draft
 from schemakit.plugins import Approval
 from schemakit.schema.state import layout_of
 from schemakit.testing.arguments import if_valid
@@ -31,6 +30,7 @@ from schemakit.testing.search import search
 from schemakit.testing.strategies import as_strategy, field_values
 from schemakit.testing.trials import Invariant, Trial
 from schemakit.testing.twins import Twins, Voice
+from schemakit.writes.draft import INPUT, Draft
 
 
 def check_agent(

@@ -8,8 +8,8 @@ from typing import Any
 from hypothesis import strategies as st
 from pydantic_core import to_jsonable_python
 
-from schemakit.engine.references import Inliner
-from schemakit.engine.tools import Tool
+from schemakit.engine.tool_schema.references import Inliner
+from schemakit.engine.tools.tool import Tool
 from schemakit.testing.scalars import ANYTHING, WORDS, Strategy, Unknown
 from schemakit.testing.values import json_of
 

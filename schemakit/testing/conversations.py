@@ -9,7 +9,7 @@ from typing import Any
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
-from schemakit.engine.replies import calls_of
+from schemakit.engine.providers.replies import calls_of
 from schemakit.testing.scalars import TEXT, WORDS, Strategy
 
 SPEECH = st.text(min_size=1).map(lambda text: text if text.strip() else text + ".")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from langchain_core.tools import StructuredTool
 
 from schemakit.engine.engine import Engine
-from schemakit.engine.tools import Tool
+from schemakit.engine.tools.tool import Tool
 from schemakit.testing.arguments import arguments_of
 from schemakit.testing.scalars import Strategy
 from schemakit.testing.scripted import ScriptedModel, call

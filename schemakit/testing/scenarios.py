@@ -10,8 +10,8 @@ from typing import Any
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage
 
-from schemakit.agent.plans import Plan, Replan
-from schemakit.engine.tools import Tool
+from schemakit.agent.protocol.plans import Plan, Replan
+from schemakit.engine.tools.tool import Tool
 from schemakit.testing.arguments import arguments_of, spoiled
 from schemakit.testing.conversations import SPEECH
 from schemakit.testing.scalars import Strategy

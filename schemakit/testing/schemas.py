@@ -18,10 +18,10 @@ from schemakit.agent.base import BaseAgent
 from schemakit.errors import SchemaError, problems
 from schemakit.graph.builder import GraphBuilder
 from schemakit.graph.caller import Caller
+from schemakit.schema.codec.base import Misfit
+from schemakit.schema.codec.infer import default_of
 from schemakit.schema.fields import FieldSpec, type_name
 from schemakit.schema.layout import Layout
-from schemakit.schema.plain.base import Misfit
-from schemakit.schema.plain.infer import default_of
 from schemakit.schema.readonly import kind_of, writable
 from schemakit.schema.reducers import Reducer
 from schemakit.schema.state import StateSchema, layout_of

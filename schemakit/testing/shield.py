@@ -7,8 +7,8 @@ from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
 
-from schemakit.agent.handles import Handle
-from schemakit.engine.kinds import as_tool
+from schemakit.agent.tools.handle import Handle
+from schemakit.engine.tools.sources import as_tool
 from schemakit.testing.fakes import Stubs
 
 

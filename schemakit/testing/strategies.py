@@ -13,11 +13,10 @@ from pydantic import PlainValidator
 
 from schemakit.engine.usage import Usage
 from schemakit.errors import SchemaError, UpdateError, suggest
-from schemakit.graph.gate import Draft
-from schemakit.schema.composer import engines_of
+from schemakit.schema.compose.composer import engines_of
+from schemakit.schema.compose.subtypes import is_narrower
 from schemakit.schema.fields import FieldSpec, annotated
 from schemakit.schema.layout import Layout
-from schemakit.schema.narrowing import is_narrower
 from schemakit.schema.reducers import Reducer, messages
 from schemakit.schema.state import StateSchema, layout_of
 from schemakit.testing.conversations import conversations
@@ -25,6 +24,7 @@ from schemakit.testing.fakes import fake_engines
 from schemakit.testing.records import records, unshared
 from schemakit.testing.scalars import Strategy, Unknown
 from schemakit.testing.values import values_of
+from schemakit.writes.draft import Draft
 
 StateT = TypeVar("StateT", bound=StateSchema)
 

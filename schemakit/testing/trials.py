@@ -12,12 +12,12 @@ from langchain_core.messages import BaseMessage
 
 from schemakit.agent.base import BaseAgent
 from schemakit.agent.events import Pause
-from schemakit.agent.frame import Frame
-from schemakit.agent.plans import Blocked
+from schemakit.agent.protocol.plans import Blocked
 from schemakit.agent.result import Result
+from schemakit.agent.runtime.run import Frame
 from schemakit.agent.team import MultiAgent
 from schemakit.errors import SchemakitError
-from schemakit.graph.task import Task
+from schemakit.graph.execution.task import Task
 from schemakit.schema.state import layout_of
 from schemakit.testing.conversations import stray_result, unsendable
 from schemakit.testing.fakes import ANSWER

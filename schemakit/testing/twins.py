@@ -12,10 +12,10 @@ from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 
 from schemakit.agent.base import BaseAgent
-from schemakit.agent.plugin import Plugin
-from schemakit.engine.clients import name_of_model
+from schemakit.agent.protocol.plugin import Plugin
 from schemakit.engine.engine import Engine, Inherit
-from schemakit.engine.kinds import as_tool
+from schemakit.engine.providers.clients import name_of_model
+from schemakit.engine.tools.sources import as_tool
 from schemakit.testing.fakes import ANSWER, Stubs
 from schemakit.testing.scripted import ScriptedModel
 

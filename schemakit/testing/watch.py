@@ -10,9 +10,9 @@ from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 
-from schemakit.agent.frame import Frame
+from schemakit.agent.runtime.run import Frame
 from schemakit.errors import SchemaError, UpdateError
-from schemakit.graph.task import Task
+from schemakit.graph.execution.task import Task
 from schemakit.modes import SYNC, drive
 from schemakit.plugins import Approval, Guard
 from schemakit.schema.layout import Values

@@ -20,7 +20,7 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
 from schemakit import MessagesState, Plugin, StateGraph, keyed
-from schemakit.agent import streaming
+from schemakit.agent.runtime import tokens as streaming
 from schemakit.events import ToolCall, ToolResult
 from schemakit.plugins import Approval
 from schemakit.testing import call

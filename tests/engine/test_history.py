@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage, convert_to_openai_messages
 
-from schemakit.engine.history import History, sendable
+from schemakit.engine.providers.history import History, sendable
 from tests.providers.mock import openai_problems
 
 ids = st.sampled_from(["a", "b", "c", "a.b", "", "x" * 50])

@@ -14,7 +14,7 @@ from langchain_core.messages import HumanMessage
 from langchain_google_genai import ChatGoogleGenerativeAI
 from pydantic import BaseModel, ConfigDict, Field, RootModel, create_model
 
-from schemakit.engine.portable import check_tool_name, portable
+from schemakit.engine.tool_schema.portable import check_tool_name, portable
 from schemakit.errors import SchemaError
 from tests.providers.mock import schema_problems
 

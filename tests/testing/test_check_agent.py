@@ -30,7 +30,7 @@ from schemakit import (
     Shared,
     Update,
 )
-from schemakit.engine.history import History
+from schemakit.engine.providers.history import History
 from schemakit.plugins import Approval, BatchCalls, Budget, Guard, Keys, LoopGuard, ReplanTrigger, StallGuard
 from schemakit.reducers import add, append
 from schemakit.testing import ScriptedModel, check_agent, check_schema

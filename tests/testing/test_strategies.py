@@ -42,7 +42,7 @@ from schemakit import (
     StateGraph,
     StateSchema,
 )
-from schemakit.engine.history import sendable
+from schemakit.engine.providers.history import sendable
 from schemakit.reducers import add, append
 from schemakit.testing import ScriptedModel, check_schema, inference, states, updates
 

@@ -1,0 +1,1 @@
+"""Putting an agent together: its schema, its tools, and what it inherits."""

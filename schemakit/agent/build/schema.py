@@ -1,0 +1,111 @@
+"""Composing an agent's schema, and describing the agent to its plugins."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel, create_model
+
+from schemakit.agent.protocol.plugin import Blueprint
+from schemakit.agent.runtime.definition import AgentState
+from schemakit.agent.tools.subagent import fields_for_parent
+from schemakit.engine.engine import Engine, Inherit
+from schemakit.engine.tools.tool import Route
+from schemakit.errors import SchemaError, suggest
+from schemakit.schema.compose.composer import SchemaComposer
+from schemakit.schema.layout import Layout
+from schemakit.schema.prebuilt import MultiAgentState
+from schemakit.schema.state import StateSchema, layout_of
+
+if TYPE_CHECKING:
+    from schemakit.agent.base import BaseAgent
+    from schemakit.agent.build.assembly import Assembly
+
+
+def compose(agent: BaseAgent[Any, Any], state: Any) -> Any:
+    if not isinstance(state, type | None):
+        raise SchemaError(f"state= takes a class, not a {type(state).__name__}. Values go in the input of run().")
+    is_model = state is not None and issubclass(state, BaseModel)
+    base: Any = _with_open_outputs(state) if is_model else StateSchema
+    name = state.__name__ if state else re.sub(r"[_-]", "", agent.name.title()) + "State"
+    composer: SchemaComposer[Any] = SchemaComposer(name, base).add_base(AgentState)
+    if state is not None and not is_model:
+        composer.add_fields_from_model(state)
+    for engine in agent.engines.values():
+        composer.add_inputs_of(engine)
+    if agent.children:
+        declared = base.model_fields
+        composer.add_base(MultiAgentState).add_specs(fields_for_parent(agent.children, declared))
+    for model, specs in agent.hooks.fields():
+        composer.add_specs(specs, rules_from=model)
+    if agent.host:
+        composer.add_specs(agent.host.fields)
+    agent._add_fields(composer)
+    schema = composer.build()
+    layout = layout_of(schema)
+    for engine in agent.engines.values():
+        check_template(engine, layout)
+    return schema
+
+
+def _with_open_outputs(state: Any) -> Any:
+    """A state may have been composed for other engines or children. Outputs take their types from this agent's."""
+    generic = layout_of(AgentState).held | layout_of(MultiAgentState).held
+    given = layout_of(state).held if issubclass(state, StateSchema) else {}
+    fields: dict[str, Any] = {
+        name: (generic[name].annotation, generic[name].info)
+        for name in ("final_output", "agent_outputs", "agent_states")
+        if name in given and given[name].owner and given[name].annotation != generic[name].annotation
+    }
+    return create_model(state.__name__, __base__=state, __module__=state.__module__, **fields) if fields else state
+
+
+def check_template(engine: Engine[Any], layout: Layout) -> None:
+    where = f"the system prompt of engine {engine.name!r} uses"
+    for name in engine.template_fields:
+        if name not in layout.fields:
+            raise SchemaError(f"{where} {{{name}}}, which {layout.name} does not have. {suggest(name, layout.held)}")
+        if name in layout.live:
+            raise SchemaError(f"{where} {{{name}}}, which is Live, and would reach the provider and its traces.")
+
+
+def blueprint_of(agent: BaseAgent[Any, Any], assembly: Assembly | None) -> Blueprint:
+    """Until the agent has an `assembly`, an inherited tool is known by its name alone."""
+    tools: dict[str, Route] = {
+        name: "function"
+        for each in _family(agent)
+        for engine in each.engines.values()
+        for name in engine.inherited_tools
+    }
+    if assembly:
+        tools |= {name: entry.tool.route for name, entry in assembly.entries.items()}
+        mains = [each.own[each.main] for each in (assembly, *assembly.descendants()) if each.main]
+    else:
+        own = (*(tool for engine in agent.engines.values() for tool in engine.tools), *agent.extra_tools)
+        tools |= {tool.name: tool.route for tool in own}
+        mains = [each.engines[each.main_engine] for each in _family(agent) if each.main_engine]
+    models = [engine.model for engine in mains if not isinstance(engine.model, Inherit)]
+    children = {child.name: child.schema for child in agent.children}
+    return Blueprint(agent.name, agent.schema, tools, children, models, is_team=agent.main_engine is None)
+
+
+def needs_parent(agent: BaseAgent[Any, Any]) -> bool:
+    """Whether it lacks a model or a tool. A team with no engines passes on those of its own parent."""
+    engines = agent.engines.values()
+    if not engines:
+        return any(map(needs_parent, agent.children))
+    wanted = {engine.model.name for engine in engines if isinstance(engine.model, Inherit)}
+    real = {engine.name for engine in engines if not isinstance(engine.model, Inherit)}
+    return not wanted <= real or any(engine.inherited_tools for engine in engines)
+
+
+def depth_of(agent: BaseAgent[Any, Any]) -> int:
+    return 1 + max(map(depth_of, agent.children), default=0)
+
+
+def _family(agent: BaseAgent[Any, Any]) -> Iterator[BaseAgent[Any, Any]]:
+    yield agent
+    for child in agent.children:
+        yield from _family(child)

@@ -1,0 +1,161 @@
+"""The host that runs LangChain's agent middleware, unchanged, inside the loop. Imported only if an agent has any."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
+from typing import Annotated, Any
+
+from langchain.agents.middleware import AgentMiddleware
+from langchain.agents.middleware.types import OmitFromSchema
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Command
+from typing_extensions import get_type_hints, is_typeddict
+
+from schemakit.agent.middleware.wrappers import around_model, around_tool, has, variant
+from schemakit.agent.protocol.plugin import Call
+from schemakit.agent.runtime.task import Turn
+from schemakit.agent.tools.injection import SET_TO_NONE, StateDict, field_for
+from schemakit.engine.engine import Engine, refuse_duplicates
+from schemakit.engine.providers.replies import calls_of, last_exchange
+from schemakit.engine.tools.sources import as_tool
+from schemakit.engine.tools.tool import Tool
+from schemakit.errors import SchemaError, UpdateError
+from schemakit.graph.execution.task import Task
+from schemakit.graph.upstream import RUNTIME, writes_of
+from schemakit.modes import Mode
+from schemakit.schema.codec.base import Shape
+from schemakit.schema.compose.sources import declaration, unqualified
+from schemakit.schema.fields import FieldSpec, annotated, reducer_in
+from schemakit.schema.markers import MIDDLEWARE, Owned, Private
+from schemakit.schema.reducers import empty_of, union
+
+_STATE_HOOKS = ("before_agent", "before_model", "after_model", "after_agent")
+_HOOKS = (*_STATE_HOOKS, "wrap_model_call", "wrap_tool_call")
+_THE_LOOPS_OWN = ("messages", "jump_to", "structured_response")
+_NONES: Any = Annotated[set[str], union, Private, Owned(MIDDLEWARE)]
+
+
+class Host:
+    def __init__(self, middleware: Sequence[AgentMiddleware[Any, Any]]) -> None:
+        refuse_duplicates([each.name for each in middleware], "middleware")
+        self.tools = [as_tool(tool) for each in middleware for tool in getattr(each, "tools", ())]
+        self.fields: list[FieldSpec] = []
+        self.inputs: set[str] = set()
+        for each in middleware:
+            _refuse_unsupported(each)
+            self._declare(each)
+        if self.fields:
+            self.fields.append(declaration(SET_TO_NONE, _NONES, set(), source="the middleware"))
+        self._having = {hook: [m for m in middleware if has(m, hook) or has(m, "a" + hook)] for hook in _HOOKS}
+        self._parameters = {
+            (id(each), name): list(inspect.signature(getattr(each, name)).parameters)
+            for hook in _STATE_HOOKS
+            for each, name in product(self._having[hook], (hook, "a" + hook))
+        }
+        self.reviews = bool(self._having["after_model"] or self._having["after_agent"])
+        self.wraps_model = bool(self._having["wrap_model_call"])
+        self.wraps_tools = bool(self._having["wrap_tool_call"])
+
+    async def before_model(self, turn: Turn) -> str | None:
+        if self._having["before_agent"] and not turn.values["run_record"].begun:
+            turn.note(begun=True)
+            if (jump := await self.run(turn, "before_agent")) and jump != "model":
+                return jump
+        return await self.run(turn, "before_model")
+
+    async def run(self, turn: Turn, hook: str) -> str | None:
+        """Run one hook of each middleware, after-hooks in reverse, until one asks to jump."""
+        runtime = turn.task.configurable[RUNTIME]
+        available = {"runtime": runtime, "config": turn.config, "store": runtime.store, "writer": runtime.stream_writer}
+        for middleware in self._having[hook][:: -1 if hook.startswith("after") else 1]:
+            method = getattr(middleware, chosen := variant(middleware, hook, turn.mode))
+            wanted = {name: available[name] for name in self._parameters[id(middleware), chosen] if name in available}
+            state, author = StateDict.of(turn.task), f"middleware {middleware.name!r}"
+            copies = _lend_latest(state["messages"], turn.draft.layout.held["messages"].change_shape)
+            update = await turn.mode.call(method, state, **wanted)
+            if edited := [copy for original, copy in copies if copy != original]:
+                turn.draft.write({"messages": edited}, author=author)
+            if jump := _write(turn.task, update, author):
+                return jump
+        return None
+
+    async def wrap_model(self, turn: Turn, engine: Engine[Any], system: str, tools: Sequence[Tool]) -> None:
+        for command in await around_model(self._having["wrap_model_call"], turn, engine, system, tools):
+            _write(turn.task, command, "middleware")
+
+    async def wrap_tool(self, mode: Mode, task: Task, config: RunnableConfig, call: Call) -> Any:
+        return await around_tool(self._having["wrap_tool_call"], Turn(mode, task, config), call)
+
+    def _declare(self, middleware: AgentMiddleware[Any, Any]) -> None:
+        source = f"middleware {middleware.name!r}"
+        for key, hint in get_type_hints(middleware.state_schema, include_extras=True).items():
+            if key in _THE_LOOPS_OWN:
+                continue
+            bare, metadata = unqualified(hint)
+            omitted = [item for item in metadata if isinstance(item, OmitFromSchema)]
+            marks = [Owned(MIDDLEWARE), *([Private] if any(item.output for item in omitted) else ())]
+            default = empty_of(bare) if any(map(reducer_in, metadata)) else None
+            annotation = annotated(bare if default is not None else bare | None, *metadata, *marks)
+            self.fields.append(declaration(field_for(key), annotation, default, source=source))
+            if not any(item.input for item in omitted):
+                self.inputs.add(field_for(key))
+
+
+def _refuse_unsupported(middleware: AgentMiddleware[Any, Any]) -> None:
+    who = f"middleware {middleware.name!r}"
+    if not is_typeddict(middleware.state_schema):
+        raise SchemaError(f"the state_schema of {who} is not a TypedDict. Subclass LangChain's AgentState.")
+    # LangChain's own transformers only repeat, for a deprecated stream, what its hooks do.
+    modules = [getattr(each, "func", each).__module__ for each in middleware.transformers]
+    if any(module.partition(".")[0] != "langchain" for module in modules):
+        raise SchemaError(f"{who} has stream transformers, which would never run. Do their work in a hook.")
+
+
+def _lend_latest(messages: list[Any], shape: Shape) -> list[tuple[Any, Any]]:
+    """Put copies in place of the last message and the last reply, since hooks often edit those where they are."""
+    reply = last_exchange(messages)[0]
+    places = {len(messages) - 1} if messages else set()
+    if reply is not None:
+        places.add(next(at for at in range(len(messages) - 1, -1, -1) if messages[at] is reply))
+    pairs = []
+    for at in sorted(places):
+        [copy] = shape.load(shape.dump([messages[at]]))
+        pairs.append((messages[at], copy))
+        messages[at] = copy
+    return pairs
+
+
+def _write(task: Task, update: Any, author: str) -> str | None:
+    """Write what a hook returned, and give the place that it asks to jump to."""
+    draft, jump = task.draft, None
+    for key, value in _writes_in(update, author):
+        name = field_for(key)
+        spec = draft.layout.fields.get(name)
+        if key == "jump_to":
+            jump = value
+        elif key == "structured_response" and value == draft.values["final_output"]:
+            continue
+        # A hook may return the whole state, with the runtime's fields as it got them.
+        elif not (spec and spec.owner not in (None, MIDDLEWARE) and draft.values.get(name) == value):
+            draft.write({name: value}, author=author, owner=MIDDLEWARE)
+            if value is None and spec and spec.owner and spec.stored and name not in draft.values[SET_TO_NONE]:
+                draft.write({SET_TO_NONE: {name}}, author=author, owner=MIDDLEWARE)
+    if jump not in (None, "model", "tools", "end"):
+        raise UpdateError(f"{author} jumps to {jump!r}. Choose from: 'model', 'tools', 'end'.")
+    if jump == "tools":
+        reply, results = last_exchange(draft.values["messages"])
+        if reply is None or {call["id"] for call in calls_of(reply)} <= {result.tool_call_id for result in results}:
+            return None
+    return jump
+
+
+def _writes_in(update: Any, author: str) -> Iterable[tuple[str, Any]]:
+    if isinstance(update, Command):
+        if update.goto or update.graph or update.resume is not None:
+            raise UpdateError(f"{author} gave a Command that does more than update. To move on, write 'jump_to'.")
+        return writes_of(update)
+    if not isinstance(update, Mapping | None):
+        raise UpdateError(f"{author} gave a {type(update).__name__}. A hook returns a dict, a Command or None.")
+    return (update or {}).items()

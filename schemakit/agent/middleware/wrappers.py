@@ -1,0 +1,217 @@
+"""LangChain middleware's `wrap_model_call` and `wrap_tool_call`, chained around the loop's own calls."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from copy import deepcopy
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
+from langchain.agents.middleware.types import ExtendedModelResponse
+from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.constants import TAG_NOSTREAM
+from langgraph.types import Command
+
+from schemakit.agent.events import Token
+from schemakit.agent.protocol.plugin import Call
+from schemakit.agent.runtime.model_call import ask_model, is_hidden, storable
+from schemakit.agent.runtime.task import Turn
+from schemakit.agent.tools.dispatcher import Denied, is_fatal
+from schemakit.agent.tools.execute import ending_the_run
+from schemakit.agent.tools.handle import Handle
+from schemakit.agent.tools.injection import StateDict, as_langchain, tool_runtime
+from schemakit.agent.tools.outcome import Outcome, outcome_of
+from schemakit.engine.engine import Engine
+from schemakit.engine.providers.clients import ready_to_stream
+from schemakit.engine.tools.sources import as_tool
+from schemakit.engine.tools.tool import BadArguments, Tool
+from schemakit.errors import RunStopped, SchemaError
+from schemakit.graph.upstream import RUNTIME
+from schemakit.modes import ASYNC, SYNC, Mode, drive
+
+Middleware = AgentMiddleware[Any, Any]
+Handler = Callable[[Mode, Any], Awaitable[Any]]
+
+_NO_FORMAT = "middleware cannot set response_format or structured_response here. Give the engine an output_schema."
+
+
+def has(middleware: Middleware, method: str) -> bool:
+    return getattr(type(middleware), method) is not getattr(AgentMiddleware, method)
+
+
+def variant(middleware: Middleware, hook: str, mode: Mode) -> str:
+    """A hook that is only sync, or only async, serves both kinds of run."""
+    return "a" + hook if has(middleware, "a" + hook) and (mode.is_async or not has(middleware, hook)) else hook
+
+
+async def around_model(
+    layers: Sequence[Middleware], turn: Turn, engine: Engine[Any], system: str, tools: Sequence[Tool]
+) -> list[Command[Any]]:
+    """Call the model and write its reply. Gives the commands that the middleware added, innermost first."""
+    task, frame, entries = turn.task, turn.frame, turn.frame.assembly.entries
+    outputs = [tool for tool in tools if tool.route == "parse_output"]
+    shown = {tool.name: as_langchain(task, entries[tool.name]) for tool in tools if tool not in outputs}
+    commands: list[Command[Any]] = []
+    streamed = False
+
+    def definition(theirs: Any) -> Any:
+        if isinstance(theirs, dict):
+            return theirs
+        if (known := shown.get(getattr(theirs, "name", ""))) is not None and known.args_schema is theirs.args_schema:
+            return entries[theirs.name].tool.shown_as(theirs)
+        return as_tool(theirs).definition
+
+    async def call_model(mode: Mode, request: ModelRequest[Any]) -> ModelResponse[Any]:
+        nonlocal streamed
+        if request.response_format is not None:
+            raise SchemaError(_NO_FORMAT)
+        withheld = entries.keys() - shown.keys()
+        offer = [definition(tool) for tool in request.tools if getattr(tool, "name", None) not in withheld]
+        offer += [tool.definition for tool in outputs]
+        model, settings = ready_to_stream(request.model), request.model_settings
+        bound = (
+            model.bind_tools(offer, tool_choice=request.tool_choice, **settings) if offer else model.bind(**settings)
+        )
+        prompt = frame.history.sendable(request.messages)
+        if request.system_message and request.system_message.text.strip():
+            prompt.insert(0, request.system_message)
+        config = _back_on_the_stream(turn)
+        reply = await ask_model(mode, turn, request.model, bound, prompt, config)
+        streamed = streamed or not is_hidden(config)
+        return ModelResponse([reply])
+
+    def unwrapping(inner: Handler) -> Handler:
+        async def handler(mode: Mode, request: Any) -> Any:
+            commands.clear()  # An attempt that is made again leaves nothing behind.
+            response = await inner(mode, request)
+            if isinstance(response, ExtendedModelResponse):
+                commands.extend(filter(None, [response.command]))
+                return response.model_response
+            return ModelResponse([response]) if isinstance(response, AIMessage) else response
+
+        return handler
+
+    handler: Handler = call_model
+    for middleware in reversed(layers):
+        handler = unwrapping(_around(middleware, "wrap_model_call", handler))
+    state: Any = StateDict.of(task)
+    request: ModelRequest[Any] = ModelRequest(
+        model=engine.model,
+        messages=list(state["messages"]),
+        system_message=SystemMessage(system) if system else None,
+        tools=[*shown.values(), *engine.provider_tools],
+        state=state,
+        runtime=task.configurable[RUNTIME],
+    )
+    response = await handler(turn.mode, request)
+    if response.structured_response is not None:
+        raise SchemaError(_NO_FORMAT)
+    for message in response.result:
+        is_reply = isinstance(message, AIMessage)
+        turn.draft.write({"messages": storable(message, turn) if is_reply else message}, author="the model")
+        if is_reply and frame.streams and not streamed and message.text:
+            frame.emit(Token(frame.path, str(message.text)))
+    return commands
+
+
+async def around_tool(layers: Sequence[Middleware], turn: Turn, call: Call) -> Any:
+    """Plugins judge the call inside the innermost handler, so they see it as the middleware left it."""
+    task, dispatcher = turn.task, turn.frame.assembly.dispatcher
+    entry = dispatcher.entries.get(call.name)
+    if entry and entry.tool.route == "parse_output":  # As in `create_agent`, the answer is no tool to middleware.
+        return await dispatcher.execute(turn.mode, task, turn.config, call)
+    raised: list[Exception] = []
+
+    async def execute(mode: Mode, request: ToolCallRequest) -> Any:
+        final, brought = _as_asked(turn, call, request)
+        config = _back_on_the_stream(turn)
+        if isinstance(request.tool, Handle):
+            config["tags"] = [*config["tags"], *(request.tool.tags or ())]
+        token = var_child_runnable_config.set(config)
+        try:
+            value = await dispatcher.execute(mode, task, config, final, brought)
+            outcome = outcome_of(final, value)
+            await dispatcher.vet(mode, task, final, [field for update in outcome.updates for field in update])
+            return value if isinstance(value, Command) else _as_commands(outcome)
+        except (Denied, BadArguments, RunStopped) as refusal:  # Retrying these would change nothing.
+            return dispatcher.error_result(task, final, refusal)
+        except Exception as error:
+            raised.append(error)
+            raise
+        finally:
+            var_child_runnable_config.reset(token)
+
+    handler: Handler = execute
+    for middleware in reversed(layers):
+        handler = _around(middleware, "wrap_tool_call", handler)
+    asked: Any = {"type": "tool_call", "name": call.name, "args": deepcopy(call.args), "id": call.id}
+    runtime = tool_runtime(task, turn.config, call.id)
+    theirs = next((tool for tool in runtime.tools if tool.name == call.name), None)
+    try:
+        with turn.off_the_stream():
+            value = await handler(turn.mode, ToolCallRequest(asked, theirs, runtime.state, runtime))
+    except Exception as error:
+        if error not in raised or any(getattr(each, "on_failure", None) == "error" for each in layers):
+            ending_the_run(error)
+        raise
+    for failure in raised:
+        if is_fatal(failure, task):  # Middleware that catches every exception must not swallow a pause.
+            raise failure
+    if raised and isinstance(value, ToolMessage) and isinstance(value.content, str):
+        return value.model_copy(update={"content": task.run.mask(value.content)})
+    return value
+
+
+def _around(middleware: Middleware, hook: str, inner: Handler) -> Handler:
+    async def handler(mode: Mode, request: Any) -> Any:
+        name = variant(middleware, hook, mode)
+
+        def go_on(request: Any) -> Any:
+            work: Any = inner(SYNC if name == hook else ASYNC, request)
+            return drive(work) if name == hook else work
+
+        return await mode.call(getattr(middleware, name), request, go_on)
+
+    return handler
+
+
+def _back_on_the_stream(turn: Turn) -> RunnableConfig:
+    """The config as the middleware left it, without the one tag that hides the middleware's own model calls."""
+    config = var_child_runnable_config.get() or turn.config
+    tags = list(config.get("tags") or ())
+    if TAG_NOSTREAM in tags:
+        tags.remove(TAG_NOSTREAM)
+    return {**config, "tags": tags}
+
+
+def _as_asked(turn: Turn, call: Call, request: ToolCallRequest) -> tuple[Call, Tool | None]:
+    """The call under the name of the tool that will run, and that tool if it is not one of the agent's own."""
+    dispatcher, theirs = turn.frame.assembly.dispatcher, request.tool
+    name, args = request.tool_call["name"], request.tool_call["args"]
+    if theirs is not None and theirs.name in dispatcher.entries:
+        name = theirs.name
+    entry, brought = dispatcher.entries.get(name), None
+    is_own = isinstance(theirs, Handle) or (entry and theirs is entry.tool.target)
+    if theirs is not None and not is_own and (entry is None or name in dispatcher.on_offer(turn.task)):
+        brought = as_tool(theirs)
+        if call.name not in dispatcher.entries:
+            args = brought.portable.restore(args)
+    return Call(name, args, call.id), brought
+
+
+def _as_commands(outcome: Outcome) -> Any:
+    """What the tool would have returned had it been written for LangChain."""
+    if not outcome.updates and not outcome.commands:
+        return outcome.result
+    merged: dict[str, Any] = {"messages": [outcome.result]}
+    rest: list[Command[Any]] = []
+    for name, value in (write for update in outcome.updates for write in update.items()):
+        if name == "messages" and isinstance(value, list):
+            merged[name] += value
+        elif name in merged:
+            rest.append(Command(update={name: value}))
+        else:
+            merged[name] = value
+    return [Command(update=merged), *rest, *outcome.commands] if rest or outcome.commands else Command(update=merged)

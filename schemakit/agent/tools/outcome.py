@@ -1,0 +1,64 @@
+"""What a tool returned, sorted into its result and its writes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_core.messages import ToolMessage
+from langgraph.constants import END
+from langgraph.types import Command
+
+from schemakit.agent.protocol.plugin import Call
+from schemakit.agent.tools.execute import are_commands, result_for
+from schemakit.agent.tools.injection import field_for
+from schemakit.engine.tools.tool import Update
+from schemakit.errors import UpdateError
+from schemakit.graph.upstream import writes_of
+from schemakit.schema.codec.anything import simplified
+from schemakit.schema.reducers import as_messages
+
+
+@dataclass(slots=True)
+class Outcome:
+    value: Any
+    """What a caller in code gets."""
+    result: ToolMessage
+    updates: list[Mapping[str, Any]] = field(default_factory=list)
+    commands: list[Command[Any]] = field(default_factory=list)
+    """Commands for a parent graph."""
+    foreign: bool = False
+    """Whether the updates came as LangGraph commands, and so may write a middleware's fields."""
+
+
+def outcome_of(call: Call, value: Any) -> Outcome:
+    if type(value) is str:
+        return Outcome(value, result_for(call, value))
+    if isinstance(value, Update):
+        return Outcome(value.content, result_for(call, value.content), [value.fields])
+    if not are_commands(value):
+        return Outcome(value, result_for(call, value))
+    updates: list[Mapping[str, Any]] = []
+    result, commands, ends = None, [], False
+    for part in value if isinstance(value, list) else [value]:
+        if isinstance(part, Command) and part.graph == Command.PARENT:
+            commands.append(part)
+            continue
+        if isinstance(part, Command) and part.goto:
+            if part.goto not in (END, "model", [END], ["model"]):
+                raise UpdateError(f"tool {call.name!r} goes to {part.goto!r}. In an agent it can go only to END.")
+            ends = part.goto in (END, [END])
+        for name, written in writes_of(part) if isinstance(part, Command) else [("messages", part)]:
+            if name == "messages" and isinstance(written, list | ToolMessage | dict | tuple):
+                written = as_messages(written)
+                own = [m for m in written if isinstance(m, ToolMessage) and (m.tool_call_id == call.id or m is part)]
+                result = own[0] if own else result
+                written = [message for message in written if message is not result]
+            if name != "messages" or written:
+                updates.append({field_for(name): written})
+    result = result or result_for(call, "Done.")
+    about = result.response_metadata | ({"ends_run": True} if ends else {})
+    known = {"name": call.name, "tool_call_id": call.id, "artifact": simplified(result.artifact)}
+    result = result.model_copy(update={**known, "response_metadata": about})
+    return Outcome(result.content, result, updates, commands, foreign=True)

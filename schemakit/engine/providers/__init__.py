@@ -1,0 +1,1 @@
+"""What differs between providers: their replies, their histories and their clients."""

@@ -1,0 +1,1 @@
+"""Tool schemas in a form that every provider takes."""

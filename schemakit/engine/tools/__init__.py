@@ -1,0 +1,1 @@
+"""Tools: what each is called, what it takes, and what the runtime gives it."""

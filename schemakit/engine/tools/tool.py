@@ -1,0 +1,181 @@
+"""One description for every kind of tool: its name, its route, its arguments and what it wants injected."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Annotated, Any, Literal, get_origin
+
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
+from pydantic_core import to_json
+
+from schemakit.engine.tool_schema.names import check_tool_name
+from schemakit.engine.tool_schema.portable import Portable, portable
+from schemakit.engine.tools.injection import Injection
+from schemakit.errors import SchemaError, path_of, problems
+
+Route = Literal["function", "langchain_tool", "pydantic_tool", "parse_output", "agent"]
+
+
+class Update:
+    """What a tool returns to write to the state: `Update("Recorded.", findings=[finding])`."""
+
+    __slots__ = ("content", "fields")
+
+    def __init__(self, content: Any, /, **fields: Any) -> None:
+        self.content = content
+        self.fields = fields
+
+    def __repr__(self) -> str:
+        return f"Update({self.content!r}, fields={list(self.fields)})"
+
+
+class BadArguments(ValueError):
+    """A call's arguments do not fit the tool."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tool:
+    name: str
+    description: str
+    route: Route
+    target: Any
+    """What the user passed: a function, a LangChain tool, a class or an agent."""
+    arguments: Any
+    """The type that validates the arguments, or their JSON schema."""
+    injected: Mapping[str, Injection] = field(default_factory=dict)
+    function: Callable[..., Any] | None = None
+    """Set if the tool runs by calling this with the validated arguments."""
+    coroutine: Callable[..., Any] | None = None
+    """What an async run calls instead, if the tool has both."""
+    bare: bool = True
+    """False if a LangChain tool has options that LangChain must apply around the call."""
+    return_direct: bool = False
+
+    def __post_init__(self) -> None:
+        check_tool_name(self.name)
+        try:
+            _ = self.portable
+        except PydanticUserError as error:
+            raise SchemaError(f"tool {self.name!r} has an argument that a model cannot send: {error}") from error
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name!r}, route={self.route!r})"
+
+    @cached_property
+    def json_schema(self) -> dict[str, Any]:
+        return self.arguments if isinstance(self.arguments, dict) else self._adapter.json_schema()
+
+    @cached_property
+    def portable(self) -> Portable:
+        return portable(self.name, self.json_schema)
+
+    @cached_property
+    def definition(self) -> Any:
+        """The tool as a model is shown it."""
+        return self.shown_as(self.target if self.route == "langchain_tool" else None)
+
+    def shown_as(self, theirs: Any) -> Any:
+        """The portable schema, under the name, description and provider's options of a LangChain tool."""
+        name, description = (self.name, self.description) if theirs is None else (theirs.name, theirs.description)
+        about: dict[str, Any] = {"name": name, "description": description or name}
+        if theirs is not None and is_freeform(theirs):
+            return theirs
+        if theirs is not None and theirs.extras:  # Clients read these only from a tool object.
+            from langchain_core.tools import StructuredTool
+
+            return StructuredTool(**about, args_schema=self.portable.schema, extras=theirs.extras)
+        return {"type": "function", "function": about | {"parameters": self.portable.schema}}
+
+    def parse(self, args: Mapping[str, Any]) -> Any:
+        """Validate arguments against the tool's own model. Raises `BadArguments`."""
+        if isinstance(self.arguments, dict):
+            if errors := [f"{path_of(e.path) or 'arguments'}: {e.message}" for e in self._checker.iter_errors(args)]:
+                raise BadArguments("; ".join(errors[:10]))
+            return args
+        try:
+            if _is_json(args):  # JSON rules let a strict model take a list for a tuple, or a string for a date.
+                return self._adapter.validate_json(to_json(args))
+            return self._adapter.validate_python(args)
+        except ValidationError as error:
+            own = getattr(self.target, "handle_validation_error", None)
+            text = own(error) if callable(own) else own if isinstance(own, str) else problems(error)
+            raise BadArguments(text) from None
+
+    def keywords(self, parsed: Any) -> dict[str, Any]:
+        """The validated arguments under the function's parameter names."""
+        values = parsed if isinstance(parsed, dict) else {**parsed.__dict__, **(parsed.__pydantic_extra__ or {})}
+        return {name.removeprefix(_SAFE): value for name, value in values.items() if name not in self.injected}
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[Any]:
+        return TypeAdapter(self.arguments)
+
+    @cached_property
+    def _checker(self) -> Any:
+        from jsonschema import Draft202012Validator, validators
+        from referencing import Registry
+
+        # An empty registry keeps a `$ref` from being fetched over the network.
+        kind = validators.validator_for(self.arguments, default=Draft202012Validator)
+        match = kind.VALIDATORS["pattern"]
+
+        def pattern(*args: Any) -> Any:
+            with suppress(re.error):  # JavaScript's patterns, such as \p{L}, are left to the tool.
+                yield from match(*args)
+
+        lenient = validators.extend(kind, {"pattern": pattern})  # type: ignore[no-untyped-call]
+        return lenient(self.arguments, registry=Registry())
+
+
+_SAFE = "argument__"
+
+
+def output_tool(schema: Any) -> Tool:
+    """The tool that carries an answer, from a class or a JSON schema."""
+    if isinstance(schema, dict):
+        name, description = schema.get("title", "Answer"), schema.get("description")
+    elif isinstance(schema, type) or isinstance(get_origin(schema), type):
+        name, description = getattr(schema, "__name__", ""), own_doc(get_origin(schema) or schema)
+    else:
+        name = description = ""
+    if not name:
+        raise SchemaError(
+            f"output_schema takes a class with fields or a JSON schema, not {schema!r}. Put it in a field."
+        )
+    return Tool(name, description or "Call this with your final answer.", "parse_output", schema, schema)
+
+
+def is_freeform(theirs: Any) -> bool:
+    """Whether a LangChain tool is one of OpenAI's custom tools, which take text and have no schema."""
+    return bool(theirs.metadata and theirs.metadata.get("type") == "custom_tool")
+
+
+def arguments_model(name: str, fields: Mapping[str, tuple[Any, Any]], *, open_ended: bool = False) -> type[BaseModel]:
+    """A model of `name: (annotation, default)` pairs, which may use names that pydantic keeps for itself."""
+    safe: dict[str, Any] = {}
+    for parameter, (annotation, default) in fields.items():
+        if parameter.startswith("_") or hasattr(BaseModel, parameter):
+            safe[_SAFE + parameter] = (Annotated[annotation, Field(alias=parameter)], default)
+        else:
+            safe[parameter] = (annotation, default)
+    config = ConfigDict(extra="allow" if open_ended else "forbid", protected_namespaces=(), defer_build=True)
+    return create_model(name, __config__=config, **safe)
+
+
+def own_doc(cls: type) -> str:
+    return inspect.cleandoc(vars(cls).get("__doc__") or "")
+
+
+def _is_json(value: Any) -> bool:
+    if type(value) is dict:
+        return all(type(key) is str and _is_json(item) for key, item in value.items())
+    if type(value) is list:
+        return all(map(_is_json, value))
+    if type(value) is str:
+        return value.isascii() or not any("\ud800" <= character <= "\udfff" for character in value)
+    return value is None or type(value) in (int, float, bool)

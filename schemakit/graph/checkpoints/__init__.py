@@ -1,0 +1,1 @@
+"""Between the checkpoints that LangGraph works with and those that are stored."""

@@ -1,0 +1,122 @@
+"""Opening a thread that plain LangGraph, or `create_agent`, wrote. It has a channel for each field."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from contextlib import suppress
+from typing import Any
+
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.constants import START
+from langgraph.types import Overwrite
+from pydantic import ValidationError
+
+from schemakit.errors import StoredStateError, UpdateError
+from schemakit.graph.upstream import NO_TASK, DeltaSnapshot
+from schemakit.modes import Mode
+from schemakit.schema.codec.anything import ANY, simplified
+from schemakit.schema.codec.base import Misfit
+from schemakit.schema.layout import Layout, Values
+from schemakit.schema.markers import RUNTIME
+from schemakit.schema.reducers import as_messages, empty_of, messages
+from schemakit.storage.format.pruning import DELTA_COUNTERS
+from schemakit.storage.format.records import STATE, Link
+from schemakit.storage.format.values import load_values
+from schemakit.writes.draft import EMPTY, INPUT, Draft, as_update
+
+_RENAMED = {"structured_response": "final_output"}
+_LOOP_CONTROL = {"jump_to", "structured_response"}
+
+
+async def moved_in(
+    mode: Mode, saver: BaseCheckpointSaver[Any], layout: Layout, saved: CheckpointTuple
+) -> CheckpointTuple:
+    """The checkpoint as if this graph had written it. The fields count as version 1."""
+    checkpoint = saved.checkpoint
+    held = checkpoint["channel_values"]
+    names = [name for name in checkpoint["channel_versions"] if _is_field(name)]
+    found = {name: _bare(held[name]) for name in names if name in held}
+    # A channel with no value may also be one that is cleared after a step, or is never stored.
+    counted = saved.metadata.get(DELTA_COUNTERS) or ()
+    reduced = {name for name, spec in layout.held.items() if spec.reducer and spec.lifetime == "thread"}
+    if deltas := [name for name in names if name not in held and (name in counted or name in reduced)]:
+        histories = await mode.method(saver, "get_delta_channel_history", config=saved.config, channels=deltas)
+        found |= {name: _replayed(layout, name, h) for name, h in histories.items() if h["writes"] or "seed" in h}
+    plain = {}
+    for name, value in found.items():
+        name = name if name in layout.fields else _RENAMED.get(name, name)
+        if name in layout.held or (name not in layout.live and name not in {*_LOOP_CONTROL, *_RENAMED.values()}):
+            plain[name] = _plain(layout, name, value)
+    values = load_values(layout, Link(checkpoint["id"], 1, plain))[0] or EMPTY
+
+    channels = {name: value for name, value in held.items() if not _is_field(name)} | {STATE: values}
+    if START in channels:
+        channels[START] = _batch(layout, values, INPUT, as_update(channels[START], layout, INPUT))
+    versions = {name: version for name, version in checkpoint["channel_versions"].items() if not _is_field(name)}
+    versions[STATE] = max(checkpoint["channel_versions"].values(), default=saver.get_next_version(None, None))
+    converted: Any = {**checkpoint, "channel_values": channels, "channel_versions": versions}
+    return saved._replace(checkpoint=converted, pending_writes=_pending(layout, values, saved.pending_writes or []))
+
+
+def _is_field(channel: str) -> bool:
+    return ":" not in channel and not channel.startswith("__")
+
+
+def _bare(value: Any) -> Any:
+    return value.value if isinstance(value, DeltaSnapshot) else value
+
+
+def _replayed(layout: Layout, name: str, history: Any) -> Any:
+    if (spec := layout.held.get(name)) is None or spec.reducer is None:
+        if not history["writes"]:
+            return _bare(history["seed"])
+        raise StoredStateError(
+            f"the thread holds {name!r} as a DeltaChannel's writes, which only a reducer can join. "
+            f"Declare the field on {layout.name}, with its reducer."
+        )
+    value = _bare(history["seed"]) if "seed" in history else empty_of(spec.annotation)
+    for _, _, written in history["writes"]:
+        if isinstance(written, Overwrite):
+            value = as_messages(written.value) if spec.reducer is messages else written.value
+        else:
+            value = spec.reducer(value, as_messages(written) if spec.reducer is messages else written)
+    return value
+
+
+def _plain(layout: Layout, name: str, value: Any) -> Any:
+    spec = layout.held.get(name)
+    try:
+        if spec is not None:
+            with suppress(Misfit):
+                return spec.shape.dump(as_messages(value) if spec.reducer is messages else value)
+            with suppress(ValidationError):  # LangGraph stores a write as it was given, so a model may be a dict.
+                return spec.shape.dump(spec.validate_items(value, {}))
+        return ANY.dump(simplified(value))
+    except Misfit as misfit:
+        raise StoredStateError(
+            f"the thread holds a value that {layout.name} cannot store: {misfit.at(name)}."
+        ) from None
+
+
+def _pending(layout: Layout, values: Values, writes: list[Any]) -> list[Any]:
+    kept = [write for write in writes if not _is_field(write[1])]
+    updates: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for task, channel, value in writes:
+        if _is_field(channel) and (channel in layout.held or channel not in _LOOP_CONTROL):
+            updates[task].append({channel: value})
+    for task, each in updates.items():
+        try:
+            kept.append((task, STATE, _batch(layout, values, INPUT if task == NO_TASK else "a task", *each)))
+        except StoredStateError:  # The task runs again, and its write then meets the gate.
+            kept = [write for write in kept if write[0] != task]
+    return kept
+
+
+def _batch(layout: Layout, values: Values, author: str, *updates: Any) -> Any:
+    draft = Draft(layout, values, author)
+    try:
+        for update in updates:
+            draft.write({name: value for name, value in update.items() if name not in layout.live}, owner=RUNTIME)
+        return draft.batch()
+    except UpdateError as error:
+        raise StoredStateError(f"the thread holds a write that does not fit: {error}") from None

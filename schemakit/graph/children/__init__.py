@@ -1,0 +1,1 @@
+"""Graphs that run inside a task of another."""

@@ -1,0 +1,1 @@
+"""A graph while it runs: the run, its tasks, and its nodes and routers."""

@@ -1,0 +1,215 @@
+"""Values whose annotation says nothing. Their stored form names the type, from a closed list."""
+
+from __future__ import annotations
+
+from collections import ChainMap, Counter, UserList, UserString, deque
+from collections.abc import Callable, Container, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from enum import Enum
+from functools import cache
+from types import SimpleNamespace
+from typing import Any, get_args
+
+from langchain_core.messages import AnyMessage, BaseMessage, RemoveMessage
+from pydantic import BaseModel
+
+from schemakit.schema.codec.base import TAG, USE_LIVE, Misfit, SecretMisfit, Shape, each, tag_of, tagged, unmarked
+from schemakit.schema.codec.containers import DICT_KINDS, Entries, Items, checksum
+from schemakit.schema.codec.scalars import INTEGER, SCALARS, SPELLED, TEXT, Spelled
+from schemakit.schema.readonly import kind_of
+
+_set = object.__setattr__
+# A `RootModel` hides these two slots behind class attributes, so setting them by name would add to its fields.
+_set_extra, _set_private = (vars(BaseModel)[f"__pydantic_{name}__"].__set__ for name in ("extra", "private"))
+_ATOMS = frozenset({type(None), bool, float, bytes})
+_LOADED = _ATOMS | {str, int}
+"""The types whose stored form is the value itself."""
+
+
+def new_model(cls: Any, values: dict[str, Any], given: set[str], extra: Any = None, private: Any = None) -> Any:
+    """A pydantic instance around values that are known to be valid."""
+    model = object.__new__(cls)
+    _set(model, "__dict__", values)
+    _set(model, "__pydantic_fields_set__", given)
+    _set_extra(model, extra)
+    _set_private(model, private)
+    return model
+
+
+class Anything(Shape):
+    """Standard-library values, messages and documents, and instances of the `known` classes."""
+
+    native = True
+
+    def __init__(self, known: Mapping[type, Shape] | None = None) -> None:
+        self.known = known or {}
+        items = [Items(kind, self) for kind in (list, tuple, set, frozenset, deque, UserList)]
+        entries = [Entries(kind, self, self) for kind in (*DICT_KINDS, Counter)]
+        self.list, self.dict = items[0], entries[0]
+        containers: list[Items | Entries] = [*items, *entries]
+        spelled = [
+            *SPELLED,
+            self._by_parts(SimpleNamespace, lambda names: SimpleNamespace(**names), lambda space: [vars(space)]),
+            self._by_parts(ChainMap, ChainMap, lambda chain: chain.maps),
+            self._by_parts(slice, slice, lambda cut: [cut.start, cut.stop, cut.step]),
+            self._by_parts(UserString, UserString, lambda text: [text.data]),
+        ]
+        self.by_tag: dict[str, Shape] = {"str": TEXT, "int": INTEGER}
+        self.by_tag |= {shape.label: shape for shape in spelled} | {s.kind.__name__: s for s in containers}
+        self.tags: dict[type, str] = {s.kind: s.label for s in spelled} | {s.kind: s.kind.__name__ for s in containers}
+
+    def _by_parts(self, kind: type, build: Callable[..., Any], parts: Callable[[Any], Any]) -> Spelled:
+        return Spelled(kind.__name__, kind, lambda p: build(*self.load(p)), lambda v: self.dump(parts(v)), list)
+
+    def dump(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is str:
+            return value if value.isascii() else TEXT.dump(value)
+        if kind in _ATOMS:
+            return value
+        if kind is int:
+            return INTEGER.dump(value)
+        if (kind := kind_of(value)) is dict:
+            return self._dump_dict(value)
+        if kind is list:
+            return self.list.dump(value)
+        if tag := self.tags.get(kind):
+            plain = self.by_tag[tag].dump(value)
+            return plain if tag_of(plain) == tag else tagged(tag, plain)
+        if isinstance(value, BaseMessage):
+            return tagged("message", MESSAGE.dump(value))
+        if shape := self.known.get(kind):
+            return {**tagged("class", shape.dump(value)), "member": checksum(shape)}
+        if kind is _document():
+            return tagged("document", self.dump(value.__dict__))
+        if hasattr(value, "get_secret_value"):
+            raise SecretMisfit("a secret cannot be stored; give it a field of its own, which is then Live")
+        if isinstance(value, BaseModel | Enum) or is_dataclass(value):
+            raise Misfit(f"a {kind.__name__} can be stored only where an annotation names its class; else {USE_LIVE}")
+        raise Misfit(f"a {kind.__name__} cannot be stored; {USE_LIVE}")
+
+    def _dump_dict(self, value: dict[Any, Any]) -> Any:
+        if TAG in value or not all(type(key) is str and key.isascii() for key in value):
+            return self.dict.dump(value)
+        return _convert_values(value, self.dump, _ATOMS)
+
+    def load(self, plain: Any) -> Any:
+        kind = type(plain)
+        if kind in _LOADED:
+            return plain
+        if kind is list:
+            return each(self.load, plain)
+        if kind is not dict:
+            raise Misfit(f"a {kind.__name__} is not plain data")
+        if TAG not in plain or TAG not in (plain := unmarked(plain)):
+            return _convert_values(plain, self.load, _LOADED)
+        if shape := self.by_tag.get(tag := plain[TAG]):
+            return shape.load(plain)
+        if tag == "message":
+            return MESSAGE.load(plain["v"])
+        if tag == "document":
+            return _document()(**self.load(plain["v"]))
+        if tag == "class":
+            return self._load_known(plain)
+        raise Misfit(f"a value tagged {tag!r} needs its annotation to be read")
+
+    def _load_known(self, plain: dict[str, Any]) -> Any:
+        """The class of the same name if there is one, else the only class that fits: it may have been renamed."""
+        named = [shape for shape in self.known.values() if checksum(shape) == plain["member"]]
+        fits = []
+        for shape in named or self.known.values():
+            with suppress(Misfit):
+                fits.append(shape.load(plain["v"]))
+        if len(fits) != 1:
+            raise Misfit("no single class that the graph declares fits the stored value")
+        return fits[0]
+
+    def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
+        shape = self.list if kind_of(value) is list else self.dict if kind_of(value) is dict else None
+        return shape.redump(value, old, old_plain) if shape else self.dump(value)
+
+
+def _convert_values(source: dict[Any, Any], convert: Callable[[Any], Any], kept: Container[type]) -> dict[Any, Any]:
+    done = source.copy()
+    try:
+        for key, item in source.items():
+            if type(item) not in kept and not (type(item) is str and item.isascii()):
+                done[key] = convert(item)
+    except Misfit as misfit:
+        raise misfit.at(key) from None
+    return done
+
+
+@cache
+def _document() -> type:
+    from langchain_core.documents import Document
+
+    return Document
+
+
+MESSAGE_CLASSES: list[Any] = [*(get_args(member)[0] for member in get_args(get_args(AnyMessage)[0])), RemoveMessage]
+
+
+class Message(Shape):
+    """A LangChain message: its `type`, and the fields that are not blank."""
+
+    label = "a message"
+
+    def __init__(self, classes: Iterable[Any]) -> None:
+        self.by_type = {cls.model_fields["type"].default: cls for cls in classes}
+        self.blanks = {cls: _blanks(cls) for cls in self.by_type.values()}
+        self.containers = {
+            cls: [(name, type(blank)) for name, blank in blanks.items() if type(blank) in (list, dict)]
+            for cls, blanks in self.blanks.items()
+        }
+
+    def dump(self, value: Any) -> Any:
+        if (blanks := self.blanks.get(type(value))) is None:
+            raise Misfit(f"expected one of LangChain's own message classes, found {type(value).__name__}")
+        parts = {k: v for k, v in value.__dict__.items() if k in blanks and (v is not None) and blanks[k] != v}
+        return _convert_values(
+            parts | value.__pydantic_extra__ if value.__pydantic_extra__ else parts, ANY.dump, _ATOMS
+        )
+
+    def load(self, plain: Any) -> Any:
+        if type(plain) is dict and plain.get(TAG) == "message":
+            plain = plain["v"]
+        if type(plain) is not dict or "content" not in plain or not (cls := self.by_type.get(str(plain.get("type")))):
+            raise self.misfit(plain)
+        values = self.blanks[cls].copy()
+        for name, kind in self.containers[cls]:
+            values[name] = kind()
+        extra: dict[str, Any] = {}
+        for name, part in plain.items():
+            (values if name in values else extra)[name] = part if type(part) is str else ANY.load(part)
+        return new_model(cls, values, set(plain), extra)
+
+
+def _blanks(cls: type[BaseModel]) -> dict[str, Any]:
+    """What each field holds when nothing is said. `type` and the required fields are always stored."""
+    return {
+        name: None if info.is_required() or name in ("type", "id") else info.get_default(call_default_factory=True)
+        for name, info in cls.model_fields.items()
+    }
+
+
+ANY = Anything()
+MESSAGE = Message(MESSAGE_CLASSES)
+
+
+def simplified(value: Any) -> Any:
+    """Another library's data with its models as dicts and its enums as values, so that it can be stored."""
+    if type(value) in SCALARS or isinstance(value, BaseMessage | _document()):
+        return value
+    if isinstance(value, Enum):
+        return simplified(value.value)
+    if isinstance(value, BaseModel):
+        return simplified(value.model_dump())
+    if is_dataclass(value):
+        return {field.name: simplified(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, Mapping):
+        return {simplified(key): simplified(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(simplified, value))
+    return value

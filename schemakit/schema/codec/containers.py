@@ -1,0 +1,186 @@
+"""Lists, sets, tuples and dicts."""
+
+from __future__ import annotations
+
+from collections import OrderedDict, UserDict, defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, compress, count, repeat
+from operator import is_, is_not
+from types import MappingProxyType
+from typing import Any
+from zlib import crc32
+
+import ormsgpack
+
+from schemakit.schema.codec.base import TAG, Misfit, Shape, each, tag_of, tagged, unmarked
+from schemakit.schema.readonly import kind_of
+
+
+def pack(plain: Any) -> bytes:
+    return ormsgpack.packb(plain, option=ormsgpack.OPT_NON_STR_KEYS)
+
+
+def unpack(data: bytes) -> Any:
+    return ormsgpack.unpackb(data, option=ormsgpack.OPT_NON_STR_KEYS)
+
+
+class Items(Shape):
+    """A list, tuple, set, frozenset or deque of one type of item. Each is stored as a list."""
+
+    def __init__(self, kind: type, item: Shape) -> None:
+        self.kind, self.item = kind, item
+        self.label = f"{kind.__name__}[{item.label}]"
+        self.native = kind is list
+
+    def dump(self, value: Any) -> Any:
+        if kind_of(value) is not self.kind:
+            raise self.misfit(value)
+        plain = each(self.item.dump, value)
+        if self.kind in (set, frozenset):
+            plain.sort(key=pack)
+        elif self.kind is deque and value.maxlen is not None:
+            return {**tagged("deque", plain), "maxlen": value.maxlen}
+        return plain
+
+    def load(self, plain: Any) -> Any:
+        limit = None
+        if type(plain) is not list:
+            if tag_of(plain) != self.kind.__name__:
+                raise self.misfit(plain)
+            plain, limit = plain["v"], plain.get("maxlen")
+        items = each(self.item.load, plain)
+        if self.kind is list:
+            return items
+        try:
+            value = deque(items, limit) if self.kind is deque else self.kind(items)
+        except TypeError as error:
+            raise Misfit(str(error)) from None
+        if len(value) < len(items):
+            raise Misfit(f"expected {self.label}, found repeated items")
+        return value
+
+    def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
+        if kind_of(value) is kind_of(old) is self.kind and type(old_plain) is list and len(old) == len(old_plain):
+            if self.kind is list:
+                return self._redump_list(value, old, old_plain)
+            if self.kind is set and (old <= value if self.item.exact else {*map(id, old)} <= {*map(id, value)}):
+                return old_plain + self.dump(value - old)
+        return self.dump(value)
+
+    def _redump_list(self, value: list[Any], old: list[Any], old_plain: list[Any]) -> list[Any]:
+        left, filled = changed_places(old, value)
+        known = {id(old[at]): old_plain[at] for at in left}
+        plain = old_plain + [None] * (len(value) - len(old))
+        del plain[len(value) :]
+        for at in filled:
+            try:
+                plain[at] = known[id(value[at])] if id(value[at]) in known else self.item.dump(value[at])
+            except Misfit as misfit:
+                raise misfit.at(at) from None
+        return plain
+
+
+def changed_places(old: list[Any], new: list[Any]) -> tuple[list[int], list[int]]:
+    """The places of each list that do not hold the very same item in the other, found at the speed of C."""
+    both = [] if all(map(is_, old, new)) else list(compress(count(), map(is_not, old, new)))
+    return [*both, *range(len(new), len(old))], [*both, *range(len(old), len(new))]
+
+
+class Fixed(Shape):
+    """A tuple with a type for each place."""
+
+    def __init__(self, places: Sequence[Shape]) -> None:
+        self.places = places
+        self.label = f"tuple[{', '.join(place.label for place in places)}]"
+
+    def dump(self, value: Any) -> Any:
+        if type(value) is not tuple or len(value) != len(self.places):
+            raise self.misfit(value)
+        return each(lambda pair: pair[0].dump(pair[1]), zip(self.places, value, strict=True))
+
+    def load(self, plain: Any) -> Any:
+        if type(plain) is not list or len(plain) != len(self.places):
+            raise self.misfit(plain)
+        return tuple(each(lambda pair: pair[0].load(pair[1]), zip(self.places, plain, strict=True)))
+
+
+_FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str, bool, tuple)}
+
+
+class Entries(Shape):
+    """A dict or one of its standard kin. Keys that are not text or ints make it a flat list of keys and values."""
+
+    def __init__(self, kind: type, key: Shape, value: Shape) -> None:
+        self.kind, self.key, self.value = kind, key, value
+        self.label = f"{kind.__name__}[{key.label}, {value.label}]"
+        self.native = kind is dict
+
+    def dump(self, value: Any) -> Any:
+        if kind_of(value) is not self.kind:
+            raise self.misfit(value)
+        plain = _as_plain(_convert(value.items(), self.key.dump, self.value.dump)) if value else {}
+        if self.kind is not defaultdict:
+            return plain
+        factory = next((name for name, kind in _FACTORIES.items() if kind is value.default_factory), None)
+        if factory is None and value.default_factory is not None:
+            raise Misfit("a defaultdict can be stored only if its factory is a built-in type")
+        return {**tagged("defaultdict", plain), "factory": factory}
+
+    def load(self, plain: Any) -> Any:
+        plain, factory = unmarked(plain), None
+        if self.kind is not dict and tag_of(plain) == self.kind.__name__:
+            plain, factory = plain["v"], _FACTORIES.get(plain.get("factory"))
+        if type(plain) is not dict or plain.get(TAG, "dict") != "dict":
+            raise self.misfit(plain)
+        pairs = zip(plain["v"][::2], plain["v"][1::2], strict=True) if TAG in plain else plain.items()
+        try:
+            value = dict(_convert(pairs, self.key.load, self.value.load))
+        except TypeError as error:
+            raise Misfit(str(error)) from None
+        if self.kind is defaultdict:
+            return defaultdict(factory, value)
+        return value if self.kind is dict else self.kind(value)
+
+    def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
+        if not (kind_of(value) is kind_of(old) is dict and type(old_plain) is dict and TAG not in old_plain):
+            return self.dump(value)
+        if (fresh := fresh_items(old, value)) is not None:
+            plain = _as_plain(_convert(fresh, self.key.dump, self.value.dump))
+            return self.dump(value) if TAG in plain else old_plain | plain
+        known = dict(zip(map(id, old.values()), old_plain.values(), strict=False))
+
+        def dump(item: Any) -> Any:
+            return known[id(item)] if id(item) in known else self.value.dump(item)
+
+        return _as_plain(_convert(value.items(), self.key.dump, dump))
+
+
+DICT_KINDS = (dict, OrderedDict, defaultdict, UserDict, MappingProxyType)
+
+
+def fresh_items(old: dict[Any, Any], new: dict[Any, Any]) -> Iterator[tuple[Any, Any]] | None:
+    """The items that were replaced or added, found at the speed of C. None if a key was removed or has moved."""
+    if len(new) < len(old) or not all(map(is_, old, new)):
+        return None
+    return compress(new.items(), chain(map(is_not, old.values(), new.values()), repeat(True)))
+
+
+def _convert(pairs: Any, key: Callable[[Any], Any], value: Callable[[Any], Any]) -> list[tuple[Any, Any]]:
+    done = []
+    for name, item in pairs:
+        try:
+            done.append((key(name), value(item)))
+        except Misfit as misfit:
+            raise misfit.at(name) from None
+    return done
+
+
+def _as_plain(pairs: list[tuple[Any, Any]]) -> Any:
+    for key, _ in pairs:
+        if key == TAG or type(key) not in (str, int):
+            return tagged("dict", [part for pair in pairs for part in pair])
+    return dict(pairs)
+
+
+def checksum(shape: Shape) -> int:
+    return crc32(shape.label.encode())

@@ -1,0 +1,276 @@
+"""From an annotation to its shape."""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+import os
+from collections import Counter, UserList, abc, deque
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import tzinfo
+from enum import Enum
+from functools import partial
+from pathlib import PurePath
+from typing import (
+    Annotated,
+    Any,
+    ForwardRef,
+    Literal,
+    LiteralString,
+    NotRequired,
+    Required,
+    TypeVar,
+    get_args,
+    get_origin,
+)
+
+from langchain_core.messages import BaseMessage
+from pydantic import (
+    AnyUrl,
+    BaseModel,
+)
+from pydantic.fields import FieldInfo
+from pydantic_core import PydanticUndefined
+from typing_extensions import ReadOnly, is_typeddict
+from typing_inspection.introspection import is_union_origin
+
+from schemakit.schema.codec.anything import ANY, MESSAGE, MESSAGE_CLASSES, Message
+from schemakit.schema.codec.base import Misfit, SecretMisfit, Shape
+from schemakit.schema.codec.containers import DICT_KINDS, Entries, Fixed, Items
+from schemakit.schema.codec.declared import converts, dataclass_field, may_transform, transforms
+from schemakit.schema.codec.records import Choice, DataRecord, DictRecord, Member, ModelRecord, Record, TupleRecord
+from schemakit.schema.codec.scalars import INTEGER, SCALARS, TEXT
+from schemakit.schema.codec.unions import Nullable, OneOf, one_of
+from schemakit.schema.codec.wrappers import Constrained, Custom, OrDefault, Wrapper
+from schemakit.schema.hints import complete, constraints_in, flattened, hints_of, is_required_key, resolved
+from schemakit.schema.markers import Live, Owned
+
+_CONCRETE: dict[Any, tuple[type, ...]] = {
+    **{kind: (kind,) for kind in (list, set, frozenset, deque, tuple, UserList)},
+    abc.Collection: (list, tuple, set, frozenset, deque),
+    abc.Sequence: (list, tuple, deque),
+    abc.MutableSequence: (list, deque),
+    abc.Set: (set, frozenset),
+    abc.MutableSet: (set,),
+}
+_ABSTRACT = (AnyUrl, PurePath, os.PathLike, tzinfo, numbers.Number, numbers.Real, numbers.Rational, numbers.Integral)
+
+
+class Inference:
+    """Builds shapes, and notes the user's classes that it meets. Raises `Misfit` for a type that cannot be stored."""
+
+    def __init__(self, *, enum_values: bool = False, whole_states: bool = False) -> None:
+        """With `whole_states`, a state with live fields of the user's is refused, not stored without them."""
+        self._whole_states = whole_states
+        self.classes: dict[type, Shape] = {}
+        self._named: dict[Any, Shape] = {}
+        self._variables: dict[Any, Shape] = {}
+        self._enum_values = enum_values
+
+    def field(self, annotation: Any, metadata: Sequence[Any], default: Any, *, validated: bool = False) -> Shape:
+        """A `validated` field has a validator, whose result need not meet the constraints that came before it."""
+        try:
+            shape = self.shape(annotation)
+        except Misfit as misfit:
+            if isinstance(misfit, SecretMisfit) or not any(map(converts, metadata)):
+                raise
+            return Custom(Annotated[(annotation, *metadata)], getattr(annotation, "__name__", "a value"))
+        if not (validated or any(map(transforms, flattened(metadata)))) and (found := constraints_in(metadata)):
+            shape = Constrained(shape, found)
+        if default is not PydanticUndefined and not _admits(shape, default):
+            with suppress(Misfit):
+                return OrDefault(shape, default)
+        return shape
+
+    def shape(self, annotation: Any) -> Shape:
+        if annotation in (str, int, float, bool):
+            return SCALARS[annotation]
+        origin, args = get_origin(annotation) or annotation, get_args(annotation)
+        if origin is Annotated:
+            if Live in args[1:]:
+                raise SecretMisfit("Live marks a whole field of a state, and cannot be part of a stored value")
+            return self.field(args[0], args[1:], PydanticUndefined)
+        if origin in (Required, NotRequired, ReadOnly):
+            return self.shape(args[0])
+        if origin in (Any, object, abc.Hashable) or isinstance(origin, ForwardRef | str):
+            return ANY
+        if isinstance(origin, TypeVar):
+            return self._variables.get(origin) or self._union(origin.__constraints__ or [origin.__bound__ or Any])
+        if is_union_origin(origin):
+            return self._union(args)
+        if origin is Literal:
+            return _literal(args)
+        if origin is LiteralString:
+            return TEXT
+        if hasattr(origin, "__supertype__"):
+            return self.shape(origin.__supertype__)
+        if hasattr(origin, "type_ref"):
+            return self._enclosing(origin.type_ref)
+        if origin in _ABSTRACT:
+            return OneOf(list({shape: None for kind, shape in SCALARS.items() if issubclass(kind, origin)}))
+        if shape := SCALARS.get(type(None) if origin is None else origin):
+            return shape
+        return self._container(origin, args) or self._user_type(annotation, origin, args)
+
+    def _union(self, members: Sequence[Any]) -> Shape:
+        present = [member for member in members if member is not type(None)]
+        classes = [get_args(m)[0] if get_origin(m) is Annotated else m for m in present]
+        if all(cls in MESSAGE_CLASSES for cls in classes):
+            shape: Shape = Message(classes) if len(classes) < len(MESSAGE_CLASSES) - 1 else MESSAGE
+        else:
+            shape = one_of([self.shape(member) for member in present])
+        return Nullable(shape) if len(present) < len(members) else shape
+
+    def _container(self, origin: Any, args: tuple[Any, ...]) -> Shape | None:
+        if origin is tuple and args and args[-1] is not ...:
+            return Fixed([self.shape(arg) for arg in args])
+        if origin in _CONCRETE:
+            item = self.shape(args[0]) if args else ANY
+            return one_of([Items(kind, item) for kind in _CONCRETE[origin]])
+        if origin is Counter:
+            return Entries(Counter, self.shape(args[0]) if args else ANY, INTEGER)
+        if origin in (*DICT_KINDS, abc.Mapping, abc.MutableMapping):
+            key, value = map(self.shape, args or (Any, Any))
+            return one_of([Entries(kind, key, value) for kind in ((origin,) if origin in DICT_KINDS else DICT_KINDS)])
+        return ANY.by_tag[ANY.tags[origin]] if origin in ANY.tags else None
+
+    def _user_type(self, annotation: Any, origin: Any, args: tuple[Any, ...]) -> Shape:
+        key = (origin, repr(args))
+        if key in self._named:
+            return self._named[key]
+        outer = self._variables, self._enum_values
+        parameters = getattr(origin, "__type_params__", None) or getattr(origin, "__parameters__", ())
+        self._variables = dict(zip(parameters, map(self.shape, args), strict=False))
+        try:
+            self._bind_bases(origin)
+            if hasattr(origin, "__value__"):  # A type alias, which may refer to itself.
+                alias = self._named[key] = Wrapper(ANY)
+                alias.label = origin.__name__
+                alias.inner = self.shape(resolved(origin))
+                return alias
+            return self._class(annotation, origin, key)
+        except (Misfit, NameError):
+            self._named.pop(key, None)
+            self.classes.pop(origin, None)
+            raise
+        finally:
+            self._variables, self._enum_values = outer
+
+    def _bind_bases(self, cls: Any) -> None:
+        """A dataclass's inherited fields have the variables that `class Days(Page[date])` binds."""
+        for base in getattr(cls, "__orig_bases__", ()):
+            parameters = getattr(get_origin(base), "__parameters__", ())
+            self._variables = dict(zip(parameters, map(self.shape, get_args(base)), strict=False)) | self._variables
+            self._bind_bases(get_origin(base))
+
+    def _enclosing(self, reference: str) -> Shape:
+        """A generic model that contains itself has a placeholder there, which holds the id of its origin."""
+        for cls, record in reversed(self.classes.items()):
+            if f":{id(getattr(cls, '__pydantic_generic_metadata__', {}).get('origin') or cls)}[" in reference:
+                return record
+        raise Misfit("a model that is not fully defined cannot be stored")
+
+    def _class(self, annotation: Any, cls: Any, key: Any) -> Shape:
+        name = getattr(cls, "__name__", repr(cls))
+        if hasattr(cls, "get_secret_value"):
+            raise SecretMisfit(
+                f"a {name} cannot be part of a stored value; give it a field of its own, which is then Live"
+            )
+        if cls is BaseMessage or cls in MESSAGE_CLASSES:
+            return Message([known for known in MESSAGE_CLASSES if issubclass(known, cls)])
+        if isinstance(cls, type) and issubclass(cls, Enum):
+            member = self.classes[cls] = Member(cls)
+            return OneOf([member, Choice([each.value for each in cls])]) if self._enum_values else member
+        if kind := _record_kind(cls):
+            record = self._named[key] = kind(cls)
+            if kind is not DictRecord:
+                self.classes[cls] = record
+            if isinstance(record, ModelRecord):
+                self._fill_model(record)
+            else:
+                self._fill_record(record)
+            return record
+        if hasattr(cls, "__get_pydantic_core_schema__"):
+            return Custom(annotation, name)
+        raise Misfit(f"a {name} cannot be stored")
+
+    def _fill_model(self, record: ModelRecord) -> None:
+        cls = record.cls
+        if cls.model_config.get("arbitrary_types_allowed") and hasattr(cls, "invoke"):
+            raise Misfit(f"a {cls.__name__} is a client, and cannot be stored")
+        complete(cls)
+        self._enum_values = cls.model_config.get("use_enum_values", False)
+        record.extra = ANY if cls.model_config.get("extra") == "allow" else None
+        for name, info in cls.model_fields.items():
+            owned = any(isinstance(item, Owned) for item in info.metadata)
+            if Live not in info.metadata:
+                self._add_field(record, name, info.annotation, info)
+            elif hasattr(cls, "input_model") and (owned or not self._whole_states):
+                record.live += (name,)
+            else:
+                raise SecretMisfit("a Live field cannot be part of a stored value; move it to the state").at(name)
+        for name, private in cls.__private_attributes__.items():
+            record.fields[name] = ANY
+            if private.default is PydanticUndefined and private.default_factory is None:
+                record.optional |= {name}
+            record.defaults[name] = partial(default_of, private)
+
+    def _fill_record(self, record: Record) -> None:
+        cls = record.cls
+        hints = hints_of(cls)
+        if isinstance(record, DictRecord):
+            optional = {name for name, hint in hints.items() if not is_required_key(cls, name, hint)}
+            infos, record.optional = dict.fromkeys(hints, FieldInfo()), frozenset(optional)
+            record.extra = ANY if getattr(cls, "__pydantic_config__", {}).get("extra") == "allow" else None
+        elif isinstance(record, TupleRecord):
+            infos = {name: FieldInfo(default=cls._field_defaults.get(name, PydanticUndefined)) for name in cls._fields}
+        else:
+            infos = {each.name: dataclass_field(each) for each in dataclasses.fields(cls)}
+        for name, info in infos.items():
+            self._add_field(record, name, hints.get(name, Any), info)
+
+    def _add_field(self, record: Record, name: str, annotation: Any, info: FieldInfo) -> None:
+        validated = may_transform(record.cls, name)
+        try:
+            record.fields[name] = self.field(annotation, info.metadata, fixed_default(info), validated=validated)
+        except Misfit as misfit:
+            raise misfit.at(name) from None
+        if not info.is_required():
+            record.defaults[name] = partial(default_of, info)
+
+
+def default_of(info: Any, data: dict[str, Any]) -> Any:
+    return info.get_default(call_default_factory=True, validated_data=data)
+
+
+def fixed_default(info: FieldInfo) -> Any:
+    """The default, if it is known without calling code of the user's."""
+    return default_of(info, {}) if info.default_factory in (list, dict, set, str, int, float) else info.default
+
+
+def _record_kind(cls: Any) -> type[Record] | None:
+    if is_typeddict(cls):
+        return DictRecord
+    if not isinstance(cls, type) or cls is BaseModel:
+        return None
+    if issubclass(cls, BaseModel):
+        return ModelRecord
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        return TupleRecord
+    return DataRecord if dataclasses.is_dataclass(cls) else None
+
+
+def _literal(options: Sequence[Any]) -> Shape:
+    """Members of different enums may be stored alike, so each enum is one member of a union."""
+    groups: dict[type | None, list[Any]] = {}
+    for option in options:
+        groups.setdefault(type(option) if isinstance(option, Enum) else None, []).append(option)
+    return one_of([Choice(group) for group in groups.values()])
+
+
+def _admits(shape: Shape, value: Any) -> bool:
+    try:
+        return type(shape.load(shape.dump(value))) is type(value)
+    except Misfit:
+        return False

@@ -1,0 +1,251 @@
+"""The user's own classes. Each is stored as its fields or its value, and rebuilt without calling its code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel
+
+from schemakit.schema.codec.anything import ANY, new_model
+from schemakit.schema.codec.base import TAG, Misfit, Shape, unmarked
+from schemakit.schema.readonly import kind_of
+
+_filled: ContextVar[list[str] | None] = ContextVar("filled", default=None)
+
+
+@contextmanager
+def noting_defaults() -> Iterator[list[str]]:
+    """Collects the fields that loading fills from their defaults. A value that has one must be stored afresh."""
+    names: list[str] = []
+    token = _filled.set(names)
+    try:
+        yield names
+    finally:
+        _filled.reset(token)
+
+
+@dataclass(eq=False)
+class Record(Shape):
+    """A class with fields. The subclasses below differ only in how they take a value apart and put it together."""
+
+    cls: Any
+    fields: dict[str, Shape] = field(default_factory=dict)
+    """Filled after the record is registered, so that a class can contain itself."""
+    defaults: dict[str, Callable[[dict[str, Any]], Any]] = field(default_factory=dict)
+    optional: frozenset[str] = frozenset()
+    extra: Shape | None = None
+
+    def __post_init__(self) -> None:
+        self.label = self.cls.__name__
+
+    def parts(self, value: Any) -> Mapping[str, Any]:
+        self.check_class(value)
+        return {name: getattr(value, name) for name in self.fields if hasattr(value, name)}
+
+    def assemble(self, parts: dict[str, Any], plain: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def check_class(self, value: Any) -> None:
+        if type(value) is self.cls:
+            return
+        if isinstance(value, self.cls):
+            name = type(value).__name__
+            raise Misfit(f"a {name} would come back as a {self.label}; declare it as {self.label} | {name}")
+        raise self.misfit(value)
+
+    def dump(self, value: Any) -> Any:
+        plain, fields = {}, self.fields
+        for name, part in self.parts(value).items():
+            try:
+                plain[name] = (fields.get(name) or self._other(name)).dump(part)
+            except Misfit as misfit:
+                raise misfit.at(name) from None
+        return plain
+
+    def load(self, plain: Any) -> Any:
+        if type(plain) is not dict or type(plain.get(TAG)) is str:
+            raise self.misfit(plain)
+        parts, fields = {}, self.fields
+        for name, part in plain.items():
+            try:
+                if name != TAG:
+                    parts[name] = (fields.get(name) or self._other(name)).load(part)
+            except Misfit as misfit:
+                raise misfit.at(name) from None
+        return self.assemble(parts if self.fields.keys() <= parts.keys() else self._with_defaults(parts), plain)
+
+    def may_read(self, plain: Any) -> bool:
+        if type(plain) is not dict or not all(name in plain for name in self._required):
+            return False
+        known = self.fields.keys() >= plain.keys() or all(name == TAG or self._has(name) for name in plain)
+        return known and all(choice.may_read(plain[name]) for name, choice in self._choices if name in plain)
+
+    @cached_property
+    def _required(self) -> list[str]:
+        return [name for name in self.fields if name not in self.defaults and name not in self.optional]
+
+    @cached_property
+    def _choices(self) -> list[tuple[str, Shape]]:
+        return [(name, shape) for name, shape in self.fields.items() if isinstance(shape, Choice)]
+
+    def _with_defaults(self, parts: dict[str, Any]) -> dict[str, Any]:
+        for name in (name for name in self.fields if name not in parts and name not in self.optional):
+            if name not in self.defaults:
+                raise Misfit("missing, and has no default").at(name)
+            parts[name] = self.defaults[name](parts)
+            if (filled := _filled.get()) is not None:
+                filled.append(name)
+        return {name: parts[name] for name in self.fields if name in parts} | parts
+
+    def _has(self, name: Any) -> bool:
+        return name in self.fields or (self.extra is not None and type(name) is str and name != TAG)
+
+    def _other(self, name: str) -> Shape:
+        if not self._has(name):
+            raise Misfit(f"{self.label} has no such field")
+        return self.extra or ANY
+
+
+class DataRecord(Record):
+    """A dataclass. An attribute that is no field, as `__post_init__` may set, is stored with a dot before its name."""
+
+    def parts(self, value: Any) -> Mapping[str, Any]:
+        others = {
+            f".{name}": part
+            for name, part in getattr(value, "__dict__", {}).items()
+            if name not in self.fields and not name.startswith("__") and not self._is_cache(name)
+        }
+        return {**super().parts(value), **others}
+
+    def assemble(self, parts: dict[str, Any], plain: dict[str, Any]) -> Any:
+        value = object.__new__(self.cls)
+        for name, part in parts.items():
+            object.__setattr__(value, name.removeprefix("."), part)
+        return value
+
+    def _has(self, name: Any) -> bool:
+        return name in self.fields or (type(name) is str and name.startswith("."))
+
+    def _is_cache(self, name: str) -> bool:
+        return isinstance(getattr(self.cls, name, None), cached_property)
+
+
+class DictRecord(Record):
+    def parts(self, value: Any) -> Mapping[str, Any]:
+        if kind_of(value) is not dict:
+            raise self.misfit(value)
+        if missing := self.fields.keys() - self.optional - value.keys():
+            raise Misfit("missing").at(min(missing))
+        return value  # type: ignore[no-any-return]
+
+    def assemble(self, parts: dict[str, Any], plain: dict[str, Any]) -> Any:
+        return parts
+
+
+class TupleRecord(Record):
+    def assemble(self, parts: dict[str, Any], plain: dict[str, Any]) -> Any:
+        return tuple.__new__(self.cls, [parts[name] for name in self.fields])
+
+
+class ModelRecord(Record):
+    """Private attributes are stored with the fields, since `model_post_init` is not run again.
+
+    If some fields were never set, a last key `$` holds a bit for each, by its place among the stored keys.
+    """
+
+    live: tuple[str, ...] = ()
+    """If the model is a state, the fields that are left out."""
+
+    @cached_property
+    def _names(self) -> tuple[str, ...]:
+        return tuple(self.fields)
+
+    def check_class(self, value: Any) -> None:
+        # Pydantic treats `Page(...)` and `Page[int](...)` as equal.
+        if type(value) not in (self.cls, self.cls.__pydantic_generic_metadata__["origin"]):
+            super().check_class(value)
+
+    def parts(self, value: BaseModel) -> Mapping[str, Any]:
+        self.check_class(value)
+        held = value.__dict__
+        if value.__pydantic_private__:
+            held = held | value.__pydantic_private__
+        parts = held if tuple(held) == self._names else {name: held[name] for name in self.fields if name in held}
+        return parts | value.__pydantic_extra__ if value.__pydantic_extra__ else parts
+
+    def dump(self, value: Any) -> Any:
+        plain = super().dump(value)
+        given = value.__pydantic_fields_set__
+        if not given.issuperset(plain):
+            bits = sum(1 << at for at, name in enumerate(plain) if name not in given and name in self.defaults)
+            plain |= {TAG: bits.to_bytes(len(plain) // 8 + 1)} if bits else {}
+        return plain
+
+    def assemble(self, parts: dict[str, Any], plain: dict[str, Any]) -> Any:
+        given = set(plain)
+        if TAG in plain:
+            bits = int.from_bytes(plain[TAG])
+            given = {name for at, name in enumerate(key for key in plain if key != TAG) if not bits >> at & 1}
+        private = self.cls.__private_attributes__
+        if not (private or self.extra or self.live):
+            return new_model(self.cls, parts, given)
+        hidden = {name: parts.pop(name) for name in private if name in parts} if private else None
+        extra = {name: parts.pop(name) for name in list(parts) if name not in self.fields}
+        parts |= dict.fromkeys(self.live)
+        return new_model(self.cls, parts, given - private.keys(), extra if self.extra else None, hidden)
+
+
+def without_marks(plain: Any) -> Any:
+    """A stored value with each model as a dict of its fields alone."""
+    if type(plain) is dict:
+        return {key: without_marks(part) for key, part in unmarked(plain).items()}
+    return [without_marks(part) for part in plain] if type(plain) is list else plain
+
+
+class Choice(Shape):
+    """A `Literal`."""
+
+    def __init__(self, options: Sequence[Any]) -> None:
+        self.options = options
+        self.stored = [ANY.dump(option.value if isinstance(option, Enum) else option) for option in options]
+        self.label = " or ".join(map(repr, options))
+        self.native = not any(isinstance(option, Enum) for option in options)
+
+    def dump(self, value: Any) -> Any:
+        return self._match(value, self.options, self.stored)
+
+    def load(self, plain: Any) -> Any:
+        return self._match(plain, self.stored, self.options)
+
+    def may_read(self, plain: Any) -> bool:
+        return plain in self.stored
+
+    def _match(self, subject: Any, among: Sequence[Any], results: Sequence[Any]) -> Any:
+        for option, result in zip(among, results, strict=True):
+            if type(option) is type(subject) and option == subject:
+                return result
+        raise Misfit(f"expected {self.label}")
+
+
+class Member(Shape):
+    """An enum, stored as its value."""
+
+    def __init__(self, cls: type[Enum]) -> None:
+        self.cls, self.label = cls, cls.__name__
+
+    def dump(self, value: Any) -> Any:
+        if type(value) is not self.cls:
+            raise self.misfit(value)
+        return ANY.dump(value.value)
+
+    def load(self, plain: Any) -> Any:
+        try:
+            return self.cls(ANY.load(plain))
+        except (ValueError, TypeError):
+            raise Misfit(f"not a member of {self.label}") from None

@@ -1,0 +1,129 @@
+"""Shapes that add something to another: constraints, a default, or a type's own conversion."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic_core import SchemaError as UnsupportedPattern
+
+from schemakit.schema.codec.anything import ANY
+from schemakit.schema.codec.base import USE_LIVE, Misfit, SecretMisfit, Shape, tag_of, tagged
+from schemakit.schema.readonly import kind_of
+
+
+class Custom(Shape):
+    """A type that teaches pydantic to handle it, such as a URL. It is stored only if it survives its own JSON."""
+
+    def __init__(self, annotation: Any, label: str) -> None:
+        self.annotation, self.label = annotation, label
+
+    @cached_property
+    def adapter(self) -> TypeAdapter[Any]:
+        return TypeAdapter(self.annotation)
+
+    def dump(self, value: Any) -> Any:
+        try:
+            return ANY.dump(value)
+        except SecretMisfit:
+            raise
+        except Misfit:
+            pass
+        try:
+            text = self.adapter.dump_json(value, round_trip=True, warnings="error").decode()
+            back = self.adapter.validate_json(text)
+            if type(back) is type(value) and back == value:
+                return tagged("json", text)
+        except (ValueError, TypeError):
+            pass
+        raise Misfit(f"a {type(value).__name__} would not come back equal from its JSON; {USE_LIVE}")
+
+    def load(self, plain: Any) -> Any:
+        try:
+            return self.adapter.validate_json(plain["v"]) if tag_of(plain) == "json" else ANY.load(plain)
+        except ValidationError:
+            raise Misfit(f"not a valid {self.label}") from None
+
+
+class Wrapper(Shape):
+    def __init__(self, inner: Shape) -> None:
+        self.inner, self.label, self.native = inner, inner.label, inner.native
+
+    def dump(self, value: Any) -> Any:
+        return self.inner.dump(value)
+
+    def load(self, plain: Any) -> Any:
+        return self.inner.load(plain)
+
+    def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
+        return self.inner.redump(value, old, old_plain)
+
+
+@lru_cache(maxsize=1024)
+def _adapter_for(*constraints: Any) -> TypeAdapter[Any]:
+    annotation: Any = Annotated[(Any, *constraints)]
+    try:
+        return TypeAdapter(annotation)
+    except UnsupportedPattern:
+        return TypeAdapter(annotation, config=ConfigDict(regex_engine="python-re"))
+
+
+class Constraints:
+    """Declared bounds, lengths and patterns, checked by pydantic without visiting a container's items."""
+
+    def __init__(self, declared: Sequence[Any]) -> None:
+        self.declared = declared
+
+    @cached_property
+    def adapter(self) -> TypeAdapter[Any]:
+        return _adapter_for(*self.declared)
+
+    def check(self, value: Any) -> None:
+        try:
+            if value is not None:
+                self.adapter.validator.validate_python(value)
+        except ValidationError as error:
+            if (first := error.errors()[0])["type"] != "string_type":
+                raise Misfit(first["msg"]) from None
+        except TypeError:
+            pass  # The constraint does not apply to this member of a union.
+
+
+class Constrained(Wrapper):
+    def __init__(self, inner: Shape, declared: Sequence[Any]) -> None:
+        super().__init__(inner)
+        self.constraints = Constraints(declared)
+
+    def load(self, plain: Any) -> Any:
+        value = self.inner.load(plain)
+        self.constraints.check(value)
+        return value
+
+
+class OrDefault(Wrapper):
+    """Pydantic does not check defaults, so `name: str = None` holds a value that its type does not admit."""
+
+    def __init__(self, inner: Shape, default: Any) -> None:
+        super().__init__(inner)
+        self.default, self.stored = default, ANY.dump(default)
+
+    def dump(self, value: Any) -> Any:
+        try:
+            return self.inner.dump(value)
+        except Misfit:
+            if kind_of(value) is type(self.default) and value == self.default:
+                return ANY.dump(value)
+            raise
+
+    def load(self, plain: Any) -> Any:
+        try:
+            return self.inner.load(plain)
+        except Misfit:
+            if type(plain) is type(self.stored) and plain == self.stored:
+                return ANY.load(plain)
+            raise
+
+    def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
+        return self.inner.redump(value, old, old_plain) if value and old else self.dump(value)

@@ -1,0 +1,1 @@
+"""Building one state out of several sources' fields."""

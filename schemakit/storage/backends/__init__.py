@@ -1,0 +1,1 @@
+"""Where threads live: memory, SQLite, PostgreSQL or any LangGraph saver."""

@@ -1,0 +1,226 @@
+"""Where threads live: a SQLite path, a PostgreSQL URL, any LangGraph saver, or memory. One writer a thread."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import re
+import threading
+from collections.abc import Callable
+from hashlib import blake2b
+from typing import Any, Self
+from weakref import WeakKeyDictionary, WeakSet
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
+
+from schemakit.errors import SchemaError, ThreadBusy
+from schemakit.modes import Mode
+from schemakit.storage.backends.bridge import Bridge, Renamed
+from schemakit.storage.backends.recent import Recent
+
+Release = Callable[[], None]
+Target = str | os.PathLike[str] | BaseCheckpointSaver[Any]
+
+_DIGEST = "$id:"
+_is_text = re.compile(r"[^\x00\ud800-\udfff]+").fullmatch
+
+# Two agents on one saver must see each other's runs.
+_busy_on: WeakKeyDictionary[Any, dict[str, object]] = WeakKeyDictionary()
+_stores: WeakSet[Store] = WeakSet()
+
+
+class Store(Bridge):
+    """A saver that can also reserve a thread. This base class does so within the process."""
+
+    blocks = False
+    """Whether reserving a thread waits for a disk or a network."""
+
+    def __init__(self, given: BaseCheckpointSaver[Any] | None) -> None:
+        """If no saver is `given`, the store connects on first use."""
+        self.given = given
+        self._saver: Any = given
+        self._busy = {} if given is None else _busy_on.setdefault(given, {})
+        self._opening = threading.Lock()
+        self._allowed: set[tuple[str, ...]] | None = None
+        self._inherited: list[object] = []
+        self.recent = Recent()
+        _stores.add(self)
+
+    @property
+    def inner(self) -> Any:  # type: ignore[override]
+        with self._opening:
+            if self._saver is None:
+                self._saver = self._connect()
+            return self._saver
+
+    def for_thread(self, thread: str) -> BaseCheckpointSaver[Any]:
+        """The saver that one run uses."""
+        saver = self._saver_for(stored_as := _storable(thread))
+        if self._allowed is not None:
+            saver = saver.with_allowlist(self._allowed)
+        return saver if stored_as == thread else Renamed(saver, thread, stored_as)
+
+    def reserve(self, thread: str) -> Release:
+        """Take the thread, or raise `ThreadBusy`. It never waits for another run."""
+        token, taken, thread = object(), self._busy, _storable(thread)
+        if taken.setdefault(thread, token) is not token:
+            raise busy(thread)
+        try:
+            unlock = self._lock(thread)
+        except BaseException:
+            del taken[thread]
+            raise
+
+        def release() -> None:
+            try:
+                unlock()
+            finally:
+                taken.pop(thread, None)
+
+        return release
+
+    async def take(self, mode: Mode, thread: str) -> Release:
+        """`reserve`, off the event loop if that would block it."""
+        if not (mode.is_async and self.blocks):
+            return self.reserve(thread)
+        reserving = asyncio.ensure_future(mode.call(self.reserve, thread))
+        try:
+            release: Release = await asyncio.shield(reserving)
+        except asyncio.CancelledError:  # The worker goes on, and nobody would release what it takes.
+            reserving.add_done_callback(lambda done: done.cancelled() or done.exception() or done.result()())
+            await asyncio.wait([reserving], timeout=1)  # So that the caller can run the thread again at once.
+            raise
+        return release
+
+    async def remove(self, mode: Mode, thread: str) -> None:
+        release = await self.take(mode, thread)
+        try:
+            await mode.method(self, "delete_thread", thread)
+        finally:
+            release()
+
+    async def forward(self, mode: Mode, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if name == "delete_thread":
+            self.recent.forget(str(args[0]))
+            thread = _storable(str(args[0]))
+            return await Bridge(self._saver_for(thread)).forward(mode, name, thread)
+        config = args[0] if args and isinstance(args[0], dict) else {}
+        thread = config.get("configurable", {}).get("thread_id")
+        saver = self.inner if thread is None else self.for_thread(str(thread))
+        return await Bridge(saver).forward(mode, name, *args, **kwargs)
+
+    def with_allowlist(self, extra_allowlist: Any) -> Self:
+        """For children that are plain LangGraph graphs. A copy of the store would not share its connections."""
+        self._allowed = {*(self._allowed or ()), *extra_allowlist}
+        return self
+
+    def close(self) -> None:
+        """Release the connections that this store opened. A later use opens new ones."""
+        with self._opening:
+            saver, self._saver = self._saver, self.given
+        if saver is not self.given:
+            saver.conn.close()
+
+    def after_fork(self) -> None:
+        """A forked process must neither use its parent's connections nor close them."""
+        self._inherited.append(self._saver)
+        self._saver, self._opening = self.given, threading.Lock()
+        self._busy.clear()
+
+    def _connect(self) -> BaseCheckpointSaver[Any]:
+        raise NotImplementedError
+
+    def _saver_for(self, thread: str) -> BaseCheckpointSaver[Any]:
+        return self.inner  # type: ignore[no-any-return]
+
+    def _lock(self, thread: str) -> Release:
+        """Keep other processes off the thread."""
+        return lambda: None
+
+
+def _after_fork() -> None:
+    for store in _stores:
+        store.after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+class MemoryStore(Store):
+    """Threads that last as long as the process. Each has a saver of its own, so that dropping one costs nothing."""
+
+    def __init__(self) -> None:
+        super().__init__(InMemorySaver())
+        self._threads: dict[str, InMemorySaver] = {}
+
+    def delete_thread(self, thread_id: str) -> None:
+        self.recent.forget(str(thread_id))
+        self._threads.pop(_storable(str(thread_id)), None)
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        self.delete_thread(thread_id)
+
+    def _saver_for(self, thread: str) -> BaseCheckpointSaver[Any]:
+        return self._threads.get(thread) or InMemorySaver()
+
+    def _lock(self, thread: str) -> Release:
+        saver = self._threads.get(thread) or self._threads.setdefault(thread, InMemorySaver())
+
+        def drop_if_empty() -> None:
+            if not any(saved for spaces in saver.storage.values() for saved in spaces.values()):
+                self.delete_thread(thread)
+
+        return drop_if_empty
+
+
+def open_store(target: Target) -> Store:
+    if isinstance(target, Store):
+        return target
+    if target == ":memory:":
+        return MemoryStore()
+    if (database := _database_of(target)) == "sqlite":
+        from schemakit.storage.backends.sqlite import SqliteStore
+
+        return SqliteStore(target)
+    if database == "postgres":
+        try:
+            from schemakit.storage.backends.postgres import PostgresStore
+        except ImportError as error:
+            raise SchemaError("a PostgreSQL URL needs schemakit's 'postgres' extra.") from error
+        return PostgresStore(target)
+    assert isinstance(target, BaseCheckpointSaver)
+    return Store(target)
+
+
+def _database_of(target: object) -> str | None:
+    if isinstance(target, BaseCheckpointSaver):  # By name, so that no driver is imported for it.
+        modules = " ".join(cls.__module__ for cls in type(target).__mro__)
+        return next((name for name in ("sqlite", "postgres") if f"langgraph.checkpoint.{name}" in modules), None)
+    if not isinstance(target, str | os.PathLike) or target == "":
+        found = type(target).__name__ if target != "" else "an empty string"
+        raise SchemaError(f"checkpointer= takes a SQLite path, a PostgreSQL URL or a saver, not {found}.")
+    scheme, is_url, _ = os.fspath(target).partition("://")
+    if is_url and scheme not in ("postgresql", "postgres"):
+        raise SchemaError(f"checkpointer= takes a SQLite path or a postgresql:// URL, not a {scheme}:// URL.")
+    return "postgres" if is_url else "sqlite"
+
+
+def thread_key(thread: object) -> str:
+    """The id under which an agent stores a thread. No two threads have the same."""
+    text = str(thread)
+    return _DIGEST + digest(text) if text.startswith(_DIGEST) else _storable(text)
+
+
+def _storable(thread: str) -> str:
+    """The id itself, unless some database could not hold it or index it."""
+    return thread if _is_text(thread) and len(thread.encode()) <= 1024 else _DIGEST + digest(thread)
+
+
+def digest(*parts: object) -> str:
+    return blake2b(ascii(parts).encode(), digest_size=12).hexdigest()
+
+
+def busy(thread: str) -> ThreadBusy:
+    return ThreadBusy(f"thread {thread!r} is in use by another run. Try again when that run has ended.")

@@ -1,0 +1,99 @@
+"""The difference between two plain values. A patch names its operation, and replays with no code of the user's.
+
+`["set", value]`, `["extend", tail]`, `["keys", {key: patch}, [removed key]]`, and `["runs", [run]]`, where a run
+is `[start, stop]` for a slice of the old list, or `[item]` for a new item.
+"""
+
+from __future__ import annotations
+
+from itertools import chain
+from typing import Any
+
+from schemakit.schema.codec.containers import changed_places, fresh_items, pack
+
+Patch = list[Any]
+
+
+def diff(old: Any, new: Any) -> Patch | None:
+    """None if nothing changed. Parts that the two share by identity are not visited."""
+    if old is new:
+        return None
+    kind = type(new)
+    if type(old) is not kind:
+        return ["set", new]
+    if kind is dict:
+        return _diff_dicts(old, new)
+    if kind is list:
+        return _diff_lists(old, new)
+    if old == new and (kind is not float or pack(old) == pack(new)):
+        return None
+    if kind is str and len(old) > 32 and new.startswith(old):
+        return ["extend", new[len(old) :]]
+    return ["set", new]
+
+
+def patched(old: Any, patch: Patch | None) -> Any:
+    """The new value. `old` is left as it is."""
+    if patch is None:
+        return old
+    operation, argument = patch[0], patch[1]
+    if operation == "set":
+        return argument
+    if operation == "extend":
+        return old + argument
+    if operation == "runs":
+        return list(chain.from_iterable(run if len(run) == 1 else old[run[0] : run[1]] for run in argument))
+    new = old.copy()
+    for key in patch[2]:
+        del new[key]
+    for key, inner in argument.items():
+        new[key] = patched(old.get(key), inner)
+    return new
+
+
+def _diff_dicts(old: dict[Any, Any], new: dict[Any, Any]) -> Patch | None:
+    removed, items = [], fresh_items(old, new)
+    if items is None:
+        kept = [key for key in old if key in new]
+        if kept != list(new)[: len(kept)]:
+            return ["set", new]
+        removed, items = [key for key in old if key not in new], iter(new.items())
+    changes = {}
+    for key, value in items:
+        if key not in old:
+            changes[key] = ["set", value]
+        elif old[key] is not value and (patch := diff(old[key], value)):
+            changes[key] = patch
+    return ["keys", changes, removed] if changes or removed else None
+
+
+def _diff_lists(old: list[Any], new: list[Any]) -> Patch | None:
+    left, filled = changed_places(old, new)
+    if not left:
+        return ["extend", new[len(old) :]] if filled else None
+    by_identity = {id(old[at]): at for at in left}
+    moved = {id(new[at]) for at in filled}
+    by_content = {pack(old[at]): at for at in reversed(left) if id(old[at]) not in moved}
+    runs: list[list[Any]] = []
+    done = 0
+    for place in filled:
+        _keep(runs, done, place)
+        item, done = new[place], place + 1
+        following = runs[-1][1] if runs and len(runs[-1]) == 2 else len(old)
+        if following < len(old) and (old[following] is item or pack(old[following]) == pack(item)):
+            _keep(runs, following, following + 1)
+        elif (at := by_identity.get(id(item), by_content.get(pack(item)))) is not None:
+            _keep(runs, at, at + 1)
+        else:
+            runs.append([item])
+    _keep(runs, done, len(new))
+    if runs == [[0, len(old)]]:
+        return None
+    return ["runs", runs] if any(len(run) == 2 for run in runs) else ["set", new]
+
+
+def _keep(runs: list[list[Any]], start: int, stop: int) -> None:
+    if runs and len(runs[-1]) == 2 and runs[-1][1] == start:
+        runs[-1][1] = stop
+    elif start < stop:
+        runs.append([start, stop])

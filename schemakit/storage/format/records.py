@@ -1,0 +1,198 @@
+"""A thread's state as a chain of records, one in each checkpoint. Nothing here needs the user's classes.
+
+A record patches the state of its `base` checkpoint. That is the parent, except for every `SPAN`th record, which
+patches the previous such record, so that a reader crosses `SPAN` steps at a time. Each value is thus stored twice.
+A child's first state may take a loan: it patches fields of its parent graph's state, such as the conversation.
+"""
+
+from __future__ import annotations
+
+from base64 import b64decode
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+
+from schemakit.errors import StoredStateError
+from schemakit.modes import Mode
+from schemakit.schema.codec.containers import pack, unpack
+from schemakit.storage.format.patches import Patch, diff, patched
+
+STATE = "__state__"
+"""The one channel that holds a state."""
+
+FORMAT = 1
+SPAN = 64
+_WORTH_A_LOAN = 256
+
+Plain = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """The state at one checkpoint, and what the next record needs to know."""
+
+    id: str
+    version: int
+    plain: Plain
+    lent: Plain = field(default_factory=dict)
+    """The lender's state, if the record has a loan."""
+    anchor: Link | None = None
+    """The latest record that starts a span, or None if this is one."""
+    offset: int = 0
+    """How many records this is past its anchor."""
+    weight: int = 0
+    """The bytes of the anchors that a reader crosses to get here."""
+    limit: int = 0
+    """The weight at which to see whether storing the whole state would be much shorter."""
+    root: str = ""
+    """The id of the chain's first record."""
+
+    @property
+    def whole(self) -> bool:
+        """Whether the record has no base."""
+        return self.root == self.id
+
+
+class Lender(NamedTuple):
+    """The graph that a child runs in, at a checkpoint that is stored."""
+
+    namespace: str
+    link: Link
+
+
+def next_record(
+    parent: Link | None, checkpoint_id: str, version: int, plain: Plain, lender: Lender | None = None
+) -> tuple[bytes, Link]:
+    base = parent if parent is None or parent.offset + 1 < SPAN else parent.anchor
+    record: dict[str, Any] = {"format": FORMAT, "version": version}
+    own, lent = plain, {}
+    if lender and not (base and base.plain) and ((borrowed := _borrowed(lender.link.plain, plain)) or not plain):
+        record["loan"] = [lender.namespace, lender.link.id, borrowed]
+        own, lent = plain | dict.fromkeys(borrowed), lender.link.plain
+    if base is None:
+        size = len(pack(plain))
+        record |= {"patch": ["set", own], "weight": size, "limit": 2 * size}
+    elif base is parent:
+        record |= {"base": base.id, "offset": base.offset + 1, "patch": diff(base.plain, own)}
+    else:
+        patch = diff(base.plain, own)
+        record |= {"base": base.id, "patch": patch, "weight": base.weight + len(pack(patch)), "limit": base.limit}
+        if record["weight"] > base.limit:
+            record["limit"] = 2 * record["weight"]
+            if 2 * len(pack(plain)) < record["weight"]:  # Most of the chain has been overwritten since.
+                return next_record(None, checkpoint_id, version, plain)
+    return pack(record), _link(checkpoint_id, record, plain, base, lent)
+
+
+def _borrowed(lent: Plain, plain: Plain) -> dict[str, Patch | None]:
+    """The fields that are much shorter as patches on the lender's."""
+    patches = {name: diff(lent[name], value) for name, value in plain.items() if name in lent}
+    return {name: patch for name, patch in patches.items() if len(pack(patch)) + _WORTH_A_LOAN < len(pack(plain[name]))}
+
+
+def _link(checkpoint_id: str, record: dict[str, Any], plain: Plain, base: Link | None, lent: Plain) -> Link:
+    version, root = record["version"], base.root if base else checkpoint_id
+    if base and "offset" in record:
+        return Link(checkpoint_id, version, plain, lent, base.anchor or base, record["offset"], root=root)
+    return Link(checkpoint_id, version, plain, lent, weight=record["weight"], limit=record["limit"], root=root)
+
+
+def packed_in(saved: CheckpointTuple) -> Any:
+    data = saved.checkpoint["channel_values"].get(STATE)
+    if not isinstance(data, str):
+        return data
+    with refusing_damage(saved.checkpoint["id"]):
+        return b64decode(data, validate=True)
+
+
+def record_in(saved: CheckpointTuple) -> dict[str, Any] | None:
+    """None for a checkpoint that another library wrote."""
+    if (data := packed_in(saved)) is None:
+        return None
+    with refusing_damage(saved.checkpoint["id"]):
+        record: dict[str, Any] = unpack(data)
+        if record["format"] > FORMAT:
+            raise StoredStateError(
+                f"the thread is stored in format {record['format']}, and this schemakit reads {FORMAT}. Upgrade it."
+            )
+    return record
+
+
+@contextmanager
+def refusing_damage(checkpoint_id: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise StoredStateError(f"checkpoint {checkpoint_id} is damaged. Restore it from a backup.") from error
+
+
+def gone(checkpoint_id: str, thread: str) -> StoredStateError:
+    return StoredStateError(
+        f"checkpoint {checkpoint_id} of thread {thread!r} is gone, and later ones depend on it. "
+        "Restore it from a backup; delete threads whole, never single checkpoints."
+    )
+
+
+class Reader:
+    """Reads states out of one namespace of one thread, and remembers the records that it has seen."""
+
+    def __init__(self, saver: BaseCheckpointSaver[Any], known: list[CheckpointTuple] | None = None) -> None:
+        self._saver = saver
+        self._saved = {saved.checkpoint["id"]: saved for saved in known or ()}
+        self._links: dict[str, Link] = {}
+        self._remember = known is not None
+
+    async def link(self, mode: Mode, saved: CheckpointTuple) -> Link | None:
+        chain: list[tuple[str, dict[str, Any]]] = []
+        link = self._links.get(saved.checkpoint["id"])
+        while link is None:
+            if (record := record_in(saved)) is None:
+                return None
+            chain.append((saved.checkpoint["id"], record))
+            if "base" not in record:
+                break
+            if (link := self._links.get(record["base"])) is None:
+                saved = await self._base_of(mode, saved, record)
+        for checkpoint_id, record in reversed(chain):
+            lent, borrowed = {}, {}
+            if "loan" in record:
+                namespace, lender_id, borrowed = record["loan"]
+                lender = await self.link(mode, await self._fetch(mode, saved, lender_id, namespace))
+                lent = lender.plain if lender else {}
+            with refusing_damage(checkpoint_id):
+                plain = patched(link.plain if link else None, record["patch"])
+                if borrowed:
+                    plain = plain | {name: patched(lent[name], patch) for name, patch in borrowed.items()}
+                link = _link(checkpoint_id, record, plain, link, lent)
+            if self._remember:
+                self._links[checkpoint_id] = link
+        return link
+
+    async def still_rooted(self, mode: Mode, saved: CheckpointTuple, link: Link) -> Link:
+        """For a link that is known already. Expiry and pruning both take a chain's first record first."""
+        await self._fetch(mode, saved, link.root, saved.config["configurable"]["checkpoint_ns"])
+        return link
+
+    async def _base_of(self, mode: Mode, saved: CheckpointTuple, record: dict[str, Any]) -> CheckpointTuple:
+        where = {key: saved.config["configurable"][key] for key in ("thread_id", "checkpoint_ns")}
+        if record["base"] not in self._saved and (offset := record.get("offset", 0)) > 2:
+            found = await listed(mode, self._saver, {"configurable": where}, before=saved.config, limit=offset)
+            self._saved |= {each.checkpoint["id"]: each for each in found}
+        return await self._fetch(mode, saved, record["base"], where["checkpoint_ns"])
+
+    async def _fetch(self, mode: Mode, beside: CheckpointTuple, checkpoint_id: str, namespace: str) -> CheckpointTuple:
+        thread = beside.config["configurable"]["thread_id"]
+        config = {"configurable": {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}}
+        found = self._saved.get(checkpoint_id) or await mode.method(self._saver, "get_tuple", config)
+        if found is None or STATE not in found.checkpoint["channel_values"]:
+            raise gone(checkpoint_id, thread)
+        return found
+
+
+async def listed(mode: Mode, saver: BaseCheckpointSaver[Any], config: Any, **options: Any) -> list[CheckpointTuple]:
+    if mode.is_async:
+        return [saved async for saved in saver.alist(config, **options)]
+    return list(saver.list(config, **options))

@@ -1,0 +1,136 @@
+"""Between a state's typed values and their plain form. Types are checked here, once, when a thread is opened."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from copy import copy
+from operator import is_
+from typing import Any
+
+from pydantic import ValidationError
+
+from schemakit.errors import StoredStateError
+from schemakit.schema.codec.base import Misfit
+from schemakit.schema.codec.records import noting_defaults
+from schemakit.schema.fields import FieldSpec
+from schemakit.schema.layout import Layout, Values
+from schemakit.schema.readonly import read_only
+from schemakit.schema.versions import migrated
+from schemakit.storage.format.records import Link, Plain
+
+OWNED = "$owned"
+"""The stored fields that belong to the runtime or a plugin, and so may outlive their declaration."""
+
+UNSET = "$unset"
+"""The required fields that had no value yet, as against those that the state did not have."""
+
+
+def dump_values(layout: Layout, values: Values, known: Values, known_plain: Plain) -> Plain:
+    """`known` holds the values whose form is in `known_plain`, so only what differs from them is converted."""
+    owned = known_plain.get(OWNED, [])
+    plain = {name: item for name, item in known_plain.items() if name in values or name in owned or name == OWNED}
+    for name, value in values.items():
+        if name in known and known[name] is value:
+            continue
+        if (spec := layout.writable[name]).stored:
+            shape = spec.shape
+            plain[name] = shape.redump(value, known[name], known_plain[name]) if name in known else shape.dump(value)
+            if bool(spec.owner) != (name in owned):
+                owned = plain[OWNED] = sorted({name} ^ set(owned))
+    if values and (unset := [name for name in layout.required if name not in values]):
+        plain[UNSET] = unset
+    return plain
+
+
+def load_values(layout: Layout, link: Link, newer: tuple[Plain, Values] | None = None) -> tuple[Values, Values]:
+    """All values, and those of them that stand in the link as they are.
+
+    History is read from the newest state back, and shares what it can with the `newer` one.
+    """
+    moved = link.version != layout.version
+    plain = migrate(layout, link.plain, link.version) if moved else link.plain
+    owned = link.plain.get(OWNED, ())
+    values: Values = {}
+    known: Values = {}
+    for name, item in plain.items():
+        spec = layout.writable.get(name)
+        if name in (OWNED, UNSET) or (name in owned and (spec is None or not spec.stored)):
+            continue
+        if newer and not moved and name in newer[1] and (shared := _shared(item, newer[0][name], newer[1][name])):
+            values[name] = known[name] = read_only(shared[0], name)
+            continue
+        with noting_defaults() as filled:
+            try:
+                value, is_as_stored = loaded_value(layout, name, item, migrated=moved), not moved
+            except StoredStateError:
+                if not (spec and spec.owner):
+                    raise
+                # A field with an owner follows the agent's definition, so what no longer fits starts afresh.
+                if not (value := _fitting_entries(spec, item)):
+                    continue
+                is_as_stored = False
+        values[name] = read_only(value, name)
+        if is_as_stored and not filled:
+            known[name] = values[name]
+    if plain:
+        layout.fill_defaults(values)
+    return values, known
+
+
+def _fitting_entries(spec: FieldSpec, plain: Any) -> dict[Any, Any]:
+    entries: dict[Any, Any] = {}
+    for key, item in plain.items() if type(plain) is dict else ():
+        with suppress(Misfit):
+            entry = spec.shape.load({key: item})
+            entries |= entry if isinstance(entry, dict) else {}
+    return entries
+
+
+def loaded_value(layout: Layout, name: str, plain: Any, *, migrated: bool, whole: bool = True) -> Any:
+    spec = layout.writable.get(name)
+    advice = f"Raise {layout.name}'s version, and add a @migration that"
+    if spec is None or not spec.stored:
+        raise StoredStateError(
+            f"the thread holds {name!r}, which {layout.name} does not store. {advice} moves or drops it."
+        )
+    shape = spec.shape if whole else spec.change_shape
+    try:
+        return shape.load(plain)
+    except Misfit as misfit:
+        if migrated:  # A migration may return anything that pydantic would take.
+            with suppress(Misfit, ValidationError):
+                return shape.load(shape.dump(spec.validate_items(plain, {})))
+        raise StoredStateError(f"a stored value no longer fits: {misfit.at(name)}. {advice} converts it.") from None
+
+
+def lacking(layout: Layout, link: Link, values: Values) -> list[str]:
+    """The required fields that the state has gained since the link was stored."""
+    unset = link.plain.get(UNSET, ())
+    if not values or (unset and link.version != layout.version):  # A migration may have renamed those.
+        return []
+    return [name for name in layout.required if name not in values and name not in unset and layout.held[name].stored]
+
+
+def migrate(layout: Layout, plain: Plain, version: int, to: int | None = None) -> Plain:
+    to = to or layout.version
+    fields = {name: item for name, item in plain.items() if name[0] != "$"}
+    if not fields and version < to:
+        return plain
+    hidden = {name: item for name, item in plain.items() if name[0] == "$"}
+    return migrated(_copied(fields), version, to, layout.migrations, layout.name) | hidden
+
+
+def _copied(plain: Any) -> Any:
+    """A migration may change what it is given. Unlike `deepcopy`, this leaves no list or dict in two places."""
+    if type(plain) is dict:
+        return {key: _copied(item) for key, item in plain.items()}
+    return [_copied(item) for item in plain] if type(plain) is list else copy(plain)
+
+
+def _shared(plain: Any, newer_plain: Any, newer: Any) -> tuple[Any] | None:
+    if plain is newer_plain:
+        return (newer,)
+    is_prefix = type(plain) is type(newer_plain) is list and len(plain) <= len(newer_plain)
+    return (
+        (newer[: len(plain)],) if is_prefix and isinstance(newer, list) and all(map(is_, plain, newer_plain)) else None
+    )

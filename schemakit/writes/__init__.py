@@ -1,0 +1,1 @@
+"""The gate. Every write is validated here, before it is stored."""

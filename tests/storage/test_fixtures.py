@@ -1,0 +1,50 @@
+"""Databases that earlier versions saved. If one of these fails, change the code and never the file."""
+
+import shutil
+from decimal import Decimal
+
+import pytest
+from langgraph.types import Command
+
+from schemakit.storage.format.records import FORMAT, SPAN
+from tests.storage.fixtures import make
+from tests.storage.support import on, said
+
+
+@pytest.fixture(params=range(1, FORMAT + 1), ids="format {}".format)
+def copy_of(request, tmp_path):
+    return lambda name: shutil.copy(make.FOLDER / f"format-{request.param}-{name}.sqlite", tmp_path)
+
+
+def test_a_finished_thread_opens_continues_and_forks(copy_of, drive):
+    turns = range(make.TURNS)
+    with make.auditor(copy_of("finished")) as agent:
+        state, history = drive(agent).get_state("audit"), drive(agent).history("audit")
+        assert state.findings == [make.finding(n) for n in turns]
+        assert (state.files, state.total) == ({f"{n}.py" for n in range(5)}, sum(turns))
+        assert state.costs == dict.fromkeys(turns, Decimal("1.10"))
+        assert (state.latest, state.loose) == (make.finding(turns[-1]), make.loose(turns[-1]))
+        assert (state.usage.model_calls, state.final_output) == (2 * len(turns), "done")
+        assert len(history) > SPAN
+        assert [len(snapshot.state.messages) for snapshot in history] == list(range(4 * len(turns), 0, -1))
+
+        drive(agent).run("20", thread="audit")
+        assert agent.get_state("audit").findings == [*state.findings, make.finding(20)]
+        drive(agent).run("21", thread="audit", checkpoint=history[-4].checkpoint)
+        assert said(agent.get_state("audit")) == ["0", "21"]
+
+
+def test_a_paused_thread_resumes_with_its_childrens_memories(copy_of, drive):
+    with make.lead(copy_of("paused")) as agent:
+        (pause,) = drive(agent).resume("audit").pending
+        assert pause.value == {"tool": "publish", "args": {}}
+        assert drive(agent).resume("audit", {pause.id: {"type": "approve"}}).output == "done"
+        assert drive(agent).run("a5", thread="audit").state.findings == [make.finding(n) for n in range(1, 6)]
+        a, b = (agent.get_state("audit", child="reviewer", key=key) for key in "ab")
+    assert (said(a), a.total) == (["a1", "a3", "a5"], 9)
+    assert (said(b, "tool"), b.total) == (["recorded", "recorded", "published"], 6)
+
+
+def test_a_paused_subgraph_resumes_with_its_parents_conversation(copy_of, drive):
+    values = drive(make.nested(copy_of("paused"))).invoke(Command(resume="Yes: "), on("nested"))
+    assert [message.content for message in values["messages"]] == [make.BRIEF, "Yes: " + make.BRIEF]

@@ -28,7 +28,9 @@ from schemakit.graph.compiled import CompiledGraph
 from schemakit.modes import ASYNC, SYNC, drive
 from schemakit.schema.compose.composer import SchemaComposer, engines_of
 from schemakit.schema.state import layout_of
-from schemakit.storage.backends.store import MemoryStore, Store, Target, open_store, thread_key
+from schemakit.storage.backends.memory import MemoryStore
+from schemakit.storage.backends.store import Store, Target, thread_key
+from schemakit.storage.backends.targets import open_store
 
 if TYPE_CHECKING:
     from schemakit.agent.middleware.host import Host

@@ -24,7 +24,7 @@ from schemakit.graph.joins import with_safe_joins
 from schemakit.graph.sends import Envelope
 from schemakit.graph.upstream import Builder, ChannelWrite, control_writer, default_cache_key
 from schemakit.schema.state import StateSchema, layout_of
-from schemakit.storage.backends.store import open_store
+from schemakit.storage.backends.targets import open_store
 from schemakit.storage.format.records import STATE
 
 StateT = TypeVar("StateT", bound=StateSchema, default=StateSchema)

@@ -25,7 +25,8 @@ from schemakit.graph.snapshots import memory_of, refuse_edit_of_memory, with_tas
 from schemakit.graph.streams import without_live_input
 from schemakit.graph.upstream import AS_INPUT, CHECKPOINTER, RUN, Compiled
 from schemakit.modes import ASYNC, SYNC, Mode, drive
-from schemakit.storage.backends.store import Store, open_store
+from schemakit.storage.backends.store import Store
+from schemakit.storage.backends.targets import open_store
 from schemakit.writes.commands import with_all_commands
 
 

@@ -14,7 +14,7 @@ from schemakit.modes import ASYNC, SYNC, Mode, drive
 
 
 class Bridge(BaseCheckpointSaver[Any]):
-    """Each operation has one body, `on_<name>`, which a subclass may override."""
+    """A saver around another. Each operation has one body, `on_<name>`, which a subclass may override."""
 
     lane = ASYNC
     """How an async caller reaches a saver that is only sync."""

@@ -32,7 +32,7 @@ Connection = psycopg.Connection[Any]
 
 
 class PostgresStore(Store):
-    """All of a store's advisory locks are on one connection, so that a thousand runs need no more than ten do."""
+    """Threads in PostgreSQL. All of a store's advisory locks are on one connection, however many runs it has."""
 
     blocks = True
 

@@ -13,7 +13,7 @@ THREADS = 32
 
 
 class Recent:
-    """An entry counts only if the database has just given the very same checkpoint as the thread's latest."""
+    """A cache of threads' latest states. An entry counts only if the database has just given the same checkpoint."""
 
     def __init__(self) -> None:
         self._threads: OrderedDict[str, tuple[bytes, Link]] = OrderedDict()

@@ -20,7 +20,7 @@ _FILE = "SELECT file FROM pragma_database_list WHERE name = 'main'"
 
 
 class SqliteStore(Store):
-    """A running thread has a lock file, in a folder beside the database."""
+    """Threads in a SQLite file. A running thread has a lock file, in a folder beside the database."""
 
     blocks = True
     _path: str | None = None

@@ -1,4 +1,4 @@
-"""Where threads live: a SQLite path, a PostgreSQL URL, any LangGraph saver, or memory. One writer a thread."""
+"""A saver that gives each thread one writer at a time, and the ids under which threads are stored."""
 
 from __future__ import annotations
 
@@ -12,9 +12,8 @@ from typing import Any, Self
 from weakref import WeakKeyDictionary, WeakSet
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.checkpoint.memory import InMemorySaver
 
-from schemakit.errors import SchemaError, ThreadBusy
+from schemakit.errors import ThreadBusy
 from schemakit.modes import Mode
 from schemakit.storage.backends.bridge import Bridge, Renamed
 from schemakit.storage.backends.recent import Recent
@@ -56,14 +55,14 @@ class Store(Bridge):
 
     def for_thread(self, thread: str) -> BaseCheckpointSaver[Any]:
         """The saver that one run uses."""
-        saver = self._saver_for(stored_as := _storable(thread))
+        saver = self._saver_for(stored_as := storable_id(thread))
         if self._allowed is not None:
             saver = saver.with_allowlist(self._allowed)
         return saver if stored_as == thread else Renamed(saver, thread, stored_as)
 
     def reserve(self, thread: str) -> Release:
         """Take the thread, or raise `ThreadBusy`. It never waits for another run."""
-        token, taken, thread = object(), self._busy, _storable(thread)
+        token, taken, thread = object(), self._busy, storable_id(thread)
         if taken.setdefault(thread, token) is not token:
             raise busy(thread)
         try:
@@ -103,7 +102,7 @@ class Store(Bridge):
     async def forward(self, mode: Mode, name: str, /, *args: Any, **kwargs: Any) -> Any:
         if name == "delete_thread":
             self.recent.forget(str(args[0]))
-            thread = _storable(str(args[0]))
+            thread = storable_id(str(args[0]))
             return await Bridge(self._saver_for(thread)).forward(mode, name, thread)
         config = args[0] if args and isinstance(args[0], dict) else {}
         thread = config.get("configurable", {}).get("thread_id")
@@ -148,72 +147,13 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-class MemoryStore(Store):
-    """Threads that last as long as the process. Each has a saver of its own, so that dropping one costs nothing."""
-
-    def __init__(self) -> None:
-        super().__init__(InMemorySaver())
-        self._threads: dict[str, InMemorySaver] = {}
-
-    def delete_thread(self, thread_id: str) -> None:
-        self.recent.forget(str(thread_id))
-        self._threads.pop(_storable(str(thread_id)), None)
-
-    async def adelete_thread(self, thread_id: str) -> None:
-        self.delete_thread(thread_id)
-
-    def _saver_for(self, thread: str) -> BaseCheckpointSaver[Any]:
-        return self._threads.get(thread) or InMemorySaver()
-
-    def _lock(self, thread: str) -> Release:
-        saver = self._threads.get(thread) or self._threads.setdefault(thread, InMemorySaver())
-
-        def drop_if_empty() -> None:
-            if not any(saved for spaces in saver.storage.values() for saved in spaces.values()):
-                self.delete_thread(thread)
-
-        return drop_if_empty
-
-
-def open_store(target: Target) -> Store:
-    if isinstance(target, Store):
-        return target
-    if target == ":memory:":
-        return MemoryStore()
-    if (database := _database_of(target)) == "sqlite":
-        from schemakit.storage.backends.sqlite import SqliteStore
-
-        return SqliteStore(target)
-    if database == "postgres":
-        try:
-            from schemakit.storage.backends.postgres import PostgresStore
-        except ImportError as error:
-            raise SchemaError("a PostgreSQL URL needs schemakit's 'postgres' extra.") from error
-        return PostgresStore(target)
-    assert isinstance(target, BaseCheckpointSaver)
-    return Store(target)
-
-
-def _database_of(target: object) -> str | None:
-    if isinstance(target, BaseCheckpointSaver):  # By name, so that no driver is imported for it.
-        modules = " ".join(cls.__module__ for cls in type(target).__mro__)
-        return next((name for name in ("sqlite", "postgres") if f"langgraph.checkpoint.{name}" in modules), None)
-    if not isinstance(target, str | os.PathLike) or target == "":
-        found = type(target).__name__ if target != "" else "an empty string"
-        raise SchemaError(f"checkpointer= takes a SQLite path, a PostgreSQL URL or a saver, not {found}.")
-    scheme, is_url, _ = os.fspath(target).partition("://")
-    if is_url and scheme not in ("postgresql", "postgres"):
-        raise SchemaError(f"checkpointer= takes a SQLite path or a postgresql:// URL, not a {scheme}:// URL.")
-    return "postgres" if is_url else "sqlite"
-
-
 def thread_key(thread: object) -> str:
     """The id under which an agent stores a thread. No two threads have the same."""
     text = str(thread)
-    return _DIGEST + digest(text) if text.startswith(_DIGEST) else _storable(text)
+    return _DIGEST + digest(text) if text.startswith(_DIGEST) else storable_id(text)
 
 
-def _storable(thread: str) -> str:
+def storable_id(thread: str) -> str:
     """The id itself, unless some database could not hold it or index it."""
     return thread if _is_text(thread) and len(thread.encode()) <= 1024 else _DIGEST + digest(thread)
 

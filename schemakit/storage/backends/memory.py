@@ -1,0 +1,37 @@
+"""Threads in the memory of one process."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
+
+from schemakit.storage.backends.store import Release, Store, storable_id
+
+
+class MemoryStore(Store):
+    """Threads that last as long as the process. Each has a saver of its own, so that dropping one costs nothing."""
+
+    def __init__(self) -> None:
+        super().__init__(InMemorySaver())
+        self._threads: dict[str, InMemorySaver] = {}
+
+    def delete_thread(self, thread_id: str) -> None:
+        self.recent.forget(str(thread_id))
+        self._threads.pop(storable_id(str(thread_id)), None)
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        self.delete_thread(thread_id)
+
+    def _saver_for(self, thread: str) -> BaseCheckpointSaver[Any]:
+        return self._threads.get(thread) or InMemorySaver()
+
+    def _lock(self, thread: str) -> Release:
+        saver = self._threads.get(thread) or self._threads.setdefault(thread, InMemorySaver())
+
+        def drop_if_empty() -> None:
+            if not any(saved for spaces in saver.storage.values() for saved in spaces.values()):
+                self.delete_thread(thread)
+
+        return drop_if_empty

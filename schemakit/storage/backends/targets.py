@@ -1,0 +1,43 @@
+"""From what `checkpointer=` was given to a store."""
+
+from __future__ import annotations
+
+import os
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+
+from schemakit.errors import SchemaError
+from schemakit.storage.backends.memory import MemoryStore
+from schemakit.storage.backends.store import Store, Target
+
+
+def open_store(target: Target) -> Store:
+    if isinstance(target, Store):
+        return target
+    if target == ":memory:":
+        return MemoryStore()
+    if (database := _database_of(target)) == "sqlite":
+        from schemakit.storage.backends.sqlite import SqliteStore
+
+        return SqliteStore(target)
+    if database == "postgres":
+        try:
+            from schemakit.storage.backends.postgres import PostgresStore
+        except ImportError as error:
+            raise SchemaError("a PostgreSQL URL needs schemakit's 'postgres' extra.") from error
+        return PostgresStore(target)
+    assert isinstance(target, BaseCheckpointSaver)
+    return Store(target)
+
+
+def _database_of(target: object) -> str | None:
+    if isinstance(target, BaseCheckpointSaver):  # By name, so that no driver is imported for it.
+        modules = " ".join(cls.__module__ for cls in type(target).__mro__)
+        return next((name for name in ("sqlite", "postgres") if f"langgraph.checkpoint.{name}" in modules), None)
+    if not isinstance(target, str | os.PathLike) or target == "":
+        found = type(target).__name__ if target != "" else "an empty string"
+        raise SchemaError(f"checkpointer= takes a SQLite path, a PostgreSQL URL or a saver, not {found}.")
+    scheme, is_url, _ = os.fspath(target).partition("://")
+    if is_url and scheme not in ("postgresql", "postgres"):
+        raise SchemaError(f"checkpointer= takes a SQLite path or a postgresql:// URL, not a {scheme}:// URL.")
+    return "postgres" if is_url else "sqlite"

@@ -11,7 +11,7 @@ import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar, copy_context
+from contextvars import Context, ContextVar, copy_context
 from functools import cache, partial
 from inspect import isawaitable, iscoroutinefunction
 from typing import Any, TypeVar
@@ -46,6 +46,10 @@ class Mode:
         """Call a function, sync or async, that may block."""
         return await self.resolve(function(*args, **kwargs))
 
+    async def run_in(self, context: Context, body: Coroutine[Any, Any, T]) -> T:
+        """Run a body in another context."""
+        return context.run(drive, body)
+
     async def resolve(self, value: Any) -> Any:
         """Wait for a value if it is awaitable."""
         if value is None or not isawaitable(value):
@@ -62,6 +66,8 @@ class Mode:
 
 
 class _Async(Mode):
+    """The asynchronous way: what may block goes to a pool of threads."""
+
     is_async = True
 
     def __init__(self, threads: int) -> None:
@@ -76,6 +82,9 @@ class _Async(Mode):
             return await _without_stray_cancel(function(*args, **kwargs))
         work = partial(copy_context().run, _without_stop_iteration, function, *args, **kwargs)
         return await self.resolve(await asyncio.get_running_loop().run_in_executor(self._threads(os.getpid()), work))
+
+    async def run_in(self, context: Context, body: Coroutine[Any, Any, T]) -> T:
+        return await asyncio.create_task(body, context=context)
 
     async def resolve(self, value: Any) -> Any:
         return await value if value is not None and isawaitable(value) else value

@@ -7,25 +7,30 @@ from typing import Any, Generic, Self
 
 from typing_extensions import TypeVar
 
-from schemakit.agent.base import BaseAgent
-from schemakit.agent.build.assembly import Assembly
+from schemakit.agent.base import AnyAgent, BaseAgent
+from schemakit.agent.build.assembly import Assembly, Engines
 from schemakit.agent.build.schema import check_template
 from schemakit.agent.keyed import Keyed
-from schemakit.agent.runtime.definition import EquippedProgram
+from schemakit.agent.runtime.definition import EquippedDefinition
+from schemakit.agent.runtime.task import compiled
+from schemakit.agent.tools.dispatcher import Dispatcher
 from schemakit.engine.engine import Engine, by_name
-from schemakit.graph.builder import GraphBuilder, StateT
-from schemakit.graph.children.subgraphs import Subgraph
-from schemakit.graph.compiled import CompiledGraph
-from schemakit.graph.execution.run import Run
+from schemakit.graph import (
+    ChildNode,
+    CompiledGraph,
+    Graph,
+    GraphBuilder,
+)
 from schemakit.schema.compose.composer import engines_of
-from schemakit.schema.readonly import read_only
+from schemakit.schema.state import StateSchema
 
+StateT = TypeVar("StateT", bound=StateSchema, default=StateSchema)
 ContextT = TypeVar("ContextT", default=Any)
 InputT = TypeVar("InputT", default=Any)
 OutputT = TypeVar("OutputT", default=Any)
 
 
-class StateGraph(GraphBuilder[StateT], Generic[StateT, ContextT, InputT, OutputT]):
+class StateGraph(GraphBuilder, Generic[StateT, ContextT, InputT, OutputT]):
     """LangGraph's `StateGraph` for a `StateSchema`. Every write is validated once, before it is stored."""
 
     def __init__(
@@ -53,27 +58,30 @@ class StateGraph(GraphBuilder[StateT], Generic[StateT, ContextT, InputT, OutputT
         self, checkpointer: Any = None, *, engines: Sequence[Engine[Any]] = (), **options: Any
     ) -> CompiledGraph:
         """`checkpointer` may also be a SQLite path or a PostgreSQL URL. `engines` fill the state's live fields."""
-        program = self.new_program(_HandBuilt)
         own = engines_of(self.state_schema) | by_name(engines)
-        program.equip(Assembly(options.get("name") or "graph", program.layout, own))
+        definition = _HandBuilt(self, options.get("name") or "graph", own)
         for engine in own.values():
-            check_template(engine, program.layout)
+            check_template(engine, definition.layout)
         children = {
-            name: Subgraph.of(name, program.graph_of(node.child), program.layout, node.key)
+            name: ChildNode(definition.graph_of(node.child), node.key)
             for name, spec in self.nodes.items()
             if isinstance(node := spec.runnable, Keyed)
         }
-        return self.compile_program(program, checkpointer, children, **options)
+        return compiled(self, definition, checkpointer, children=children, **options)
 
 
-class _HandBuilt(EquippedProgram):
-    def start(self, run: Run) -> None:
-        super().start(run)
-        if run.parent:
-            run.live["engines"] = read_only({**run.parent.live["engines"], **run.live["engines"]}, "engines")
+class _HandBuilt(EquippedDefinition):
+    """A hand-built graph, whose children may be agents."""
 
-    def graph_of(self, child: Any) -> Any:
+    def __init__(self, builder: GraphBuilder, name: str, engines: Engines) -> None:
+        super().__init__(builder)
+        self.equip(assembly := Assembly(name, self.layout, engines), Dispatcher(assembly).from_code)
+
+    def graph_of(self, child: Graph | AnyAgent) -> Graph:
         return self.assembly.adopted(child).graph if isinstance(child, BaseAgent) else child
+
+    def find_child(self, child: object) -> tuple[str, Graph]:
+        return super().find_child(self.graph_of(child) if isinstance(child, BaseAgent) else child)
 
 
 def _runnable(node: Any) -> Any:

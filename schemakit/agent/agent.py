@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from schemakit.agent.base import BaseAgent
+from schemakit.agent.base import AnyAgent, BaseAgent
 from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.loop import Loop
 from schemakit.agent.result import OutputT, StateT
+from schemakit.agent.tools.dispatcher import Dispatcher
 from schemakit.engine.engine import Engine, by_name
 from schemakit.errors import SchemaError
-from schemakit.graph.builder import GraphBuilder
+from schemakit.graph import (
+    GraphBuilder,
+)
 from schemakit.schema.compose.composer import SchemaComposer, output_field
+from schemakit.schema.layout import Values
 from schemakit.storage.backends.store import Target
 
 
@@ -31,8 +35,8 @@ class Agent(BaseAgent[StateT, OutputT]):
         name: str = "agent",
         description: str = "",
         state: type[StateT] | None = None,
-        plugins: Sequence[Any] = (),
-        subagents: Sequence[BaseAgent[Any, Any]] = (),
+        plugins: Sequence[object] = (),
+        subagents: Sequence[AnyAgent] = (),
         engines: Sequence[Engine[Any]] = (),
         checkpointer: Target | None = None,
         max_steps: int = 50,
@@ -53,7 +57,7 @@ class Agent(BaseAgent[StateT, OutputT]):
             max_steps=max_steps,
         )
 
-    def _options(self) -> dict[str, Any]:
+    def _options(self) -> Values:
         others = [engine for engine in self.engines.values() if engine is not self.engine]
         return super()._options() | {"engine": self.engine, "engines": others, "subagents": self.children}
 
@@ -64,5 +68,5 @@ class Agent(BaseAgent[StateT, OutputT]):
         source = f"engine {self.engine.name!r}"
         composer.add_specs([output_field("final_output", [self.engine.output_schema or str], source)])
 
-    def _add_nodes(self, builder: GraphBuilder[Any], assembly: Assembly) -> None:
-        Loop(assembly, self.max_steps).add_to(builder)
+    def _add_nodes(self, builder: GraphBuilder, assembly: Assembly) -> Dispatcher:
+        return Loop(assembly, self.host, self.max_steps).add_to(builder)

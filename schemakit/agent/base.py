@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import aclosing, closing
 from copy import copy
 from functools import cached_property
@@ -10,52 +15,64 @@ from typing import TYPE_CHECKING, Any, Generic, Self
 
 from langchain_core.runnables import RunnableConfig
 
-from schemakit.agent.build.assembly import MAX_PARALLEL, Assembly
-from schemakit.agent.build.schema import blueprint_of, compose, depth_of, needs_parent
+from schemakit.agent.build.assembly import Assembly
+from schemakit.agent.build.children import child_tool
+from schemakit.agent.build.schema import blueprint_of, check_template, composer_for, depth_of, needs_parent
 from schemakit.agent.build.toolbox import own_entries
 from schemakit.agent.events import Event
 from schemakit.agent.protocol.hooks import Hooks
 from schemakit.agent.result import OutputT, Result, Snapshot, StateT
-from schemakit.agent.runtime.definition import AgentProgram
-from schemakit.agent.threads import Invocation, history_of, state_of
-from schemakit.agent.tools.subagent import as_tool
+from schemakit.agent.runtime.definition import AgentDefinition
+from schemakit.agent.runtime.run import AgentRun, new_run
+from schemakit.agent.runtime.task import compiled
+from schemakit.agent.threads import RESUME, events_in, history_of, on_thread, state_of
+from schemakit.agent.tools.dispatcher import Dispatcher
 from schemakit.engine.engine import Engine, by_name, refuse_duplicates
 from schemakit.engine.tool_schema.portable import check_tool_name
 from schemakit.engine.tools.tool import Tool
 from schemakit.errors import SchemaError, suggest
-from schemakit.graph.builder import GraphBuilder
-from schemakit.graph.compiled import CompiledGraph
-from schemakit.modes import ASYNC, SYNC, drive
+from schemakit.graph import (
+    CompiledGraph,
+    GraphBuilder,
+)
+from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.schema.compose.composer import SchemaComposer, engines_of
+from schemakit.schema.layout import Values
 from schemakit.schema.state import layout_of
 from schemakit.storage.backends.memory import MemoryStore
 from schemakit.storage.backends.store import Store, Target, thread_key
 from schemakit.storage.backends.targets import open_store
 
 if TYPE_CHECKING:
-    from schemakit.agent.middleware.host import Host
+    from schemakit.agent.middleware.host import MiddlewareHost
 
 MAX_DEPTH = 8
+MAX_PARALLEL = 16
+"""How many calls of one turn run at once, unless `config={"max_concurrency": n}` says otherwise."""
+
+_EVENTS: Values = {"stream_mode": "custom", "subgraphs": True}
 Names = str | Sequence[str] | None
 
 
 class BaseAgent(Generic[StateT, OutputT]):
+    """An agent or a team: its parts, its schema and its threads."""
+
     name: str
-    children: list[BaseAgent[Any, Any]]
+    children: list[AnyAgent]
     hooks: Hooks
     _store: Store
     _has_checkpointer: bool
     main_engine: str | None = None
-    program_class = AgentProgram
+    definition_class = AgentDefinition
 
     def __init__(
         self,
         *,
         name: str,
         description: str,
-        state: Any,
-        plugins: Sequence[Any],
-        children: Sequence[BaseAgent[Any, Any]],
+        state: type | None,
+        plugins: Sequence[object],
+        children: Sequence[AnyAgent],
         engines: Sequence[Engine[Any]],
         checkpointer: Target | None,
         max_steps: int,
@@ -75,17 +92,21 @@ class BaseAgent(Generic[StateT, OutputT]):
             raise SchemaError(f"{name!r} nests agents more than {MAX_DEPTH} deep. Flatten the team.")
         self.engines = engines_of(state) | by_name(engines)
         self.hooks = Hooks(plugins)
-        self.host: Host | None = None
+        self.host: MiddlewareHost | None = None
         if self.hooks.middleware:
-            from schemakit.agent.middleware.host import Host
+            from schemakit.agent.middleware.host import MiddlewareHost
 
-            self.host = Host(self.hooks.middleware)
+            self.host = MiddlewareHost(self.hooks.middleware)
         self.extra_tools: list[Tool] = [
             *(self.host.tools if self.host else ()),
-            *map(as_tool, children),
+            *(child_tool(child.name, child.description, layout_of(child.schema), child) for child in children),
             *self._tools(),
         ]
-        self.schema: type[StateT] = compose(self, state)
+        composer = composer_for(self, state)
+        self._add_fields(composer.add_specs(self.host.fields) if self.host else composer)
+        self.schema: type[StateT] = composer.build()
+        for engine in self.engines.values():
+            check_template(engine, layout_of(self.schema))
         self._store = MemoryStore() if checkpointer is None else open_store(checkpointer)
         self._has_checkpointer = checkpointer is not None
         if needs_parent(self):  # What it inherits is resolved when a parent is built, or when it is run alone.
@@ -102,7 +123,7 @@ class BaseAgent(Generic[StateT, OutputT]):
         """A compiled LangGraph graph. It has a saver only if `checkpointer=` was given."""
         return self._root.graph
 
-    def with_options(self, **changes: Any) -> Self:
+    def with_options(self, **changes: object) -> Self:
         """A new agent like this one, with some of the options of `Agent` or `MultiAgent` replaced."""
         options = self._options()
         if unknown := sorted(changes.keys() - options.keys()):
@@ -114,98 +135,104 @@ class BaseAgent(Generic[StateT, OutputT]):
 
     def run(
         self,
-        input: Any,
+        input: object,
         *,
         thread: str | None = None,
-        context: Any = None,
+        context: object = None,
         checkpoint: str | None = None,
         config: RunnableConfig | None = None,
     ) -> Result[StateT, OutputT]:
         """Run until the agent answers, pauses or is stopped. `checkpoint` forks the thread from that point."""
-        return drive(Invocation(self, thread, context, config).starting(input, checkpoint).result(SYNC))
+        return drive(self._result(SYNC, input, thread, context, config, checkpoint=checkpoint))
 
     async def arun(
         self,
-        input: Any,
+        input: object,
         *,
         thread: str | None = None,
-        context: Any = None,
+        context: object = None,
         checkpoint: str | None = None,
         config: RunnableConfig | None = None,
     ) -> Result[StateT, OutputT]:
-        return await Invocation(self, thread, context, config).starting(input, checkpoint).result(ASYNC)
+        return await self._result(ASYNC, input, thread, context, config, checkpoint=checkpoint)
 
     def resume(
         self,
         thread: str,
-        answers: Mapping[str, Any] | None = None,
+        answers: Mapping[str, object] | None = None,
         *,
-        context: Any = None,
+        context: object = None,
         config: RunnableConfig | None = None,
     ) -> Result[StateT, OutputT]:
         """Continue a thread after a pause, an error or a crash. `answers` go to pauses by their ids."""
-        return drive(Invocation(self, thread, context, config).resuming(answers).result(SYNC))
+        return drive(self._result(SYNC, RESUME, thread, context, config, answers=answers))
 
     async def aresume(
         self,
         thread: str,
-        answers: Mapping[str, Any] | None = None,
+        answers: Mapping[str, object] | None = None,
         *,
-        context: Any = None,
+        context: object = None,
         config: RunnableConfig | None = None,
     ) -> Result[StateT, OutputT]:
-        return await Invocation(self, thread, context, config).resuming(answers).result(ASYNC)
+        return await self._result(ASYNC, RESUME, thread, context, config, answers=answers)
 
     def stream(
         self,
-        input: Any = None,
+        input: object = None,
         *,
         thread: str | None = None,
-        answers: Mapping[str, Any] | None = None,
-        context: Any = None,
+        answers: Mapping[str, object] | None = None,
+        context: object = None,
         checkpoint: str | None = None,
         config: RunnableConfig | None = None,
     ) -> Iterator[Event | Result[StateT, OutputT]]:
         """Yield events, and last the `Result`. With no input it resumes the thread."""
-        call = Invocation(self, thread, context, config, streams=True).either(input, checkpoint, answers)
-        with call:
-            with closing(call.chunks(self.graph.stream)) as chunks:
-                for chunk in chunks:
-                    yield from call.events(chunk)
-            yield from call.ending()
+        run = self._new_run(streams=True)
+        with (
+            on_thread(run, self._store, input, thread, config, checkpoint=checkpoint, answers=answers) as (name, call),
+            closing(self.graph.stream(**call, context=context, **_EVENTS)) as chunks,  # type: ignore[type-var]
+        ):
+            for chunk in chunks:
+                yield from events_in(chunk, run)
+        result = run.result(name)
+        yield from result.pending
+        yield result
 
     async def astream(
         self,
-        input: Any = None,
+        input: object = None,
         *,
         thread: str | None = None,
-        answers: Mapping[str, Any] | None = None,
-        context: Any = None,
+        answers: Mapping[str, object] | None = None,
+        context: object = None,
         checkpoint: str | None = None,
         config: RunnableConfig | None = None,
     ) -> AsyncIterator[Event | Result[StateT, OutputT]]:
-        call = Invocation(self, thread, context, config, streams=True).either(input, checkpoint, answers)
-        with call:
-            async with aclosing(call.chunks(self.graph.astream)) as chunks:
+        run = self._new_run(streams=True)
+        with on_thread(run, self._store, input, thread, config, checkpoint=checkpoint, answers=answers) as (name, call):
+            async with aclosing(self.graph.astream(**call, context=context, **_EVENTS)) as chunks:  # type: ignore[type-var]
                 async for chunk in chunks:
-                    for event in call.events(chunk):
+                    for event in events_in(chunk, run):
                         yield event
-            for last in call.ending():
-                yield last
+        result = run.result(name)
+        for pause in result.pending:
+            yield pause
+        yield result
 
     def get_state(self, thread: str, *, child: Names = None, key: Names = None) -> StateT:
         """The thread's state, or a keyed child's memory. For a child of a child, give a sequence of each."""
-        return drive(state_of(SYNC, self, thread, child, key))  # type: ignore[no-any-return]
+        return drive(state_of(SYNC, self._root, self._store, thread, child, key))  # type: ignore[no-any-return]
 
     async def aget_state(self, thread: str, *, child: Names = None, key: Names = None) -> StateT:
-        return await state_of(ASYNC, self, thread, child, key)  # type: ignore[no-any-return]
+        return await state_of(ASYNC, self._root, self._store, thread, child, key)  # type: ignore[no-any-return]
 
     def history(self, thread: str) -> list[Snapshot[StateT]]:
         """The state after each step, newest first."""
-        return drive(history_of(SYNC, self, thread))
+        return drive(history_of(SYNC, self._root, self._store, thread))
 
     async def ahistory(self, thread: str) -> list[Snapshot[StateT]]:
-        return await history_of(ASYNC, self, thread)
+        return await history_of(ASYNC, self._root, self._store, thread)
 
     def delete_thread(self, thread: str) -> None:
         """Remove a thread, with its children's memories."""
@@ -241,16 +268,30 @@ class BaseAgent(Generic[StateT, OutputT]):
         return assembly
 
     def new_graph(self, assembly: Assembly) -> CompiledGraph:
-        builder: GraphBuilder[Any] = GraphBuilder(self.schema)
-        self._add_nodes(builder, assembly)
-        program = builder.new_program(self.program_class)
-        program.equip(assembly)
+        builder = GraphBuilder(self.schema)
+        dispatcher = self._add_nodes(builder, assembly)
+        definition = self.definition_class(builder)
+        definition.equip(assembly, dispatcher.from_code)
+        if self.host:
+            definition.inputs = definition.inputs | {name: definition.layout.held[name] for name in self.host.inputs}
         store = self._store if self._has_checkpointer and assembly.parent is None else None
-        graph = builder.compile_program(program, store, {}, name=self.name)
+        graph = compiled(builder, definition, store, name=self.name)
         graph.config = {**assembly.limits, "max_concurrency": MAX_PARALLEL}
         return graph
 
-    def _options(self) -> dict[str, Any]:
+    def _new_run(self, *, streams: bool = False) -> AgentRun:
+        run = new_run(self._root)
+        run.streams = streams
+        return run
+
+    async def _result(
+        self, mode: Mode, input: object, thread: str | None, context: object, config: RunnableConfig | None, **how: Any
+    ) -> Result[StateT, OutputT]:
+        with on_thread(run := self._new_run(), self._store, input, thread, config, **how) as (name, call):
+            await mode.method(self.graph, "invoke", **call, context=context, stream_mode=[])
+        return run.result(name)
+
+    def _options(self) -> Values:
         options = {name: getattr(self, name) for name in ("name", "description", "plugins", "max_steps")}
         return options | {"state": self._state, "checkpointer": self._store if self._has_checkpointer else None}
 
@@ -264,7 +305,7 @@ class BaseAgent(Generic[StateT, OutputT]):
     def _add_fields(self, composer: SchemaComposer[Any]) -> None:
         raise NotImplementedError
 
-    def _add_nodes(self, builder: GraphBuilder[Any], assembly: Assembly) -> None:
+    def _add_nodes(self, builder: GraphBuilder, assembly: Assembly) -> Dispatcher:
         raise NotImplementedError
 
     def _check(self, assembly: Assembly | None) -> None:
@@ -274,3 +315,6 @@ class BaseAgent(Generic[StateT, OutputT]):
     @cached_property
     def _root(self) -> Assembly:
         return self.assembled(None)
+
+
+AnyAgent = BaseAgent[Any, Any]

@@ -14,6 +14,8 @@ from langchain_core.messages import ToolMessage
 
 @dataclass(frozen=True, slots=True)
 class Event:
+    """Something that happened in a run."""
+
     path: tuple[str, ...]
 
     @property
@@ -34,6 +36,8 @@ class Token(Event):
 
 @dataclass(frozen=True, slots=True)
 class ToolCall(Event):
+    """A call that the model has asked for."""
+
     name: str
     args: Any
     id: str
@@ -41,7 +45,7 @@ class ToolCall(Event):
 
 @dataclass(frozen=True, slots=True)
 class ToolResult(Event):
-    """A call has a second result if its update then clashes with an earlier call's. The later result stands."""
+    """A call's result. If its update then clashes with an earlier call's, an error follows, which stands."""
 
     message: ToolMessage
 

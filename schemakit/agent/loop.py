@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
@@ -12,36 +12,43 @@ from langgraph.constants import END, START
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
 
+from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.events import ToolResult
-from schemakit.agent.runtime.approval import sign
 from schemakit.agent.runtime.model_call import ask_model
-from schemakit.agent.runtime.task import Turn
+from schemakit.agent.runtime.task import AgentTask
+from schemakit.agent.runtime.turn import Turn
 from schemakit.agent.tools.calls import run_calls, send_calls
+from schemakit.agent.tools.dispatcher import Dispatcher
+from schemakit.agent.tools.permissions import allowed
 from schemakit.engine.engine import with_system
 from schemakit.engine.providers.replies import calls_of, cut_short, has_media, last_exchange
-from schemakit.graph.builder import GraphBuilder
-from schemakit.graph.execution.body import TaskNode
-from schemakit.graph.execution.task import Task
+from schemakit.graph import (
+    GraphBuilder,
+    TaskNode,
+)
 from schemakit.modes import Mode
 from schemakit.schema.changes import Validated
 from schemakit.schema.markers import RUNTIME
+from schemakit.writes.commands import AnyCommand
 
 if TYPE_CHECKING:
-    from schemakit.agent.build.assembly import Assembly
+    from schemakit.agent.middleware.host import MiddlewareHost
 
 RETRIES = 3
-Next = Command[Any] | None
+Next = AnyCommand | None
 """Where to go, or None if the run has ended."""
 
-AGAIN: Command[Any] = Command(goto="model")
+AGAIN: AnyCommand = Command(goto="model")
 
 
 class Loop:
-    def __init__(self, assembly: Assembly, max_steps: int) -> None:
+    """The nodes of an agent's graph: ask the model, run its calls, and go on until it answers or is stopped."""
+
+    def __init__(self, assembly: Assembly, host: MiddlewareHost | None, max_steps: int) -> None:
         assert assembly.main is not None
         self.max_steps = max_steps
         self.engine = assembly.own[assembly.main]
-        self.hooks, self.host, self.dispatcher = assembly.hooks, assembly.host, assembly.dispatcher
+        self.hooks, self.host = assembly.hooks, host
         self.entries = entries = assembly.entries
         own = {*(tool.name for tool in self.engine.tools), *self.engine.inherited_tools}
         offered = {name: e for name, e in entries.items() if name in own or e.engine == assembly.main}
@@ -51,12 +58,13 @@ class Loop:
         self._output_fields = ["final_output", *(f.name for f in fields if f.owner and f.sources == (source,))]
         """A state that was composed from the engine also has a field named after it."""
         self._all = self.tools | dict.fromkeys(filter(None, [self.output]))
-        self._guarded = bool(self.hooks.allows) or any(entry.lender for entry in entries.values())
+        self._guarded = bool(self.hooks.allows or assembly.lenders)
         self._hooked = bool(self.hooks.plugins or self.host)
         self._revisits = bool(self.host or self.hooks.after_model)
-        self.dispatcher.accept_output, self.dispatcher.on_offer = self.accept_output, self.on_offer
+        wrap = host.wrap_tool if host and host.wraps_tools else None
+        self.dispatcher = Dispatcher(assembly, self.on_offer, self.accept_output, wrap)
 
-    def add_to(self, graph: GraphBuilder[Any]) -> None:
+    def add_to(self, graph: GraphBuilder) -> Dispatcher:
         reviews = bool(self.host and self.host.reviews)
         graph.add_node(
             "model", TaskNode(self._model_node), destinations=("review" if reviews else "tools", "model", END)
@@ -65,17 +73,18 @@ class Loop:
         if reviews:  # A hook that may pause cannot share a node with the model call, which would be made again.
             graph.add_node("review", TaskNode(self._review_node), destinations=("tools", "model", END))
         graph.add_edge(START, "model")
+        return self.dispatcher
 
     # A subclass changes what the model is asked for by overriding these five.
 
-    def on_offer(self, task: Task) -> Collection[str]:
+    def on_offer(self, task: AgentTask) -> Collection[str]:
         return self._all
 
     def expected_output(self, turn: Turn) -> str | None:
         """The tool that must carry the answer, if prose will not do."""
         return self.output
 
-    def accept_output(self, task: Task, output: Any) -> None:
+    def accept_output(self, task: AgentTask, output: object) -> None:
         task.draft.write(dict.fromkeys(self._output_fields, Validated(output)), owner=RUNTIME)
 
     async def take_stock(self, turn: Turn, results: list[ToolMessage]) -> str | None:
@@ -112,22 +121,15 @@ class Loop:
         turn.draft.record(stop_reason=reason)
         return None
 
-    async def _model_node(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> Next:
+    async def _model_node(self, mode: Mode, task: AgentTask, input: object, config: RunnableConfig) -> Next:
         return await self._run(self._think, Turn(mode, task, config))
 
-    async def _review_node(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> Next:
+    async def _review_node(self, mode: Mode, task: AgentTask, input: object, config: RunnableConfig) -> Next:
         return await self._run(self._review, Turn(mode, task, config))
 
-    async def _run(self, work: Any, turn: Turn) -> Next:
-        try:
-            with turn.off_the_stream() if self._hooked else nullcontext():
-                after: Next = await work(turn)
-        except GraphInterrupt as raised:
-            sign(raised, turn.frame.path, None)
-            raise
-        if turn.frame.streams:
-            turn.frame.emit_changes(turn.task)
-        return after
+    async def _run(self, work: Callable[[Turn], Awaitable[Next]], turn: Turn) -> Next:
+        with turn.task.reporting(None), turn.off_the_stream() if self._hooked else nullcontext():
+            return await work(turn)
 
     async def _think(self, turn: Turn) -> Next:
         if turn.values["run_record"].unreviewed:
@@ -156,16 +158,16 @@ class Loop:
             turn.note(settled=reply.id)
         if not turn.values["step_count"]:
             return []
-        for result in results if turn.frame.streams else ():
+        for result in results if turn.run.streams else ():
             if result.response_metadata.get("clashed"):
-                turn.frame.emit(ToolResult(turn.frame.path, result))
+                turn.run.emit(ToolResult(turn.run.path, result))
         return results
 
     async def _call_model(self, turn: Turn) -> None:
         task, engine = turn.task, self.engine
         names = self.on_offer(task)
         if self._guarded:
-            names = await self.dispatcher.allowed(turn.mode, task, names)
+            names = await allowed(turn.mode, task, names)
         tools = tuple([self.entries[name].tool for name in names])
         system = engine.instructions(task.peek()) if engine.system else ""
         if self.hooks.instructions:
@@ -173,7 +175,7 @@ class Loop:
         if self.host and self.host.wraps_model:
             await self.host.wrap_model(turn, engine, system, tools)
             return
-        prompt = with_system(system, turn.frame.history.sendable(turn.values["messages"]))
+        prompt = with_system(system, turn.run.history.sendable(turn.values["messages"]))
         reply = await ask_model(turn.mode, turn, engine.model, engine.bound_to(tools), prompt)
         turn.draft.write({"messages": reply}, author="the model")
 
@@ -224,7 +226,7 @@ class Loop:
         turn.draft.record(final_output=str(reply.text) if reply else None)
         return "completed" if reply else "ended_by_middleware"
 
-    async def _tools_node(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> Next:
+    async def _tools_node(self, mode: Mode, task: AgentTask, input: object, config: RunnableConfig) -> Next:
         await run_calls(Turn(mode, task, config), self.dispatcher, input)
         return None if task.commands else AGAIN
 

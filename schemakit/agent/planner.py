@@ -9,8 +9,9 @@ from langchain_core.messages import ToolMessage
 from typing_extensions import TypeVar
 
 from schemakit.agent.agent import Agent
-from schemakit.agent.base import BaseAgent
+from schemakit.agent.base import AnyAgent
 from schemakit.agent.build.assembly import Assembly
+from schemakit.agent.build.state import AgentState
 from schemakit.agent.loop import AGAIN, Loop, Next, say
 from schemakit.agent.protocol.plans import (
     Blocked,
@@ -23,13 +24,16 @@ from schemakit.agent.protocol.plans import (
     needs_replan,
 )
 from schemakit.agent.result import OutputT
-from schemakit.agent.runtime.definition import AgentState
-from schemakit.agent.runtime.task import Turn
+from schemakit.agent.runtime.task import AgentTask
+from schemakit.agent.runtime.turn import Turn
+from schemakit.agent.tools.dispatcher import Dispatcher
+from schemakit.agent.tools.permissions import allowed
 from schemakit.engine.engine import Engine
 from schemakit.engine.tools.tool import BadArguments, Tool, output_tool
 from schemakit.errors import SchemaError, suggest
-from schemakit.graph.builder import GraphBuilder
-from schemakit.graph.execution.task import Task
+from schemakit.graph import (
+    GraphBuilder,
+)
 from schemakit.modes import SYNC, drive
 from schemakit.schema.changes import Validated
 from schemakit.schema.compose.composer import SchemaComposer
@@ -40,6 +44,8 @@ from schemakit.storage.backends.store import Target
 
 
 class PlanState(AgentState):
+    """The fields of a `PlanAgent`."""
+
     plan: Annotated[Plan | None, PerRun, ByRuntime] = None
     """After a revision: the steps that were run, then the new ones."""
     step_results: Annotated[list[StepResult], append, PerRun, ByRuntime] = []
@@ -68,8 +74,8 @@ class PlanAgent(Agent[StateT, OutputT]):
         name: str = "agent",
         description: str = "",
         state: type[StateT] | None = None,
-        plugins: Sequence[Any] = (),
-        subagents: Sequence[BaseAgent[Any, Any]] = (),
+        plugins: Sequence[object] = (),
+        subagents: Sequence[AnyAgent] = (),
         engines: Sequence[Engine[Any]] = (),
         checkpointer: Target | None = None,
         max_steps: int = 50,
@@ -95,18 +101,20 @@ class PlanAgent(Agent[StateT, OutputT]):
     def _add_fields(self, composer: SchemaComposer[Any]) -> None:
         super()._add_fields(composer.add_base(PlanState))
 
-    def _add_nodes(self, builder: GraphBuilder[Any], assembly: Assembly) -> None:
-        PlanLoop(assembly, self.max_steps, self.max_revisions).add_to(builder)
+    def _add_nodes(self, builder: GraphBuilder, assembly: Assembly) -> Dispatcher:
+        return PlanLoop(assembly, self).add_to(builder)
 
 
 class PlanLoop(Loop):
-    def __init__(self, assembly: Assembly, max_steps: int, max_revisions: int) -> None:
-        super().__init__(assembly, max_steps)
-        self.max_revisions = max_revisions
+    """The loop of a `PlanAgent`, which offers the model other tools in each phase."""
+
+    def __init__(self, assembly: Assembly, agent: PlanAgent[Any, Any]) -> None:
+        super().__init__(assembly, agent.host, agent.max_steps)
+        self.max_revisions = agent.max_revisions
         self.triggers = [plugin for plugin in self.hooks.plugins if isinstance(plugin, PlanPlugin)]
         self.expected = {"plan": "Plan", "replan": "Replan", "answer": self.output}
 
-    def on_offer(self, task: Task) -> Collection[str]:
+    def on_offer(self, task: AgentTask) -> Collection[str]:
         if (phase := task.draft.values["plan_phase"]) == "step":
             return [*self.tools, "Blocked"]
         return list(filter(None, [self.expected.get(phase)]))
@@ -114,13 +122,13 @@ class PlanLoop(Loop):
     def expected_output(self, turn: Turn) -> str | None:
         return self.expected.get(turn.values["plan_phase"])
 
-    def accept_output(self, task: Task, output: Any) -> None:
+    def accept_output(self, task: AgentTask, output: Any) -> None:
         if task.draft.values["plan_phase"] == "answer":
             return super().accept_output(task, output)
         steps = output.steps if isinstance(output, Plan) or getattr(output, "decision", None) == "revise" else ()
         for at, name in ((at, name) for at, step in enumerate(steps) for name in step.tools):
             if name not in self.tools:
-                advice = suggest(name, drive(self.dispatcher.allowed(SYNC, task, self.tools)))
+                advice = suggest(name, drive(allowed(SYNC, task, self.tools)))
                 raise BadArguments(f"steps[{at}].tools: there is no tool {name!r}. {advice}".rstrip("."))
         return task.draft.write({"plan_verdict": Validated(output)}, owner=RUNTIME)
 
@@ -130,7 +138,7 @@ class PlanLoop(Loop):
         if phase == "answer":
             return await super().take_stock(turn, results)
         if phase is None:
-            names = await self.dispatcher.allowed(turn.mode, turn.task, self.tools)
+            names = await allowed(turn.mode, turn.task, self.tools)
             tools = "".join(f"\n- {name}: {self.entries[name].tool.description}" for name in names)
             self._enter(turn, "plan", f"Plan this task by calling Plan. The steps can use:{tools or ' no tools.'}")
         elif phase == "step":

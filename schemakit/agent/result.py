@@ -24,6 +24,8 @@ def why_stopped(reason: str, errors: Mapping[str, str]) -> str:
 
 @dataclass(frozen=True)
 class Result(Generic[StateT, OutputT]):
+    """How a run ended, and the state that it left."""
+
     state: StateT = field(repr=False)
     stop_reason: str
     usage: Usage

@@ -2,42 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
-from typing import Annotated, Any, Literal, Union
+from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
+from typing import Annotated, Any, Literal
 
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import END, START
-from langgraph.errors import GraphInterrupt
 from langgraph.types import Command, Send
 from typing_extensions import TypeVar
 
-from schemakit.agent.base import BaseAgent
+from schemakit.agent.base import AnyAgent, BaseAgent
 from schemakit.agent.build.assembly import Assembly
+from schemakit.agent.build.children import parameters_of
 from schemakit.agent.protocol.plugin import Call
-from schemakit.agent.runtime.approval import sign
-from schemakit.agent.runtime.definition import AgentProgram
-from schemakit.agent.runtime.task import Turn
-from schemakit.agent.tools.dispatcher import Denied
-from schemakit.agent.tools.execute import result_for
-from schemakit.agent.tools.subagent import ANSWERED_BY, label_of, parameters_of
+from schemakit.agent.runtime.definition import AgentDefinition
+from schemakit.agent.runtime.run import label_of
+from schemakit.agent.runtime.task import AgentTask
+from schemakit.agent.runtime.turn import Turn
+from schemakit.agent.tools.dispatcher import Dispatcher
+from schemakit.agent.tools.outcome import result_for
+from schemakit.agent.tools.permissions import Denied, permit
+from schemakit.agent.tools.subagent import ANSWERED_BY, call_subagent
 from schemakit.engine.engine import Engine
 from schemakit.engine.tools.tool import BadArguments
 from schemakit.errors import RunStopped, SchemaError, UpdateError, quoted, suggest
-from schemakit.graph.builder import GraphBuilder
-from schemakit.graph.checkpoints.codec import Opened
-from schemakit.graph.execution.body import TaskNode
-from schemakit.graph.execution.task import Task
+from schemakit.graph import (
+    GraphBuilder,
+    Opened,
+    TaskNode,
+)
 from schemakit.modes import Mode
 from schemakit.schema.changes import Replace, Validated
 from schemakit.schema.compose.composer import SchemaComposer, output_field
 from schemakit.schema.compose.sources import declaration
+from schemakit.schema.hints import union_of
+from schemakit.schema.layout import Values
 from schemakit.schema.markers import RUNTIME, PerRun, Private
 from schemakit.schema.prebuilt import MultiAgentState
 from schemakit.schema.reducers import merge
 from schemakit.schema.state import ByRuntime, layout_of
 from schemakit.storage.backends.store import Target
+from schemakit.writes.commands import AnyCommand
 from schemakit.writes.draft import Draft
 
 StateT = TypeVar("StateT", default=MultiAgentState)
@@ -45,10 +50,10 @@ Choice = str | Sequence[str] | Set[str] | None
 MODES = ("sequential", "parallel", "conditional")
 
 
-class TeamProgram(AgentProgram):
-    entry = "route"
+class TeamDefinition(AgentDefinition):
+    """A team's graph. A new input forgets the members' errors."""
 
-    def begin(self, draft: Draft, update: Mapping[str, Any], given: Any, opened: Opened) -> None:
+    def begin(self, draft: Draft, update: Mapping[str, object], given: object, opened: Opened) -> None:
         super().begin(draft, update, given, opened)
         if draft.values["agent_errors"]:
             draft.write({"agent_errors": Replace({})}, owner=RUNTIME)
@@ -62,18 +67,18 @@ class MultiAgent(BaseAgent[StateT, Any]):
     round's: one agent's answer, or for a parallel round a dict of answers by name.
     """
 
-    program_class = TeamProgram
+    definition_class = TeamDefinition
 
     def __init__(
         self,
-        agents: Sequence[BaseAgent[Any, Any]],
+        agents: Sequence[AnyAgent],
         *,
         mode: Literal["sequential", "parallel", "conditional"] = "sequential",
         route: Callable[[Any], Choice | Awaitable[Choice]] | None = None,
         name: str = "team",
         description: str = "",
         state: type[StateT] | None = None,
-        plugins: Sequence[Any] = (),
+        plugins: Sequence[object] = (),
         engines: Sequence[Engine[Any]] = (),
         checkpointer: Target | None = None,
         max_steps: int = 50,
@@ -98,7 +103,7 @@ class MultiAgent(BaseAgent[StateT, Any]):
             max_steps=max_steps,
         )
 
-    def _options(self) -> dict[str, Any]:
+    def _options(self) -> Values:
         own = {"agents": self.children, "mode": self.mode, "route": self.route, "engines": [*self.engines.values()]}
         return super()._options() | own
 
@@ -113,7 +118,7 @@ class MultiAgent(BaseAgent[StateT, Any]):
         super()._check(assembly)
 
     def _add_fields(self, composer: SchemaComposer[Any]) -> None:
-        answer: Any = Union[tuple(child.schema.model_fields["final_output"].annotation for child in self.children)]  # noqa: UP007
+        answer: Any = union_of(child.schema.model_fields["final_output"].annotation for child in self.children)
         outputs = {"sequential": [answer], "parallel": [dict[str, answer]], "conditional": [answer, dict[str, answer]]}
         labels = Annotated[dict[str, str], merge, PerRun, Private, ByRuntime]
         last_round = Annotated[list[str], PerRun, Private, ByRuntime]
@@ -125,14 +130,14 @@ class MultiAgent(BaseAgent[StateT, Any]):
             ]
         )
 
-    def _add_nodes(self, builder: GraphBuilder[Any], assembly: Assembly) -> None:
-        assembly.dispatcher.on_offer = lambda task: assembly.children
+    def _add_nodes(self, builder: GraphBuilder, assembly: Assembly) -> Dispatcher:
         builder.add_node("route", TaskNode(self._route), destinations=("member", END))
         builder.add_node("member", TaskNode(self._member))
         builder.add_edge(START, "route")
         builder.add_edge("member", "route")
+        return Dispatcher(assembly, lambda task: assembly.children)
 
-    def _text_fields(self, agent: BaseAgent[Any, Any]) -> list[str]:
+    def _text_fields(self, agent: AnyAgent) -> list[str]:
         """A member's required fields come from the team's state. One that is a `str` may take the user's message."""
         needed = parameters_of(layout_of(agent.schema))
         missing = [name for name, spec in needed.items() if spec.required and name not in layout_of(self.schema).fields]
@@ -140,15 +145,15 @@ class MultiAgent(BaseAgent[StateT, Any]):
             raise SchemaError(f"{agent.name!r} requires {quoted(missing)}. Declare that on the state of {self.name!r}.")
         return missing
 
-    async def _route(self, mode: Mode, task: Task, input: Any, config: RunnableConfig) -> Command[Any] | None:
+    async def _route(self, mode: Mode, task: AgentTask, input: object, config: RunnableConfig) -> AnyCommand | None:
         turn = Turn(mode, task, config)
-        with _reporting(turn, None), turn.off_the_stream():
+        with task.reporting(None), turn.off_the_stream():
             return await self._decide(turn)
 
-    async def _decide(self, turn: Turn) -> Command[Any] | None:
+    async def _decide(self, turn: Turn) -> AnyCommand | None:
         values = turn.values
         if values["agent_errors"]:
-            over = await turn.frame.over_limit(turn.mode)
+            over = await turn.run.over_limit(turn.mode)
             turn.draft.record(stop_reason=over.reason if over else "child_failed")
         elif not (names := await self._next_round(turn)):
             answers = {name: values["agent_outputs"][values["team_labels"][name]] for name in values["team_round"]}
@@ -178,10 +183,10 @@ class MultiAgent(BaseAgent[StateT, Any]):
                 raise UpdateError(f"team {self.name!r} was routed to {name!r} {problem}")
         return names
 
-    async def _member(self, mode: Mode, task: Task, name: Any, config: RunnableConfig) -> None:
+    async def _member(self, mode: Mode, task: AgentTask, name: str, config: RunnableConfig) -> None:
         turn = Turn(mode, task, config)
         turn.draft.author = f"child {name!r}"
-        with _reporting(turn, name):
+        with task.reporting(name):
             try:
                 await self._take_turn(turn, name)
             except (Denied, BadArguments) as refusal:
@@ -190,28 +195,14 @@ class MultiAgent(BaseAgent[StateT, Any]):
                 pass  # The call has recorded it.
 
     async def _take_turn(self, turn: Turn, name: str) -> None:
-        mode, task, values, assembly = turn.mode, turn.task, turn.values, turn.frame.assembly
-        child, entry = assembly.children[name], assembly.entries[name]
+        task, values, assembly = turn.task, turn.values, turn.run.assembly
+        tool = assembly.entries[name].tool
         brief = next((str(m.text) for m in reversed(values["messages"]) if isinstance(m, HumanMessage)), "")
-        args = dict.fromkeys(["task", *self._text_fields(entry.tool.target)], brief)
-        args |= {field: values[field] for field in child.parameters if field in values}
-        call, parsed, key = await assembly.dispatcher.permit(mode, task, entry, Call(name, args, task.id))
+        args = dict.fromkeys(["task", *self._text_fields(tool.target)], brief)
+        args |= {field: values[field] for field in assembly.children[name].parameters if field in values}
+        call, _, key = granted = await permit(turn.mode, task, tool, Call(name, args, task.id), assembly.children)
         edited = [] if call.args["task"] == args["task"] else [HumanMessage(call.args["task"])]
-        conversation = [*values["messages"], *edited]
-        output = await child.call(mode, task, turn.config, call, entry.tool.keywords(parsed), key, conversation)
-        label = label_of(name, key)
+        output, label = await call_subagent(turn, granted, [*values["messages"], *edited]), label_of(name, key)
         answer = AIMessage(result_for(call, output).text, name=name, response_metadata={ANSWERED_BY: label})
         turn.draft.record(team_labels={name: label})
         turn.draft.write({"messages": Validated(answer)})
-
-
-@contextmanager
-def _reporting(turn: Turn, member: str | None) -> Iterator[None]:
-    """Say who asks if a node pauses, and what it changed if it ends."""
-    try:
-        yield
-    except GraphInterrupt as raised:
-        sign(raised, turn.frame.path, member)
-        raise
-    if turn.frame.streams:
-        turn.frame.emit_changes(turn.task)

@@ -7,24 +7,23 @@ from contextlib import suppress
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.serde.types import ERROR
 from langgraph.constants import START
 from langgraph.types import Interrupt
 from pydantic import ValidationError
 
-from schemakit.agent.runtime.approval import as_pause
-from schemakit.agent.runtime.run import paused_usage
+from schemakit.agent.runtime.pauses import as_pause, paused_usage
 from schemakit.cli.terminal import jsonable
 from schemakit.engine.usage import Usage
 from schemakit.errors import StoredStateError
-from schemakit.graph.children.call import parts_of
-from schemakit.graph.upstream import ERROR, TASKS, TRIGGER, read_task_statuses
+from schemakit.graph import due_nodes, parts_of, pauses_at
 from schemakit.modes import SYNC, drive
 from schemakit.schema.codec.base import TAG, tag_of
 from schemakit.schema.codec.containers import unpack
 from schemakit.schema.layout import MEMORY
 from schemakit.storage.format.patches import diff
 from schemakit.storage.format.payloads import MARK
-from schemakit.storage.format.records import STATE, Plain, Reader
+from schemakit.storage.format.records import STATE, Plain, RecordReader
 from schemakit.storage.format.writes import unpatched
 from schemakit.writes.draft import INPUT
 
@@ -37,7 +36,7 @@ def summary_of(saver: BaseCheckpointSaver[Any], thread: str) -> Report:
         head = saver.get_tuple({"configurable": {"thread_id": thread, "checkpoint_ns": ""}})
         if head is None:
             raise StoredStateError("it has no checkpoint")
-        return {"thread": thread, **_standing(head, _stored(Reader(saver), head)[1])}
+        return {"thread": thread, **_standing(head, _stored(RecordReader(saver), head)[1])}
     except StoredStateError as error:
         return {"thread": thread, "status": f"unreadable: {error}", "updated": "", "usage": {}, "pending": []}
 
@@ -45,7 +44,7 @@ def summary_of(saver: BaseCheckpointSaver[Any], thread: str) -> Report:
 def report_of(saver: BaseCheckpointSaver[Any], thread: str, namespace: str = "", head: str | None = None) -> Report:
     """The steps that led to `head`, which is the latest checkpoint unless given, and the same for each keyed child."""
     found = list(saver.list({"configurable": {"thread_id": thread, "checkpoint_ns": namespace}}))
-    by_id, reader = {saved.checkpoint["id"]: saved for saved in found}, Reader(saver, found)
+    by_id, reader = {saved.checkpoint["id"]: saved for saved in found}, RecordReader(saver, found)
     lineage, at = [], head or max(by_id, default=None)
     while at in by_id:
         lineage.append(saved := by_id[at])
@@ -90,7 +89,7 @@ def readable(plain: Any) -> Any:
     return value.decode(errors="surrogatepass") if tag == "str" else int(value, 16) if tag == "int" else readable(value)
 
 
-def _stored(reader: Reader, saved: CheckpointTuple) -> tuple[int, Plain]:
+def _stored(reader: RecordReader, saved: CheckpointTuple) -> tuple[int, Plain]:
     """The state's version and its fields."""
     if link := drive(reader.link(SYNC, saved)):
         return link.version, link.plain
@@ -100,7 +99,7 @@ def _stored(reader: Reader, saved: CheckpointTuple) -> tuple[int, Plain]:
 
 def _standing(head: CheckpointTuple, state: Plain) -> Report:
     writes = head.pending_writes or []
-    pauses = [pause for status in read_task_statuses(writes).values() for pause in status.pending_interrupts]
+    pauses = pauses_at(head)
     errors = [str(value) for _, channel, value in writes if channel == ERROR]
     if pauses or _due(head):
         status = "paused" if pauses else "failed" if errors else "unfinished"
@@ -128,8 +127,7 @@ def _question(stored: Interrupt) -> Report:
 def _due(saved: CheckpointTuple) -> list[str]:
     """The nodes that were to run next."""
     channels = saved.checkpoint["channel_values"]
-    nodes = [name.removeprefix(TRIGGER) for name in channels if name.startswith(TRIGGER) or name == START]
-    return nodes + [send["to"] if isinstance(send, dict) else send.node for send in channels.get(TASKS, ())]
+    return [START] if START in channels else due_nodes(channels.items())
 
 
 def _batches(saved: CheckpointTuple) -> Iterator[tuple[str, list[Any]]]:

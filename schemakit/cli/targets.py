@@ -11,7 +11,7 @@ from typing import Any
 
 from schemakit.agent.base import BaseAgent
 from schemakit.errors import SchemakitError, suggest
-from schemakit.graph.compiled import CompiledGraph
+from schemakit.graph import CompiledGraph
 from schemakit.schema.state import StateSchema
 
 
@@ -23,7 +23,7 @@ def load_subject(target: str) -> BaseAgent[Any, Any] | type[StateSchema]:
     """An agent or a state class. A compiled graph stands for its state."""
     found = _load(target)
     if isinstance(found, CompiledGraph):
-        found = found.program.layout.cls
+        found = found.definition.layout.cls
     if isinstance(found, BaseAgent) or (isinstance(found, type) and issubclass(found, StateSchema)):
         return found
     kind = "class" if isinstance(found, type) else type(found).__name__

@@ -1,56 +1,56 @@
-"""The two channels of a graph: its whole state, and its input."""
+"""The channels of a graph: its whole state, its input, and its joins."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
-from langgraph.channels import BaseChannel, EphemeralValue
+from langgraph.channels import BaseChannel, EphemeralValue, NamedBarrierValue, NamedBarrierValueAfterFinish
 from langgraph.types import Command
 
 from schemakit.errors import UpdateError
-from schemakit.graph.definition import Program
+from schemakit.graph.definition import GraphDefinition
 from schemakit.schema.layout import Values, visible
 from schemakit.writes.draft import EMPTY, INPUT, Batch
 from schemakit.writes.step import combine
 
 
-class StateChannel(BaseChannel[dict[str, Any], Batch, Values]):
-    """One channel for all fields, so that a step's writes are judged together."""
+class StateChannel(BaseChannel[Values, Batch, Values]):
+    """The one channel that holds all fields, so that a step's writes are judged together."""
 
-    __slots__ = ("program", "refused", "values")
+    __slots__ = ("definition", "refused", "values")
 
-    def __init__(self, program: Program, values: Values = EMPTY) -> None:
+    def __init__(self, definition: GraphDefinition, values: Values = EMPTY) -> None:
         super().__init__(dict)
-        self.program, self.values, self.refused = program, values, False
+        self.definition, self.values, self.refused = definition, values, False
 
     @property
-    def ValueType(self) -> Any:
-        return self.program.layout.output_model
+    def ValueType(self) -> type:
+        return self.definition.layout.output_model
 
     @property
-    def UpdateType(self) -> Any:
-        return self.program.layout.input_model
+    def UpdateType(self) -> type:
+        return self.definition.layout.input_model
 
-    def from_checkpoint(self, checkpoint: Any) -> Self:
-        return type(self)(self.program, checkpoint if isinstance(checkpoint, dict) else EMPTY)
+    def from_checkpoint(self, checkpoint: object) -> Self:
+        return type(self)(self.definition, checkpoint if isinstance(checkpoint, dict) else EMPTY)
 
     def checkpoint(self) -> Values:
         return self.values
 
-    def get(self) -> dict[str, Any]:
+    def get(self) -> Values:
         return visible(self.values)
 
     def is_available(self) -> bool:
         return True
 
-    def update(self, values: Sequence[Batch | Entry]) -> bool:
-        layout, before = self.program.layout, self.values
+    def update(self, values: Sequence[Batch | RunInput]) -> bool:
+        layout, before = self.definition.layout, self.values
         if values:
-            batches = [value.batch() if isinstance(value, Entry) else value for value in values]
+            batches = [value.batch() if isinstance(value, RunInput) else value for value in values]
             try:
-                self.values = combine(layout, before, batches, self.program.salvage)
+                self.values = combine(layout, before, batches, self.definition.salvage)
             except UpdateError:
                 self.refused = True
                 raise
@@ -63,12 +63,12 @@ class StateChannel(BaseChannel[dict[str, Any], Batch, Values]):
         return bool(values) or (self.values is not before and self.values != before)
 
 
-class Entry(dict[str, Any]):
+class RunInput(dict[str, object]):
     """A run's input, without its live values. It can be validated only once the thread has been read."""
 
     __slots__ = ("_admit", "_batch")
 
-    def __init__(self, shown: Any, admit: Callable[[], Batch] = lambda: Batch(INPUT, ())) -> None:
+    def __init__(self, shown: Mapping[str, object], admit: Callable[[], Batch] = lambda: Batch(INPUT, ())) -> None:
         """The repr of a `Command` copies each dict in it, by calling its class with the items alone."""
         super().__init__(shown)
         self._admit = admit
@@ -79,18 +79,42 @@ class Entry(dict[str, Any]):
             self._batch = self._admit()
         return self._batch
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[type, tuple[Values]]:
         return dict, (dict(self),)
 
 
-class InputChannel(EphemeralValue[Any]):
-    """LangGraph updates it after reading the thread and before storing anything, which is the moment to refuse."""
+class InputChannel(EphemeralValue[object]):
+    """The channel of a run's input. LangGraph updates it after it has read the thread and before it stores anything."""
 
-    def update(self, values: Sequence[Any]) -> bool:
+    def update(self, values: Sequence[object]) -> bool:
         return super().update([_as_input(value) for value in values])
 
 
-def _as_input(value: Any) -> Any:
+def _as_input(value: object) -> object:
     if isinstance(value, Command):  # On a new thread it is the input too, and its update has been applied already.
         return replace(value, update=None)
-    return value.batch() if isinstance(value, Entry) else value
+    return value.batch() if isinstance(value, RunInput) else value
+
+
+class Join(NamedBarrierValue[str]):
+    """An edge that waits for several nodes.
+
+    LangGraph's own goes on changing the set that it gave to a checkpoint. One that is saved in the background can then
+    show a node as finished before it has run, and a resume would start the join without it.
+    """
+
+    def checkpoint(self) -> set[str]:
+        return self.seen.copy()
+
+
+class DeferredJoin(NamedBarrierValueAfterFinish[str]):
+    """The same, for a deferred node."""
+
+    def checkpoint(self) -> tuple[set[str], bool]:
+        return self.seen.copy(), self.finished
+
+
+def with_safe_join(channel: object) -> object:
+    if type(channel) is NamedBarrierValue:
+        return Join(str, channel.names)
+    return DeferredJoin(str, channel.names) if type(channel) is NamedBarrierValueAfterFinish else channel

@@ -2,189 +2,166 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing
 from types import SimpleNamespace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.errors import ParentCommand
-from langgraph.types import StateSnapshot, StateUpdate
+from langgraph.types import StateUpdate
 from pydantic import TypeAdapter
 
-from schemakit.graph.caller import Caller
-from schemakit.graph.checkpoints.cache import WritesCache
-from schemakit.graph.checkpoints.codec import Codec
-from schemakit.graph.checkpoints.run_saver import UpdateSaver
-from schemakit.graph.children.call import without_labels
-from schemakit.graph.definition import Program
-from schemakit.graph.execution.run import Run
-from schemakit.graph.session import Session
-from schemakit.graph.snapshots import memory_of, refuse_edit_of_memory, with_tasks_shown
-from schemakit.graph.streams import without_live_input
-from schemakit.graph.upstream import AS_INPUT, CHECKPOINTER, RUN, Compiled
+from schemakit.errors import UpdateError
+from schemakit.graph.checkpoints.memory import without_labels
+from schemakit.graph.execution.run import GraphRun
+from schemakit.graph.execution.task import Task
+from schemakit.graph.snapshots import StoredGraph
+from schemakit.graph.streams import reshaper, without_live_input
 from schemakit.modes import ASYNC, SYNC, Mode, drive
-from schemakit.storage.backends.store import Store
-from schemakit.storage.backends.targets import open_store
+from schemakit.schema.layout import Layout, Values
+from schemakit.storage.format.records import STATE
 from schemakit.writes.commands import with_all_commands
 
+Supersteps = Sequence[Sequence[StateUpdate]]
+NewRun = Callable[[Task | None], GraphRun]
+"""Makes a run, given the task that calls the graph."""
 
-class Channels(dict[str, Any]):
-    """LangGraph's server asks for a field's channel to learn its type."""
 
-    program: Program
+class Channels(dict[str, object]):
+    """A graph's channels. LangGraph's server asks for a field's channel to learn its type."""
 
-    def __missing__(self, name: str) -> Any:
-        annotation = self.program.layout.held[name].annotation
+    def __init__(self, channels: Mapping[str, object], layout: Layout) -> None:
+        super().__init__(channels)
+        self.layout = layout
+
+    def __missing__(self, name: str) -> SimpleNamespace:
+        annotation = self.layout.held[name].annotation
         return SimpleNamespace(UpdateType=annotation, ValueType=annotation)
 
 
-class CompiledGraph(Compiled):
-    def __init__(self, *, program: Program, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.program = program
-        self._store: Store | None = None
+class CompiledGraph(StoredGraph):
+    """A graph that is ready to run, with LangGraph's methods."""
+
+    def __init__(self, *, new_run: NewRun, **options: Any) -> None:
+        super().__init__(**options)
+        self.new_run = new_run
 
     @property
     def stream_channels_list(self) -> Sequence[str]:
-        return list(self.program.layout.held)
+        return list(self.definition.layout.held)
 
     @property
-    def InputType(self) -> Any:
+    def InputType(self) -> type:
         given = self.builder.input_schema
-        return self.program.layout.input_model if given is self.program.state else given
+        return self.definition.layout.input_model if given is self.definition.state else given
 
     @property
-    def OutputType(self) -> Any:
+    def OutputType(self) -> type:
         given = self.builder.output_schema
-        return given.output_model() if given is self.program.state else given
+        return given.output_model() if given is self.definition.state else given
 
-    def get_input_jsonschema(self, config: RunnableConfig | None = None) -> dict[str, Any]:
+    def get_input_jsonschema(self, config: RunnableConfig | None = None) -> Values:
         return TypeAdapter(self.InputType).json_schema()
 
-    def get_output_jsonschema(self, config: RunnableConfig | None = None) -> dict[str, Any]:
+    def get_output_jsonschema(self, config: RunnableConfig | None = None) -> Values:
         return TypeAdapter(self.OutputType).json_schema()
 
-    def given_saver(self, config: RunnableConfig) -> Any:
-        """The graph's own saver is used through a store, which gives each thread one writer at a time."""
-        saver = super().given_saver(config)
-        if saver is not self.checkpointer or not isinstance(saver, BaseCheckpointSaver) or isinstance(saver, Store):
-            return saver
-        if self._store is None or self._store.given is not saver:
-            self._store = open_store(saver)
-        return self._store
-
-    def saver_for(self, saver: Any, config: RunnableConfig) -> Any:
-        configurable = config.get("configurable", {})
-        run: Run | None = configurable.get(RUN)
-        if run is None or run.program is not self.program:
-            run = Run(self.program, configurable)
-            run.use(saver)
-        return run.saver
-
-    def cache_for(self, cache: Any) -> Any:
-        return WritesCache(cache, Codec(self.program))
-
-    def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
-        return super().invoke(input, config, **_invoking(options))
-
-    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
-        return await super().ainvoke(input, config, **_invoking(options))
-
-    def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
-        session = Session(self, config, options.pop("caller", None))
+    def stream(self, input: object, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
+        run, own, merged = self._attached(config, options.pop("run", None))
         try:
-            input, reshape = drive(session.start(SYNC, input, options))
-            with closing(Compiled.stream(session.runner, input, session.config, **options)) as chunks:  # type: ignore[type-var]
+            input, reshape = drive(self._start(SYNC, run, input, config, merged, options))
+            with closing(super().stream(input, own, **options)) as chunks:  # type: ignore[type-var]
                 for chunk in chunks:
                     yield reshape(chunk) if reshape else chunk
         except ParentCommand as raised:
-            raise with_all_commands(raised, session.run.latest_step.to_parent) from None
+            raise with_all_commands(raised, run.latest_step.to_parent) from None
         finally:
-            drive(session.end(SYNC))
-        session.run.close()
+            drive(run.end(SYNC))
+        run.close()
 
-    async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
-        session = Session(self, config, options.pop("caller", None))
+    async def astream(self, input: object, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
+        run, own, merged = self._attached(config, options.pop("run", None))
         try:
-            input, reshape = await session.start(ASYNC, input, options)
-            async with aclosing(Compiled.astream(session.runner, input, session.config, **options)) as chunks:  # type: ignore[type-var]
+            input, reshape = await self._start(ASYNC, run, input, config, merged, options)
+            async with aclosing(super().astream(input, own, **options)) as chunks:  # type: ignore[type-var]
                 async for chunk in chunks:
                     yield reshape(chunk) if reshape else chunk
         except ParentCommand as raised:
-            raise with_all_commands(raised, session.run.latest_step.to_parent) from None
+            raise with_all_commands(raised, run.latest_step.to_parent) from None
         finally:
-            await session.end(ASYNC)
-        session.run.close()
+            await run.end(ASYNC)
+        run.close()
 
-    def astream_events(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+    def astream_events(self, input: object, config: RunnableConfig | None = None, **options: Any) -> Any:
         events = super().astream_events(input, config, **options)
-        return events if options.get("version") == "v3" else without_live_input(events, self.program)
+        return events if options.get("version") == "v3" else without_live_input(events, self.definition)
 
-    def get_state(
-        self, config: RunnableConfig, *, subgraphs: bool = False, child: Any = None, key: Any = None
-    ) -> StateSnapshot:
-        """With `child` and `key`, a keyed child's memory. For a child of a child, give a sequence of each.
-
-        `child` is a node's name, or the graph or agent that was passed to `keyed`.
-        """
-        if child is None and key is None:
-            return super().get_state(config, subgraphs=subgraphs)
-        return drive(memory_of(SYNC, self, config, child, key))
-
-    async def aget_state(
-        self, config: RunnableConfig, *, subgraphs: bool = False, child: Any = None, key: Any = None
-    ) -> StateSnapshot:
-        if child is None and key is None:
-            return await super().aget_state(config, subgraphs=subgraphs)
-        return await memory_of(ASYNC, self, config, child, key)
-
-    async def amended(
-        self, mode: Mode, snapshot: StateSnapshot, saved: CheckpointTuple, saver: Any, recurse: bool
-    ) -> StateSnapshot:
-        return await with_tasks_shown(mode, self, snapshot, saved, saver, recurse) if snapshot.tasks else snapshot
-
-    def get_subgraphs(self, *, namespace: str | None = None, recurse: bool = False) -> Iterator[tuple[str, Any]]:
-        return super().get_subgraphs(namespace=namespace and without_labels(namespace), recurse=recurse)
-
-    def bulk_update_state(self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]) -> RunnableConfig:
+    def bulk_update_state(self, config: RunnableConfig, supersteps: Supersteps) -> RunnableConfig:
         return drive(self._update(SYNC, config, supersteps))
 
-    async def abulk_update_state(
-        self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
-    ) -> RunnableConfig:
+    async def abulk_update_state(self, config: RunnableConfig, supersteps: Supersteps) -> RunnableConfig:
         return await self._update(ASYNC, config, supersteps)
 
-    async def _update(self, mode: Mode, config: RunnableConfig, supersteps: Sequence[Sequence[Any]]) -> RunnableConfig:
+    def _attached(
+        self, config: RunnableConfig | None, run: GraphRun | None = None
+    ) -> tuple[GraphRun, RunnableConfig, RunnableConfig]:
+        """The run of a call, the config that LangGraph is given for it, and all that is configured."""
+        merged = self.merged(config)
+        run = run or self.new_run(around.task if (around := self.surroundings(merged)).in_task else None)
+        return run, run.attach(config, merged), merged
+
+    async def _start(
+        self,
+        mode: Mode,
+        run: GraphRun,
+        input: object,
+        given: RunnableConfig | None,
+        merged: RunnableConfig,
+        options: Values,
+    ) -> tuple[object, Callable[[object], object] | None]:
+        """The input for LangGraph, and what to do to each chunk. It settles the `options`."""
+        definition, input = self.definition, run.enter(input, options.get("context"))
+        await run.reserve(mode, self.given_saver(merged), options.get("durability"))
+        if run.saver:
+            options["durability"] = run.durability
+        if options.get("stream_mode") is None:
+            options["stream_mode"] = "values" if self.surroundings(given).in_task else self.stream_mode
+        keys = options.pop("output_keys", None)
+        if keys == STATE:  # `invoke` asks for the output.
+            keys = definition.outputs if len(definition.outputs) < len(definition.layout.held) else None
+        namespace = merged["configurable"].get("checkpoint_ns", "") if run.around.in_task else ""
+        return input, reshaper(definition, options, keys, namespace)
+
+    async def _update(self, mode: Mode, config: RunnableConfig, supersteps: Supersteps) -> RunnableConfig:
         if not supersteps:
             raise ValueError("No supersteps provided")
-        inherited = {key: value for key, value in config.get("configurable", {}).items() if key == CHECKPOINTER}
-        if not inherited:
-            await refuse_edit_of_memory(mode, self, config)
+        inherited, namespace = (
+            self.surroundings(config).saver,
+            config.get("configurable", {}).get("checkpoint_ns") or "",
+        )
+        is_memory = not inherited and namespace != without_labels(namespace)
+        if is_memory and not (await mode.method(self, "get_state", config)).tasks:  # Its pointer would not move.
+            raise UpdateError("a keyed child can be edited only while it is paused. To change its memory, call it.")
         for updates in _copies_apart(supersteps):
-            session = Session(self, config, None)
+            run, own, merged = self._attached(config)
             try:
-                await session.reserve(mode, UpdateSaver)
-                if inherited or not session.configurable.get("checkpoint_ns"):  # Otherwise it is a subgraph's update.
-                    entry = session.run.entry
-                    updates = [u._replace(values=entry(u.values)) if u.as_node == AS_INPUT else u for u in updates]
-                result: RunnableConfig = await mode.method(super(), "bulk_update_state", session.config, [updates])
+                await run.reserve(mode, self.given_saver(merged), edits=True)
+                if inherited or not namespace:  # Otherwise it is a subgraph's update.
+                    updates = [u._replace(values=run.as_input(u.values)) if self.is_input(u) else u for u in updates]
+                result: RunnableConfig = await mode.method(super(), "bulk_update_state", own, [updates])
             finally:
-                await session.end(mode)
-            config = {**config, "configurable": {**result["configurable"], **inherited}}
+                await run.end(mode)
+            config = {**config, "configurable": result["configurable"]}
+            config = self.with_saver(config, inherited) if inherited else config
         return result
 
 
-def _invoking(options: dict[str, Any]) -> dict[str, Any]:
-    return {"caller": Caller(may_hop=options.get("stream_mode", "values") == "values"), **options}
-
-
-def _copies_apart(supersteps: Sequence[Sequence[Any]]) -> Iterator[list[StateUpdate]]:
+def _copies_apart(supersteps: Supersteps) -> Iterator[list[StateUpdate]]:
     """LangGraph drops the config between copying a checkpoint and writing to the copy, so each is a step of its own."""
     for step in supersteps:
         updates = [StateUpdate(*update) for update in step]
-        values: Any = updates[0].values if len(updates) == 1 and updates[0].as_node == "__copy__" else None
+        values: object = updates[0].values if len(updates) == 1 and updates[0].as_node == "__copy__" else None
         if values and isinstance(values, list):
             yield [updates[0]._replace(values=None)]
             updates = [StateUpdate(*update) for update in values]

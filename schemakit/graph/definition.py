@@ -1,16 +1,20 @@
-"""What every run of one compiled graph shares, and the decisions that a kind of graph may make its own."""
+"""What every run of one compiled graph shares."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Union
+from typing import Annotated, Any, NamedTuple, Union
 
+from langgraph.graph import StateGraph
+from langgraph.pregel import Pregel
+from langgraph.types import Durability, Interrupt
 from pydantic import BaseModel, create_model
 
-from schemakit.errors import SchemaError, UpdateError, quoted, suggest
+from schemakit.errors import SchemaError, StoredStateError, UpdateError, quoted, suggest
 from schemakit.schema.codec.anything import Anything
 from schemakit.schema.codec.base import Misfit
 from schemakit.schema.codec.infer import Inference
@@ -20,62 +24,83 @@ from schemakit.schema.fields import FieldSpec
 from schemakit.schema.layout import Layout, Values
 from schemakit.schema.markers import RUNTIME, Private, Source
 from schemakit.schema.state import StateSchema, layout_of
-from schemakit.writes.draft import INPUT, Draft, as_update, ordered
+from schemakit.storage.backends.store import digest
+from schemakit.writes.draft import EMPTY, INPUT, Batch, Draft, ordered
 from schemakit.writes.step import Salvage
+from schemakit.writes.updates import as_update
 
-if TYPE_CHECKING:
-    from schemakit.graph.checkpoints.codec import Opened
-    from schemakit.graph.children.subgraphs import Subgraph
-    from schemakit.graph.execution.run import Run
-    from schemakit.graph.execution.task import Task
-
-View = Callable[[Values, Mapping[str, Any] | None], Any]
+Graph = Pregel[Any, Any, Any, Any]
+View = Callable[[Values, Mapping[str, object] | None], Any]
+"""Makes what a node is given, from the state's values and its live ones."""
 
 
-class Program:
+@dataclass(frozen=True)
+class Opened:
+    """A thread as a run finds it."""
+
+    values: Values = field(default_factory=lambda: EMPTY)
+    """With the updates of earlier `Command` inputs applied, as LangGraph applies them before all else."""
+    finished: list[Batch] = field(default_factory=list)
+    """The writes of the tasks that finished in a step that did not."""
+    pauses: list[Interrupt] = field(default_factory=list)
+    exists: bool = False
+    answers: dict[str, object] = field(default_factory=dict)
+    """The answers to those pauses that a run had been given when its process died."""
+
+
+class ChildNode(NamedTuple):
+    """A node that is a graph, with the key of the memory that it always uses, if it has one."""
+
+    graph: Graph
+    key: str | None
+
+
+class GraphDefinition:
+    """A graph's fields and nodes. A subclass changes how its kind of graph takes input and settles a step."""
+
     owner: str | None = RUNTIME
     """Whose fields the nodes may write. A hand-built graph is its own runtime."""
     library_owner: str | None = None
     """Whose fields a library may write through LangGraph's config, if not the nodes' own."""
-    durability: str | None = None
-    entry: str | None = None
-    """The node that every run starts at. schemakit's own callers go straight to it, which saves a step."""
+    durability: Durability | None = None
     after_update: Mapping[str, str] = {}
     """For nodes that route themselves, where the graph goes after `update_state` has written as one of them."""
     runs_alone = False
     """Whether a node that an edge starts is always the only task of its step."""
-    step_limit = 0
-    """For a graph that `runs_alone`, the `recursion_limit` that it is given unless the user sets one."""
     salvage: Salvage | None = None
+    totals: Collection[str] = ()
+    """The runtime's fields to which a subgraph's writes go up."""
+    default_names: Collection[str] = ("LangGraph",)
+    """The names of children that were given none."""
+    foreign_fields: Mapping[str, str | None] = {}
+    """For a thread that plain LangGraph stored, the fields that have another name here, or None if they are dropped."""
 
-    def __init__(self, state: Any, input: Any, output: Any, others: Iterable[Any], nodes: Iterable[str]) -> None:
-        self.state = state
-        self.output = output
-        self.schemas = list(dict.fromkeys([state, input, output, *others]))
-        self.nodes = set(nodes)
+    def __init__(self, builder: StateGraph[Any, Any, Any, Any]) -> None:
+        state, input, output = builder.state_schema, builder.input_schema, builder.output_schema
+        self.state, self.output = state, output
+        self.schemas = list(dict.fromkeys([state, input, output, *builder.schemas]))
+        self.nodes = set(builder.nodes)
         self.layout = _widened(state, self.schemas[1:], {*_names(input, state), *_names(output, state)})
         own = layout_of(state)
         self.inputs = own.inputs if input is state else self._specs_of(input)
         self.outputs = own.outputs if output is state else self._specs_of(output)
         declared = self.inputs.values() if input is state else declarations_of(input)
         self.required = [spec.name for spec in declared if spec.required and spec.name in self.inputs]
-        self.supplied: Mapping[str, Any] = {}
+        self.supplied: Mapping[str, object] = {}
         """The live fields that the runtime fills."""
-        self.children: list[Any] = []
-        """The schemas of the graphs that are nodes of this one."""
-        self.compiled: Mapping[str, Any] = {}
-        """The nodes as LangGraph runs them."""
-        self.subgraphs: dict[str, Subgraph] = {}
-        """The graphs that are nodes of this one, by the node's name."""
+        self.subgraphs: dict[str, ChildNode] = {}
+        """The nodes that are graphs, by name."""
+        self.called: list[Graph] = []
+        """The graphs that the nodes' functions are seen to call."""
 
-    def as_update(self, input: Any) -> Mapping[str, Any]:
-        update = as_update(input, self.layout, INPUT)
+    def as_update(self, input: object) -> Mapping[str, object]:
+        update = as_update(input, INPUT)
         if isinstance(input, StateSchema) and input.model_fields_set >= layout_of(type(input)).held.keys():
             # A whole state, such as a node passes on: what is not input is not meant as input.
             return {name: value for name, value in update.items() if name in self.inputs or name in self.layout.live}
         return update
 
-    def begin(self, draft: Draft, update: Mapping[str, Any], given: Any, opened: Opened) -> None:
+    def begin(self, draft: Draft, update: Mapping[str, object], given: object, opened: Opened) -> None:
         """Write a run's input."""
         for name in update:
             if name not in self.inputs and (spec := draft.spec_for(name, INPUT)).name not in self.inputs:
@@ -89,26 +114,37 @@ class Program:
         if missing := [name for name in self.required if name not in values]:
             raise UpdateError(f"the input lacks {quoted(missing)}, which {self.layout.name} requires.")
 
-    def start(self, run: Run) -> None:
-        """Refuse a run that cannot work, before its first step."""
-
-    def bound_to(self, task: Task) -> Mapping[str, Any]:
-        """The live fields that differ for each task."""
-        return {}
-
-    def check_answers(self, run: Run, opened: Opened, answers: Mapping[str, Any]) -> None:
-        """Refuse answers to pauses, by their ids, before any is stored."""
-
     def check_node(self, name: str, author: str) -> None:
         if name not in self.nodes:
             options = sorted(node for node in self.nodes if not node.startswith("__"))
             raise UpdateError(f"{author} goes to {name!r}, which is not a node. {suggest(name, options)}")
 
-    def graph_of(self, child: Any) -> Any:
-        """The graph that runs when a node calls this child through `keyed`."""
-        return child
+    def name_of(self, child: Graph) -> str:
+        """The name under which a called child's memories are filed. It is the same in every process.
 
-    def view(self, schema: Any) -> View:
+        A graph that was given none is known by its state's name, its nodes and their functions, but not by its fields.
+        """
+        if child.name not in self.default_names:
+            return str(child.name)
+        state = getattr(getattr(child, "builder", None), "state_schema", None)
+        functions = {node: getattr(each.bound, "func", None) for node, each in child.nodes.items()}
+        nodes = sorted((node, getattr(function, "__name__", "")) for node, function in functions.items())
+        return f"{child.name}-{digest(getattr(state, '__name__', ''), nodes)[:8]}"
+
+    def find_child(self, child: object) -> tuple[str, Graph]:
+        """From a name or a graph to the name under which its memories are filed, and the graph that reads them."""
+        if isinstance(child, Pregel):
+            return self.name_of(child), child
+        known = {str(graph.name): (self.name_of(graph), graph) for graph in self.called}
+        known |= {name: (name, node.graph) for name, node in self.subgraphs.items()}
+        if not isinstance(child, str) or child not in known:
+            raise StoredStateError(
+                f"the graph has no child {child!r}. {suggest(child, known)} "
+                "For a child that a node calls through keyed(), pass the child itself."
+            )
+        return known[child]
+
+    def view(self, schema: type) -> View:
         """How a node or router whose parameter is of this type sees the state."""
         if schema in self.state.__mro__:
             schema = self.state
@@ -116,9 +152,9 @@ class Program:
             return self.layout.state
         names = [spec.name for spec in declarations_of(schema)]
 
-        def view(values: Values, live: Mapping[str, Any] | None) -> Any:
+        def view(values: Values, live: Mapping[str, object] | None) -> object:
             own = {name: values[name] for name in names if name in values}
-            supplied = {name: (live or {}).get(name) for name in names if name in self.layout.live}
+            supplied: Values = {name: (live or {}).get(name) for name in names if name in self.layout.live}
             if issubclass(schema, StateSchema):
                 layout_of(schema).fill_defaults(own)
                 return layout_of(schema).state(own, supplied)
@@ -129,23 +165,24 @@ class Program:
         return view
 
     @cached_property
-    def loose(self) -> Anything:
+    def payloads(self) -> Anything:
         """The shape of a `Send`'s argument or a pause's value: plain data, and any class that the graph declares."""
         inference = Inference()
-        for schema in (*self.schemas, *self.children):
+        builders = (getattr(node.graph, "builder", None) for node in self.subgraphs.values())
+        for schema in (*self.schemas, *(each for builder in builders for each in getattr(builder, "schemas", ()))):
             with suppress(Misfit, NameError):
                 inference.shape(schema)
         return Anything(inference.classes)
 
-    def _specs_of(self, schema: Any) -> dict[str, FieldSpec]:
+    def _specs_of(self, schema: type) -> dict[str, FieldSpec]:
         return {name: self.layout.held[name] for name in _names(schema, None) if name in self.layout.held}
 
 
-def _names(schema: Any, unless: Any) -> list[str]:
+def _names(schema: type, unless: type | None) -> list[str]:
     return [] if schema is unless else [spec.name for spec in declarations_of(schema)]
 
 
-def _widened(state: Any, others: list[Any], public: set[str]) -> Layout:
+def _widened(state: type, others: list[type], public: set[str]) -> Layout:
     """As in LangGraph, a field that only a node's own schema declares is part of the state, and starts unset."""
     layout = layout_of(state)
     extras: dict[str, list[FieldSpec]] = {}
@@ -154,13 +191,13 @@ def _widened(state: Any, others: list[Any], public: set[str]) -> Layout:
             extras.setdefault(spec.name, []).append(spec)
     if not extras:
         return layout
-    fields = {name: _extra_field(specs, name in public) for name, specs in extras.items()}
+    fields: dict[str, Any] = {name: _extra_field(specs, name in public) for name, specs in extras.items()}
     wide = layout_of(create_model(layout.name, __base__=state, **fields))
     wide.required = layout.required
     return wide
 
 
-def _extra_field(specs: list[FieldSpec], public: bool) -> Any:
+def _extra_field(specs: list[FieldSpec], public: bool) -> object:
     first = specs[0]
     marks = [Source(first.sources), *first.decorators, *(() if public or first.markers else (Private,))]
     if len({repr(spec.annotation) for spec in specs}) > 1:

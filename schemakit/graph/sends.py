@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 from langgraph import types
 
 from schemakit.errors import UpdateError
-from schemakit.graph.definition import Program
+from schemakit.graph.definition import GraphDefinition
 from schemakit.schema.codec.base import Misfit
 from schemakit.schema.limits import check_size
 from schemakit.schema.state import StateSchema, layout_of
 
 
 class Send(types.Send):
-    """LangGraph's `Send`. With a `key`, the graph or agent that it reaches keeps one memory for each key."""
+    """LangGraph's `Send`. With a `key`, the child that it reaches keeps one memory for each key."""
 
     __slots__ = ("key",)
 
-    def __init__(self, /, node: str, arg: Any, key: str | None = None, *, timeout: Any = None) -> None:
+    def __init__(
+        self,
+        /,
+        node: str,
+        arg: object,
+        key: str | None = None,
+        *,
+        timeout: float | timedelta | types.TimeoutPolicy | None = None,
+    ) -> None:
         super().__init__(node, arg, timeout=timeout)
         self.key = None if key is None else checked_key(key)
 
@@ -36,9 +45,9 @@ class Send(types.Send):
 
 @dataclass(frozen=True)
 class Envelope:
-    """LangGraph gives a node only the argument of its `Send`, so the rest travels with that."""
+    """A `Send`'s argument with its key, since LangGraph gives a node only the argument."""
 
-    arg: Any
+    arg: object
     key: str | None
     live: list[str]
     """The live fields that were taken out of the argument, and are put back on arrival."""
@@ -50,41 +59,41 @@ def checked_key(key: object) -> str:
     return key
 
 
-def sealed(send: types.Send, program: Program, author: str, *, stored: bool) -> types.Send:
+def sealed(send: types.Send, definition: GraphDefinition, author: str, *, stored: bool) -> types.Send:
     """The same `Send` with no live value in it. If it will be `stored`, its argument must come back equal."""
-    program.check_node(send.node, author)
+    definition.check_node(send.node, author)
     arg, key = send.arg, getattr(send, "key", None)
     if isinstance(arg, Envelope):
-        _check_storable(arg.arg, send.node, program, author, stored)
+        _check_storable(arg.arg, send.node, definition, author, stored)
         return send
-    live = [name for name in program.layout.live if name in arg] if type(arg) is dict else []
+    live = [name for name in definition.layout.live if name in arg] if type(arg) is dict else []
     if live:
         arg = {name: value for name, value in arg.items() if name not in live}
     elif isinstance(arg, StateSchema):
         arg = with_live(arg, {})
-    _check_storable(arg, send.node, program, author, stored)
+    _check_storable(arg, send.node, definition, author, stored)
     if arg is send.arg and type(send) is types.Send:
         return send
     return types.Send(send.node, Envelope(arg, key, live) if key or live else arg, timeout=send.timeout)
 
 
-def sealed_all(targets: Any, program: Program, author: str) -> Any:
+def sealed_all(targets: Any, definition: GraphDefinition, author: str) -> Any:
     """The same target, or targets, with no live value in any `Send`."""
     if isinstance(targets, list | tuple):
-        return type(targets)(sealed_all(target, program, author) for target in targets)
-    return sealed(targets, program, author, stored=False) if isinstance(targets, types.Send) else targets
+        return type(targets)(sealed_all(target, definition, author) for target in targets)
+    return sealed(targets, definition, author, stored=False) if isinstance(targets, types.Send) else targets
 
 
-def _check_storable(arg: Any, node: str, program: Program, author: str, stored: bool) -> None:
+def _check_storable(arg: object, node: str, definition: GraphDefinition, author: str, stored: bool) -> None:
     if stored and type(arg) is not str:
         try:
             check_size(arg)
-            program.loose.load(program.loose.dump(arg))
+            definition.payloads.load(definition.payloads.dump(arg))
         except Misfit as misfit:
             raise UpdateError(f"{author} sent {node!r} an argument that cannot be stored: {misfit}.") from None
 
 
-def with_live(state: StateSchema, live: Any) -> StateSchema:
+def with_live(state: StateSchema, live: Mapping[str, object]) -> StateSchema:
     twin = state.model_copy()
     twin.__dict__.update({name: live.get(name) for name in layout_of(type(state)).live})
     return twin

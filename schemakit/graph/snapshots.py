@@ -1,108 +1,184 @@
-"""Reading the children of a hand-built graph, whose keyed namespaces LangGraph does not know of."""
+"""Reading a graph's threads, and the memories of its keyed children, whose namespaces LangGraph does not know of."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import CheckpointTuple
-from langgraph.types import PregelTask, StateSnapshot
+from langgraph.cache.base import BaseCache
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.constants import START
+from langgraph.types import Interrupt, PregelTask, StateSnapshot
 
 from schemakit.errors import StoredStateError, UpdateError, suggest
-from schemakit.graph.children.call import Visit, name_of, pointer_in, without_labels
-from schemakit.graph.sends import Envelope, checked_key
+from schemakit.graph.checkpoints.cache import Writes, WritesCache
+from schemakit.graph.checkpoints.codec import Codec
+from schemakit.graph.checkpoints.memory import Visit, parts_of, pointer_in, without_labels
+from schemakit.graph.checkpoints.reader import due_nodes, opened
+from schemakit.graph.checkpoints.saver import Saver, ThreadSaver
+from schemakit.graph.definition import Graph, GraphDefinition
+from schemakit.graph.sends import Envelope
 from schemakit.graph.streams import shown
-from schemakit.graph.upstream import CHECKPOINTER, PUSH, TASKS, ensure_config, read_task_statuses
-from schemakit.modes import Mode
-from schemakit.storage.format.records import STATE
-
-if TYPE_CHECKING:
-    from schemakit.graph.compiled import CompiledGraph
-
-
-async def with_tasks_shown(
-    mode: Mode, graph: CompiledGraph, snapshot: StateSnapshot, saved: CheckpointTuple, saver: Any, recurse: bool
-) -> StateSnapshot:
-    """Each task's result as a dict of fields, and its `state` where a keyed child keeps it."""
-    tasks, statuses = [], read_task_statuses(saved.pending_writes or [])
-    for task in snapshot.tasks:
-        if task.id in statuses and statuses[task.id].finished:
-            task = task._replace(result=shown(task.result) or {})
-        if task.state and (visit := _visit(graph, task, saved)):
-            task = task._replace(state={"configurable": visit.where})
-            if recurse:
-                at = visit.goes_on_from(await visit.progress(mode, saver.inner))
-                where = visit.where | ({"checkpoint_id": at} if at else {})
-                task = task._replace(state=await _read(mode, graph.nodes[task.name].subgraphs[0], where, saver))
-        tasks.append(task)
-    return snapshot._replace(tasks=tuple(tasks))
+from schemakit.graph.upstream import Compiled, Surroundings, finished_in, send_of, with_saver, without_saver
+from schemakit.modes import ASYNC, SYNC, Mode, drive
+from schemakit.schema.layout import MEMORY, Values
+from schemakit.storage.backends.store import Store
+from schemakit.storage.backends.targets import open_store
+from schemakit.storage.format.records import STATE, listed
+from schemakit.writes.step import combine
 
 
-def _visit(graph: CompiledGraph, task: PregelTask, saved: CheckpointTuple) -> Visit | None:
-    channels, where = saved.checkpoint["channel_values"], saved.config["configurable"]
-    node = graph.program.subgraphs.get(task.name)
-    sent = channels[TASKS][task.path[1]].arg if task.path[0] == PUSH else None
-    if not (key := (node and node.key) or (isinstance(sent, Envelope) and sent.key)):
-        return None
-    child = task.name if node else name_of(graph.nodes[task.name].subgraphs[0])
-    namespace = "|".join(filter(None, [where.get("checkpoint_ns"), f"{task.name}:{task.id}"]))
-    return Visit.of(channels[STATE], where["thread_id"], namespace, child, key)
+class StoredStep(NamedTuple):
+    """A thread after one step."""
+
+    saved: CheckpointTuple
+    values: Values
+    next: list[str]
+    pauses: list[Interrupt]
 
 
-async def memory_of(mode: Mode, root: CompiledGraph, config: RunnableConfig, children: Any, keys: Any) -> StateSnapshot:
-    """Follow the pointers down from the checkpoint that `config` names."""
-    config = ensure_config(root.config, config)
-    if (saver := root.saver_for(root.given_saver(config), config)) is None:
-        raise StoredStateError("the graph has no checkpointer, so its children have no lasting memory.")
-    graph: Any = root
-    thread = str(config["configurable"]["thread_id"])
-    config = {"configurable": config["configurable"] | {"thread_id": thread}}
-    for child, key in zip_longest(_several(children), _several(keys)):
-        if child is None or not hasattr(graph, "program"):
-            raise UpdateError("key= reads a child's memory, so each key needs a child= of a schemakit graph.")
-        saved = await mode.method(graph.saver_for(saver, config), "get_tuple", config)
-        name, graph = _find(graph, child)
-        pointer = pointer_in(saved.checkpoint["channel_values"][STATE], name, checked_key(key)) if saved else None
-        if pointer is None:
-            raise StoredStateError(
-                f"thread {thread!r} has no memory of {name!r} for the key {key!r}. "
-                "A child has one once the step that called it has ended."
-            )
-        where = {"thread_id": thread, "checkpoint_ns": pointer[0], "checkpoint_id": pointer[1]}
-        config = {"configurable": {**where, CHECKPOINTER: saver}}
-    return await _read(mode, graph, config["configurable"], saver)
+class StoredGraph(Compiled):
+    """The half of a compiled graph that reads threads."""
+
+    def __init__(self, *, definition: GraphDefinition, **options: Any) -> None:
+        super().__init__(**options)
+        self.definition = definition
+        self._store: Store | None = None
+
+    def given_saver(self, config: RunnableConfig) -> Saver | None:
+        """The graph's own saver is used through a store, which gives each thread one writer at a time."""
+        saver: Saver | None = super().given_saver(config)
+        if saver is not self.checkpointer or not isinstance(saver, BaseCheckpointSaver) or isinstance(saver, Store):
+            return saver
+        if self._store is None or self._store.given is not saver:
+            self._store = open_store(saver)
+        return self._store
+
+    def saver_for(self, saver: object, config: RunnableConfig) -> ThreadSaver | None:
+        around = Surroundings(config)
+        if around.run and around.run.definition is self.definition:
+            return around.run.saver  # type: ignore[no-any-return]
+        return ThreadSaver(saver, Codec(self.definition), around) if isinstance(saver, BaseCheckpointSaver) else None
+
+    def cache_for(self, cache: BaseCache[Writes]) -> WritesCache:
+        return WritesCache(cache, Codec(self.definition))
+
+    def get_subgraphs(self, *, namespace: str | None = None, recurse: bool = False) -> Iterator[tuple[str, Any]]:
+        return super().get_subgraphs(namespace=namespace and without_labels(namespace), recurse=recurse)
+
+    def get_state(
+        self, config: RunnableConfig, *, subgraphs: bool = False, child: object = None, key: object = None
+    ) -> StateSnapshot:
+        """With `child` and `key`, a keyed child's memory. For a child of a child, give a sequence of each.
+
+        `child` is a node's name, or what was passed to `keyed`.
+        """
+        if child is None and key is None:
+            return super().get_state(config, subgraphs=subgraphs)
+        return drive(self._memory(SYNC, config, child, key))
+
+    async def aget_state(
+        self, config: RunnableConfig, *, subgraphs: bool = False, child: object = None, key: object = None
+    ) -> StateSnapshot:
+        if child is None and key is None:
+            return await super().aget_state(config, subgraphs=subgraphs)
+        return await self._memory(ASYNC, config, child, key)
+
+    def on_thread(self, store: Store, thread: str, config: RunnableConfig | None = None) -> RunnableConfig:
+        """The config for a thread of a store. A task's config that is passed on lends only its callbacks."""
+        around = Surroundings(config)
+        configurable = {**({} if around.in_task else around.configurable), "thread_id": thread}
+        return with_saver({**(config or {}), "configurable": configurable}, store)
+
+    async def values_at(self, mode: Mode, config: RunnableConfig, *, unfinished: bool = True) -> Values | None:
+        """The values at a checkpoint, with the writes of its `unfinished` step. None if there is no such thread."""
+        saver = self._reader(config)
+        if (saved := await saver.on_get_tuple(mode, config)) is None or saver.opened is None:
+            return None
+        values, definition = saver.opened.values, self.definition
+        waiting = saver.opened.finished or list(filter(None, [saved.checkpoint["channel_values"].get(START)]))
+        return combine(definition.layout, values, waiting, definition.salvage) if waiting and unfinished else values
+
+    async def steps(self, mode: Mode, config: RunnableConfig) -> list[StoredStep]:
+        """Newest first. A checkpoint that holds a run's input repeats the state before it, and is left out."""
+        steps = []
+        for at, saved in enumerate(await listed(mode, self._reader(config), without_saver(config))):
+            if START not in (channels := saved.checkpoint["channel_values"]):
+                pauses = [] if at else opened(self.definition, saved)[1].pauses
+                steps.append(StoredStep(saved, channels[STATE], due_nodes(channels.items()), pauses))
+        return steps
+
+    async def locate(
+        self, mode: Mode, config: RunnableConfig, children: object, keys: object
+    ) -> tuple[Graph, RunnableConfig]:
+        """Follow the pointers down from the checkpoint that `config` names. Gives the child, and where it is stored."""
+        graph: Graph = self
+        thread, saver = str(config["configurable"]["thread_id"]), self._reader(config)
+        config = with_saver({"configurable": config["configurable"] | {"thread_id": thread}}, saver)
+        for child, key in zip_longest(_several(children), _several(keys)):
+            if child is None or not isinstance(graph, StoredGraph):
+                raise UpdateError("key= reads a child's memory, so it needs child= too, of a schemakit graph.")
+            is_past = graph is self and bool(config["configurable"].get("checkpoint_id"))
+            values = await graph.values_at(mode, config, unfinished=not is_past)
+            name, graph = graph.definition.find_child(child)
+            namespace, checkpoint = _pointer(values, thread, name, key)
+            where = {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": checkpoint}
+            config = with_saver({"configurable": where}, saver)
+        return graph, config
+
+    async def amended(
+        self, mode: Mode, snapshot: StateSnapshot, saved: CheckpointTuple, saver: ThreadSaver, recurse: bool
+    ) -> StateSnapshot:
+        """Each task's result as a dict of fields, and its `state` where a keyed child keeps it."""
+        tasks, finished = [], finished_in(saved.pending_writes or []) if snapshot.tasks else ()
+        for task in snapshot.tasks:
+            if task.id in finished:
+                task = task._replace(result=shown(task.result) or {})
+            if task.state and (visit := self._visit(task, saved)):
+                task = task._replace(state={"configurable": visit.where})
+                if recurse:
+                    at = visit.goes_on_from(await visit.progress(mode, saver.storage))
+                    config = with_saver({"configurable": visit.where | ({"checkpoint_id": at} if at else {})}, saver)
+                    task = task._replace(state=await _snapshot(mode, self.nodes[task.name].subgraphs[0], config))
+            tasks.append(task)
+        return snapshot._replace(tasks=tuple(tasks))
+
+    def _reader(self, config: RunnableConfig) -> ThreadSaver:
+        if (saver := self.given_saver(config)) is None:
+            raise StoredStateError("the graph has no checkpointer, so its children have no lasting memory.")
+        return ThreadSaver(saver, Codec(self.definition), Surroundings(config))
+
+    async def _memory(self, mode: Mode, config: RunnableConfig, child: object, key: object) -> StateSnapshot:
+        return await _snapshot(mode, *await self.locate(mode, self.merged(config), child, key))
+
+    def _visit(self, task: PregelTask, saved: CheckpointTuple) -> Visit | None:
+        where, node = saved.config["configurable"], self.definition.subgraphs.get(task.name)
+        sent = getattr(send_of(task, saved), "arg", None)
+        if not (key := (node and node.key) or (isinstance(sent, Envelope) and sent.key)):
+            return None
+        child = task.name if node else self.definition.find_child(self.nodes[task.name].subgraphs[0])[0]
+        namespace = "|".join(filter(None, [where.get("checkpoint_ns"), f"{task.name}:{task.id}"]))
+        return Visit.of(saved.checkpoint["channel_values"][STATE], where["thread_id"], namespace, child, key)
 
 
-async def _read(mode: Mode, child: Any, where: dict[str, Any], saver: Any) -> StateSnapshot:
-    config = {"configurable": {**where, CHECKPOINTER: saver}}
+def _pointer(values: Values | None, thread: str, child: str, key: object) -> tuple[str, str]:
+    if values is None:
+        raise StoredStateError(f"there is no thread {thread!r}, and so no memory of {child!r}.")
+    if pointer := pointer_in(values, child, "" if key is None else str(key)):
+        return pointer
+    keys = [found for owner, found in map(parts_of, values.get(MEMORY.name) or ()) if owner == child and found]
+    if keys and key is None:
+        raise UpdateError(f"{child!r} has a memory for each key, so reading one needs key=.")
+    advice = suggest(str(key), keys) if keys else "A child has one once a call of it has ended, if the call had a key."
+    raise StoredStateError(f"thread {thread!r} has no memory of {child!r} for the key {key!r}. {advice}")
+
+
+async def _snapshot(mode: Mode, child: object, config: RunnableConfig) -> StateSnapshot:
     snapshot: StateSnapshot = await mode.method(child, "get_state", config, subgraphs=True)
-    snapshot.config["configurable"].pop(CHECKPOINTER, None)  # A saver may give back the config that it was given.
-    return snapshot
+    return snapshot._replace(config=without_saver(snapshot.config))  # A saver may give back the config it was given.
 
 
-def _find(parent: CompiledGraph, child: Any) -> tuple[str, Any]:
-    """The name under which a child's memories are filed, and the graph that can read them."""
-    if not isinstance(child, str):
-        graph = parent.program.graph_of(child)
-        return name_of(graph), graph
-    found: list[Any] = [graph for node in parent.nodes.values() for graph in node.subgraphs]
-    called = {graph.name: (name_of(graph), graph) for graph in found}
-    known = called | {name: (name, node.graph) for name, node in parent.program.subgraphs.items()}
-    if child not in known:
-        raise StoredStateError(
-            f"{parent.name!r} has no child {child!r}. {suggest(child, known)} "
-            "For a child that a node calls through keyed(), pass the graph or agent itself."
-        )
-    return known[child]
-
-
-async def refuse_edit_of_memory(mode: Mode, graph: CompiledGraph, config: RunnableConfig) -> None:
-    """The parent's pointer would stay where it is, and the edit would never be seen."""
-    namespace = config.get("configurable", {}).get("checkpoint_ns") or ""
-    if namespace != without_labels(namespace) and not (await mode.method(graph, "get_state", config)).tasks:
-        raise UpdateError("a keyed child can be edited only while it is paused. To change its memory, call it.")
-
-
-def _several(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, list | tuple) else [given]
+def _several(given: object) -> Sequence[object]:
+    return () if given is None else given if isinstance(given, list | tuple) else (given,)

@@ -12,23 +12,23 @@ from langgraph.constants import START
 from langgraph.types import Command
 from pydantic import BaseModel
 
-from schemakit.graph.definition import Program
+from schemakit.graph.definition import GraphDefinition
 from schemakit.graph.sends import Envelope, with_live
-from schemakit.graph.upstream import StreamProtocol
-from schemakit.schema.layout import Layout
+from schemakit.schema.layout import Layout, Values
 from schemakit.schema.state import StateSchema
 from schemakit.storage.format.records import STATE
 from schemakit.writes.draft import Batch
 
+Keys = str | Collection[str]
 _TASK_MODES = {"updates", "tasks", "checkpoints", "debug"}
 
 
-def shown(update: Any) -> Any:
+def shown(update: object) -> object:
     """A batch as a plain dict, which holds on to no state or live value. Anything else is left as it is."""
     return dict(update) if isinstance(update, Batch) else update
 
 
-def by_field(mode: str, data: Any) -> Any:
+def by_field(mode: str, data: object) -> object:
     """Show what tasks were given and wrote as LangGraph would. A payload is new, so it is changed in place."""
     if mode not in _TASK_MODES or not isinstance(data, dict):
         return data
@@ -44,23 +44,18 @@ def by_field(mode: str, data: Any) -> Any:
     return data
 
 
-def toward(parent: Any) -> StreamProtocol:
-    """For a parent that is not schemakit's, and would pass events on as they are."""
-    return StreamProtocol(lambda chunk: parent((chunk[0], chunk[1], by_field(chunk[1], chunk[2]))), parent.modes)
-
-
-async def without_live_input(events: Any, program: Program) -> AsyncIterator[Any]:
+async def without_live_input(events: Any, definition: GraphDefinition) -> AsyncIterator[object]:
     """LangChain puts the caller's own input in the first event, in place of the one that the run was given."""
     async with aclosing(events):
         first = True
         async for event in events:
             if first and "input" in event["data"]:
-                event["data"]["input"] = _without_live(event["data"]["input"], program.layout)
+                event["data"]["input"] = _without_live(event["data"]["input"], definition.layout)
             first = False
             yield event
 
 
-def _without_live(input: Any, layout: Layout) -> Any:
+def _without_live(input: object, layout: Layout) -> object:
     if isinstance(input, Command):
         return replace(input, update=_without_live(input.update, layout))
     if isinstance(input, StateSchema):
@@ -70,7 +65,9 @@ def _without_live(input: Any, layout: Layout) -> Any:
     return input
 
 
-def reshaper(program: Program, options: dict[str, Any], keys: Any, namespace: str) -> Callable[[Any], Any] | None:
+def reshaper(
+    definition: GraphDefinition, options: dict[str, Any], keys: Keys | None, namespace: str
+) -> Callable[[object], object] | None:
     """What to do to each chunk of a stream with these options, if anything. `keys` are the fields asked for."""
     modes = options["stream_mode"]
     typed = options.get("version") == "v2"
@@ -80,11 +77,11 @@ def reshaper(program: Program, options: dict[str, Any], keys: Any, namespace: st
         options["stream_mode"] = list(modes)
     subgraphs, own = options.get("subgraphs"), tuple(filter(None, namespace.split("|")))
 
-    def payload(path: tuple[str, ...], mode: str, data: Any) -> Any:
+    def payload(path: tuple[str, ...], mode: str, data: Any) -> object:
         if subgraphs and path != own:
             return by_field(mode, data)
-        if mode == "values" and typed and (keys is None or keys is program.outputs):
-            return program.view(program.output)(data, None)
+        if mode == "values" and typed and (keys is None or keys is definition.outputs):
+            return definition.view(definition.output)(data, None)
         if mode == "values" and keys is not None:
             return _only(data, keys)
         if mode == "updates" and keys is not None:
@@ -93,10 +90,10 @@ def reshaper(program: Program, options: dict[str, Any], keys: Any, namespace: st
             }
         point = data.get("payload") if mode == "debug" else data if mode == "checkpoints" else None
         if typed and point and isinstance(point.get("values"), dict) and point["values"] and START not in point["next"]:
-            point["values"] = program.view(program.state)(point["values"], None)
+            point["values"] = definition.view(definition.state)(point["values"], None)
         return by_field(mode, data)
 
-    def reshape(chunk: Any) -> Any:
+    def reshape(chunk: Any) -> object:
         if typed:
             return chunk | {"data": payload(chunk["ns"], chunk["type"], chunk["data"])}
         path, rest = (chunk[0], chunk[1:]) if subgraphs else (own, (chunk,) if isinstance(modes, str) else chunk)
@@ -108,7 +105,7 @@ def reshaper(program: Program, options: dict[str, Any], keys: Any, namespace: st
     return reshape
 
 
-def _only(values: dict[str, Any], keys: str | Collection[str]) -> Any:
+def _only(values: Values, keys: Keys) -> object:
     if isinstance(keys, str):
         return values.get(keys)
     return {name: value for name, value in values.items() if name in keys or name.startswith("__")}

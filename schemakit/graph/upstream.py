@@ -1,219 +1,307 @@
-"""Every private name of LangGraph that schemakit relies on. tests/graph/test_upstream.py pins each one."""
+"""Every private name of LangGraph that schemakit relies on, behind operations. tests/graph/test_upstream.py pins each.
+
+Those that only save time do nothing when their names are gone.
+"""
 
 from __future__ import annotations
 
-import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
+from copy import copy
 from dataclasses import replace
-from functools import partial
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import Any, Self
 
-from langchain_core.runnables import RunnableConfig
-from langgraph._internal import _constants as constants
-from langgraph._internal._cache import default_cache_key
+from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph._internal import _constants as keys
 from langgraph._internal._config import ensure_config, recast_checkpoint_ns
 from langgraph._internal._runnable import RunnableCallable, RunnableSeq
 from langgraph._internal._typing import MISSING
-from langgraph.checkpoint.base import CheckpointTuple
-from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
-from langgraph.errors import _mark_invalid_resume as mark_invalid_resume
+from langgraph.channels import BaseChannel
+from langgraph.checkpoint.base import CheckpointTuple, PendingWrite
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
+from langgraph.errors import _mark_invalid_resume
 from langgraph.graph.state import CompiledStateGraph, StateGraph
 from langgraph.pregel._algo import task_path_str
-from langgraph.pregel._io import map_input
 from langgraph.pregel._read import PregelNode
 from langgraph.pregel._task_status import read_task_statuses
 from langgraph.pregel._write import ChannelWrite
 from langgraph.pregel.protocol import StreamProtocol
-from langgraph.types import Command, StateSnapshot, _interrupt_id
+from langgraph.runtime import Runtime
+from langgraph.types import Interrupt, PregelTask, Send, StateSnapshot, StateUpdate, _interrupt_id
 
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 
-__all__ = [
-    "MISSING",
-    "ChannelWrite",
-    "DeltaSnapshot",
-    "PregelNode",
-    "RunnableCallable",
-    "RunnableSeq",
-    "StreamProtocol",
-    "default_cache_key",
-    "ensure_config",
-    "mark_invalid_resume",
-    "read_task_statuses",
-    "recast_checkpoint_ns",
-]
-
-TASKS = constants.TASKS
-PUSH = constants.PUSH
-INTERRUPT = constants.INTERRUPT
-RESUME = constants.RESUME
-ERROR = constants.ERROR
-AS_INPUT = constants.INPUT
-NO_TASK = constants.NULL_TASK_ID
-TRIGGER = "branch:to:"
-
-SEND = constants.CONFIG_KEY_SEND
-READ = constants.CONFIG_KEY_READ
-READ_STATE = constants.CONFIG_KEY_READ_STATE
-TASK_ID = constants.CONFIG_KEY_TASK_ID
-CHECKPOINTER = constants.CONFIG_KEY_CHECKPOINTER
-DURABILITY = constants.CONFIG_KEY_DURABILITY
-RUNTIME = constants.CONFIG_KEY_RUNTIME
-RESUME_MAP = constants.CONFIG_KEY_RESUME_MAP
-STREAM = constants.CONFIG_KEY_STREAM
-SCRATCHPAD = constants.CONFIG_KEY_SCRATCHPAD
+Configurable = Mapping[str, Any]
+Write = tuple[str, Any]
 
 # LangGraph keeps config keys with this prefix out of its streams and its checkpoints' metadata.
-RUN = "__pregel_schemakit_run"
-TASK = "__pregel_schemakit_task"
+_RUN = "__pregel_schemakit_run"
+_TASK = "__pregel_schemakit_task"
 
 
-class TaskParts:
-    """What LangGraph gives a task only through the function that reads its channels."""
+def configured(config: RunnableConfig, more: Configurable) -> RunnableConfig:
+    return {**config, "configurable": {**config.get("configurable", {}), **more}}
 
-    __slots__ = ("channels", "path", "writes")
 
-    def __init__(self, configurable: Mapping[str, Any]) -> None:
-        _, channels, _, task = configurable[READ].args
+class Surroundings:
+    """What a config says about the task, if any, that a graph is called from."""
+
+    __slots__ = ("configurable", "context", "durability", "in_task", "run", "saver", "task")
+
+    def __init__(self, config: RunnableConfig | None) -> None:
+        self.configurable = found = (config or {}).get("configurable", {})
+        self.in_task = keys.CONFIG_KEY_TASK_ID in found
+        self.run: Any = found.get(_RUN)
+        self.task: Any = found.get(_TASK)
+        """The nearest run and task of schemakit's."""
+        self.saver = found.get(keys.CONFIG_KEY_CHECKPOINTER)
+        self.durability: str | None = found.get(keys.CONFIG_KEY_DURABILITY)
+        self.context = getattr(found.get(keys.CONFIG_KEY_RUNTIME), "context", None)
+
+    @property
+    def in_own_task(self) -> bool:
+        """Whether the innermost task is `task`, and not one of a plain LangGraph graph inside it."""
+        return self.task is not None and self.task.id == self.configurable.get(keys.CONFIG_KEY_TASK_ID)
+
+    def foreign_channels(self) -> Mapping[str, object]:
+        """Those of the plain LangGraph graph whose task this is. Empty anywhere else."""
+        is_foreign = self.in_task and keys.CONFIG_KEY_READ in self.configurable and not self.in_own_task
+        return TaskContext(self.configurable).channels if is_foreign else {}
+
+    def for_run(self, config: RunnableConfig, run: object, show: Callable[[str, Any], Any]) -> RunnableConfig:
+        """The config of a run. A chunk on its way to a parent's stream passes through `show`, with its mode."""
+        more: dict[str, object] = {_RUN: run}
+        if parent := self.configurable.get(keys.CONFIG_KEY_STREAM):
+            more[keys.CONFIG_KEY_STREAM] = StreamProtocol(lambda it: parent((*it[:2], show(*it[1:]))), parent.modes)
+        return configured(config, more)
+
+
+def with_saver(config: RunnableConfig, saver: object) -> RunnableConfig:
+    """The config with a saver that goes before the graph's own, as a parent's does."""
+    return configured(config, {keys.CONFIG_KEY_CHECKPOINTER: saver})
+
+
+def without_saver(config: RunnableConfig) -> RunnableConfig:
+    kept = {key: value for key, value in config["configurable"].items() if key != keys.CONFIG_KEY_CHECKPOINTER}
+    return {**config, "configurable": kept}
+
+
+class TaskContext:
+    """LangGraph's side of a task: its channels, its writes, and its place in the step."""
+
+    __slots__ = ("_found", "channels", "id", "path", "writes")
+
+    def __init__(self, configurable: Configurable) -> None:
+        _, channels, _, task = configurable[keys.CONFIG_KEY_READ].args
+        self._found = configurable
+        self.id: str = configurable[keys.CONFIG_KEY_TASK_ID]
         self.channels: Mapping[str, Any] = channels
-        self.writes: deque[tuple[str, Any]] = task.writes
+        self.writes: deque[Write] = task.writes
         self.path: tuple[Any, ...] = task.path
 
     @property
     def was_sent(self) -> bool:
-        return bool(self.path[0] == PUSH)
-
-    @property
-    def node(self) -> str:
-        """The node that an edge has started."""
-        return str(self.path[1])
+        return bool(self.path[0] == keys.PUSH)
 
     @property
     def stored_path(self) -> str:
         return task_path_str(self.path)
 
+    @property
+    def runtime(self) -> Runtime[Any]:
+        return self._found[keys.CONFIG_KEY_RUNTIME]  # type: ignore[no-any-return]
 
-class Writes(dict[str, Any]):
-    """An input that is the `shown` fields to callbacks and all others, and the `writes` to LangGraph's loop."""
+    def write(self, writes: Sequence[Write]) -> bool:
+        """Hand writes to LangGraph. False if it dropped them, as it does once the attempt has timed out."""
+        self._found[keys.CONFIG_KEY_SEND](writes)
+        return bool(writes and self.writes) and self.writes[-1] is writes[-1]
 
-    def __init__(self, shown: Mapping[str, Any], writes: Mapping[str, Any]) -> None:
-        super().__init__(shown)
-        self._writes = writes
+    def read_fresh(self, channel: str) -> Any:
+        """A channel's value with the task's own writes applied."""
+        return self._found[keys.CONFIG_KEY_READ](channel, True)
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._writes if sys._getframe(1).f_code is map_input.__code__ else self.keys())
+    def managed(self, kind: Any) -> object:
+        return kind.get(self._found[keys.CONFIG_KEY_SCRATCHPAD])
 
-    def __missing__(self, channel: str) -> Any:
-        return self._writes[channel]
+    @staticmethod
+    def for_node(config: RunnableConfig, task: object, write: object, read: object, state: object) -> RunnableConfig:
+        """The config of a node whose reads and writes go through these functions."""
+        doors = {keys.CONFIG_KEY_SEND: write, keys.CONFIG_KEY_READ: read, keys.CONFIG_KEY_READ_STATE: state}
+        return configured(config, {_TASK: task, **doors})
 
-    def __reduce__(self) -> Any:
-        return dict, (dict(self),)
+    @staticmethod
+    def with_stream_writer(config: RunnableConfig, writer: Callable[[object], None]) -> RunnableConfig:
+        runtime = config["configurable"][keys.CONFIG_KEY_RUNTIME]
+        return configured(config, {keys.CONFIG_KEY_RUNTIME: runtime.override(stream_writer=writer)})
+
+    @staticmethod
+    def for_child(config: RunnableConfig, where: Configurable, *, resuming: bool | None) -> RunnableConfig:
+        """A config that keeps a child in the namespace that it is given, whichever child starts first.
+
+        If it is known whether the child is `resuming`, it also stops the child from guessing that from its parent.
+        """
+        scratchpad = replace(config["configurable"][keys.CONFIG_KEY_SCRATCHPAD], subgraph_counter=lambda: 0)
+        told = {} if resuming is None else {keys.CONFIG_KEY_RESUMING: resuming, keys.CONFIG_KEY_REPLAY_STATE: None}
+        return configured(config, {**where, keys.CONFIG_KEY_SCRATCHPAD: scratchpad, **told})
+
+    def drop_replayed_answer(self) -> None:
+        """LangGraph gives the answer to a task's first question to a later one, if that has no answer of its own."""
+        if given := self._found.get(keys.CONFIG_KEY_RESUME_MAP):
+            answers = self._found[keys.CONFIG_KEY_SCRATCHPAD].resume
+            asked = [_interrupt_id(self._found["checkpoint_ns"], at) for at in range(len(answers))]
+            if len(asked) > 1 and asked[0] in given and asked[-1] not in given:
+                answers.pop()
+
+    def loop(self) -> PregelLoop:
+        with suppress(AttributeError, KeyError):  # A task with a timeout has no way to it.
+            return PregelLoop(self._found[keys.CONFIG_KEY_CALL].keywords["schedule_task"].__self__)
+        return PregelLoop()
+
+
+class PregelLoop:
+    """LangGraph's loop, with two ways to make it cheaper."""
+
+    def __init__(self, loop: object = None) -> None:
+        self._held = getattr(loop, "__dict__", {})
+
+    def save_in_line(self) -> None:
+        """Unless its durability is "async", the sync loop hands each save to a thread, only to wait for it."""
+        if (in_background := self._held.get("submit")) is None:
+            return
+
+        def submit(save: Callable[..., object], *args: object) -> Any:
+            done: Future[object] = Future()
+            try:
+                done.set_result(save(*args))
+            except Exception as error:
+                done.set_exception(error)
+                return in_background(done.result)  # The executor raises it when the run ends, if nobody has before.
+            return done
+
+        self._held["submit"] = submit
+
+    def let_go(self) -> None:
+        """A loop with a saver refers to itself, so all that its run held would wait for the garbage collector."""
+        for name in self._held.keys() & {"_checkpointer_put_after_previous", "_put_checkpoint_fut"}:
+            self._held[name] = None
+
+
+def keep_the_pause(refusal: Exception) -> None:
+    """Mark an error as the refusal of an answer, which LangGraph then does not store."""
+    _mark_invalid_resume(refusal)
+
+
+def without_task_ids(namespace: str) -> str:
+    return recast_checkpoint_ns(namespace)
+
+
+def node_started_by(channel: str, value: object = None) -> str | None:
+    """The node that a channel with this value starts, if it is an edge's or a complete join's."""
+    if channel.startswith("join:") and isinstance(value, set):
+        _, sources, node = channel.split(":")
+        return node if value == set(sources.split("+")) else None
+    return channel.removeprefix("branch:to:") if channel.startswith("branch:to:") else None
 
 
 def was_triggered(stored_path: str) -> bool:
     """Whether an edge started the task, and not a `Send`."""
-    return stored_path.startswith(f"~{constants.PULL}")
+    return stored_path.startswith(f"~{keys.PULL}")
 
 
-def child_keys(configurable: Mapping[str, Any], *, resuming: bool | None) -> dict[str, Any]:
-    """Config keys that keep a child in the namespace that it is given, whichever child starts first.
-
-    If it is known whether the child is `resuming`, they also stop it from guessing that from its parent.
-    """
-    keys = {SCRATCHPAD: replace(configurable[SCRATCHPAD], subgraph_counter=lambda: 0)}
-    if resuming is None:
-        return keys
-    return keys | {constants.CONFIG_KEY_RESUMING: resuming, constants.CONFIG_KEY_REPLAY_STATE: None}
+def is_from_input(write: PendingWrite) -> bool:
+    """Whether a `Command` that was given as input made the write, and not a task."""
+    return write[0] == keys.NULL_TASK_ID
 
 
-def has_numbered_work(configurable: Mapping[str, Any]) -> bool:
-    """Whether the task has run a graph or called a `@task`. LangGraph knows those by their order."""
-    scratchpad = configurable[SCRATCHPAD]
-    return bool(scratchpad.subgraph_counter._counter or scratchpad.call_counter._counter)
+def pauses_in(writes: Iterable[PendingWrite]) -> list[Interrupt]:
+    return [pause for status in read_task_statuses(writes).values() for pause in status.pending_interrupts]
 
 
-def add_answer(configurable: Mapping[str, Any]) -> None:
-    """Find the answer to a task's next question, if it was asked in a namespace that LangGraph did not give it."""
-    answers, given = configurable[SCRATCHPAD].resume, configurable.get(RESUME_MAP) or {}
-    if (question := _interrupt_id(configurable["checkpoint_ns"], len(answers))) in given:
-        answers.append(given[question])
+def finished_in(writes: Iterable[PendingWrite]) -> set[str]:
+    return {task for task, status in read_task_statuses(writes).items() if status.finished}
 
 
-def drop_replayed_answer(configurable: Mapping[str, Any]) -> None:
-    """LangGraph gives the answer to a task's first question to a later one, if that has no answer of its own."""
-    answers, given = configurable[SCRATCHPAD].resume, configurable[RESUME_MAP]
-    asked = [_interrupt_id(configurable["checkpoint_ns"], at) for at in range(len(answers))]
-    if len(asked) > 1 and asked[0] in given and asked[-1] not in given:
-        answers.pop()
+def send_of(task: PregelTask, saved: CheckpointTuple) -> Send | None:
+    return saved.checkpoint["channel_values"][keys.TASKS][task.path[1]] if task.path[0] == keys.PUSH else None
 
 
-def loop_of(configurable: Mapping[str, Any]) -> Any:
-    """The loop that runs a task. None for a task with a timeout, which only an async loop runs."""
-    call = configurable[constants.CONFIG_KEY_CALL]
-    return call.keywords["schedule_task"].__self__ if isinstance(call, partial) else None
+def stored_values(channels: Mapping[str, BaseChannel[object, object, object]]) -> dict[str, object]:
+    return {name: value for name, channel in channels.items() if (value := channel.checkpoint()) is not MISSING}
 
 
-def let_go(loop: Any) -> None:
-    """A loop with a saver refers to itself, so all that its run held would wait for the garbage collector."""
-    loop._checkpointer_put_after_previous = loop._put_checkpoint_fut = None
+def delta_value(stored: object) -> Any:
+    """What a channel holds, whether or not it is a `DeltaChannel`'s snapshot."""
+    return stored.value if isinstance(stored, _DeltaSnapshot) else stored
 
 
-def save_in_line(loop: Any) -> None:
-    """Unless its durability is "async", LangGraph's sync loop hands each save to a thread, only to wait for it."""
-    in_background = loop.submit
-
-    def submit(save: Callable[..., Any], *args: Any) -> Any:
-        done: Future[Any] = Future()
-        try:
-            done.set_result(save(*args))
-        except Exception as error:
-            done.set_exception(error)
-            return in_background(done.result)  # The executor raises it when the run ends, if nobody has before.
-        return done
-
-    loop.submit = submit
+def traced(*steps: Runnable[Any, Any], policy: Any) -> Runnable[Any, Any]:
+    """Steps that callbacks see as one node. The first runs in a copy of the context."""
+    return RunnableSeq(*steps, trace_policy=policy)
 
 
-def writes_of(command: Command[Any]) -> list[tuple[str, Any]]:
-    return list(command._update_as_tuples())
+def is_edge(writer: object) -> bool:
+    """Whether one of a node's writers runs no code of the user's, as a router does."""
+    return isinstance(writer, ChannelWrite)
 
 
-def control_writer(writer: ChannelWrite) -> ChannelWrite:
-    """A node's first writer without the part that writes the state, which leaves its `goto` and its edges."""
-    return ChannelWrite(writer.writes[1:])
+def routes_of(node: PregelNode) -> list[Runnable[Any, Any]]:
+    """A node's writers without the part that writes the state, which leaves its `goto`, its edges and its routers."""
+    first: Any = node.writers[0]
+    return node.copy({"writers": [ChannelWrite(first.writes[1:]), *node.writers[1:]]}).flat_writers
 
 
-def write_routes(writer: ChannelWrite, output: Any, configurable: Mapping[str, Any]) -> None:
-    """What invoking the writer does: follow the output's `goto`, and then the node's edges."""
-    entries: Any = writer.writes
-    for entry in entries:
-        configurable[SEND](entry.mapper(output) if entry.mapper else [(entry.channel, entry.value)])
-
-
-def with_reader(router: Any, reader: Callable[[RunnableConfig], Any], path: Any) -> Any:
+def with_path(router: Any, read: Callable[[RunnableConfig], object], path: Runnable[Any, Any]) -> Runnable[Any, Any]:
     """Change how a conditional edge reads the state, and what it asks for the way."""
     branch = router.func.__self__._replace(path=path)
-    router.func, router.afunc, router.kwargs["reader"] = branch._route, branch._aroute, reader
-    return router
+    router.func, router.afunc, router.kwargs["reader"] = branch._route, branch._aroute, read
+    return router  # type: ignore[no-any-return]
+
+
+def functions_of(path: object) -> tuple[Any, Any] | None:
+    """The sync and async functions behind a router. None for a runnable, which calls the callbacks itself."""
+    return (path.func, path.afunc) if isinstance(path, RunnableCallable) else None
+
+
+def with_functions(path: Any, func: object, afunc: object, *, trace: bool) -> Runnable[Any, Any]:
+    twin = copy(path)
+    twin.func, twin.afunc, twin.trace = func, afunc, trace
+    return twin  # type: ignore[no-any-return]
+
+
+class Node(PregelNode):
+    """A compiled node whose first writer brings the runnable for its tasks, in place of the node's function."""
+
+    @classmethod
+    def like(cls, node: PregelNode, **changes: object) -> Self:
+        return cls(**vars(node.copy(changes)))
+
+    @cached_property
+    def node(self) -> Runnable[Any, Any]:
+        return self.writers[0].runner  # type: ignore[attr-defined, no-any-return]
 
 
 class Builder(StateGraph[Any, Any, Any, Any]):
-    """Asks `channels_for` what channels a schema has."""
+    """LangGraph's builder, which asks `channels_for` what channels a schema has."""
 
-    def channels_for(self, schema: Any) -> dict[str, Any]:
+    def channels_for(self, schema: type) -> dict[str, Any]:
         raise NotImplementedError
 
-    def _add_schema(self, schema: Any, /, allow_managed: bool = True) -> None:
+    def _add_schema(self, schema: type, /, allow_managed: bool = True) -> None:
         self.schemas[schema] = self.channels_for(schema)
         self.channels.update(self.schemas[schema])  # type: ignore[arg-type]
 
 
 class Compiled(CompiledStateGraph[Any, Any, Any, Any]):
-    """Lets a subclass amend snapshots, and wrap whichever saver and cache a run would use, a parent's included."""
+    """LangGraph's compiled graph. A subclass amends its snapshots, and wraps whichever saver and cache a run uses."""
 
-    NOT_COPIED: ClassVar = ("__orig_class__", "_output_mapper", "_state_mapper", "_serde_allowlist")
+    @classmethod
+    def like(cls, graph: CompiledStateGraph[Any, Any, Any, Any], **changes: Any) -> Self:
+        derived = ("__orig_class__", "_output_mapper", "_state_mapper", "_serde_allowlist")
+        kept = {key: value for key, value in vars(graph).items() if key not in derived}
+        return cls(auto_validate=False, **kept | changes)
 
     def saver_for(self, saver: Any, config: RunnableConfig) -> Any:
         raise NotImplementedError
@@ -226,8 +314,18 @@ class Compiled(CompiledStateGraph[Any, Any, Any, Any]):
     ) -> StateSnapshot:
         raise NotImplementedError
 
+    surroundings, with_saver = Surroundings, staticmethod(with_saver)
+
+    def merged(self, config: RunnableConfig | None) -> RunnableConfig:
+        """A call's config, with the graph's own and that of the task which makes the call."""
+        return ensure_config(self.config, config)
+
     def given_saver(self, config: RunnableConfig) -> Any:
         return super()._resolve_checkpointer(config)
+
+    @staticmethod
+    def is_input(update: StateUpdate) -> bool:
+        return update.as_node == keys.INPUT
 
     def _resolve_checkpointer(self, config: RunnableConfig) -> Any:
         return self.saver_for(self.given_saver(config), config)

@@ -17,10 +17,6 @@ MAX_DEPTH = 100
 _ATOMS = frozenset({type(None), bool, float})
 
 
-def is_short_text(value: Any) -> bool:
-    return type(value) is str and len(value) <= MAX_BYTES
-
-
 def check_size(value: Any) -> int:
     """Returns the value's depth."""
     level, values, size = [value], 0, 0

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 from langgraph.graph.message import add_messages
 
-from schemakit.engine.providers.replies import last_exchange
+from schemakit.engine.providers.replies import last_exchange, open_calls
 from schemakit.engine.tools.tool import Route
 from schemakit.engine.usage import Usage
 from schemakit.schema.markers import Live, PerRun
@@ -36,9 +36,7 @@ class MessagesState(StateSchema):
     @property
     def pending_tool_calls(self) -> list[ToolCall]:
         """The calls of the last AI message that have no result yet."""
-        reply, results = last_exchange(self.messages)
-        answered = {result.tool_call_id for result in results}
-        return [call for call in reply.tool_calls if call["id"] not in answered] if reply else []
+        return [call for call in open_calls(self.messages) if isinstance(call["args"], dict)]
 
 
 @dataclass(frozen=True)

@@ -133,7 +133,7 @@ class _Stage:
 def _family(assembly: Assembly, above: Path = ()) -> Iterator[tuple[Path, Assembly]]:
     yield (path := (*above, assembly.name)), assembly
     for child in assembly.children.values():
-        yield from _family(child.assembly, path)
+        yield from _family(child, path)
 
 
 @contextmanager

@@ -46,7 +46,7 @@ def _stub(tool: Tool) -> Tool:
 
     about = partial(Tool, tool.name, tool.description, tool.route, return_direct=tool.return_direct)
     if tool.route != "langchain_tool":
-        return about(nothing, tool.arguments, function=nothing)
+        return about(nothing, tool.arguments)
     shown: dict[str, Any] = {"description": tool.description, "return_direct": tool.return_direct}
     return about(StructuredTool(name=tool.name, args_schema=tool.json_schema, func=nothing, **shown), tool.arguments)
 

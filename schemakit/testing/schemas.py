@@ -10,14 +10,14 @@ from functools import partial
 from typing import Any
 
 from hypothesis import strategies as st
+from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.constants import START
 from pydantic import ValidationError
 
 from schemakit.agent.base import BaseAgent
 from schemakit.errors import SchemaError, problems
-from schemakit.graph.builder import GraphBuilder
-from schemakit.graph.caller import Caller
+from schemakit.graph import GraphBuilder, GraphDefinition, Inheritance
 from schemakit.schema.codec.base import Misfit
 from schemakit.schema.codec.infer import default_of
 from schemakit.schema.fields import FieldSpec, type_name
@@ -126,13 +126,13 @@ class _Storage:
 
     def __init__(self, layout: Layout, connection: sqlite3.Connection) -> None:
         self.layout, self.connection, self.saver = layout, connection, SqliteSaver(connection)
-        builder: GraphBuilder[Any] = GraphBuilder(layout.cls)
+        builder = GraphBuilder(layout.cls)
         builder.add_node("keep", lambda state: None)
         builder.add_edge(START, "keep")
-        self.writer, self.reader = (builder.compile_program(builder.new_program(), self.saver, {}) for _ in range(2))
+        self.writer, self.reader = (builder.compile_as(GraphDefinition(builder), self.saver) for _ in range(2))
 
     def check(self, state: StateSchema) -> None:
-        layout, config = self.layout, {"configurable": {"thread_id": "check"}}
+        layout, config = self.layout, RunnableConfig(configurable={"thread_id": "check"})
         values = {name: state[name] for name, spec in layout.held.items() if spec.stored}
         for name, value in values.items():
             with self._failing(name, state, "cannot be stored"):
@@ -140,10 +140,11 @@ class _Storage:
         self.saver.delete_thread("check")
         with self._failing(None, state, "cannot be stored and read back"):
             # A parent's values go in whole, past the reducers, the validators and the rules on who writes what.
-            caller = Caller(layout, {name: state[name] for name in layout.held})
+            run = self.writer.new_run(None)
+            run.inheritance = Inheritance(layout, {name: state[name] for name in layout.held})
             live = {name: state[name] for name, spec in layout.live.items() if spec.required}
-            self.writer.invoke({}, config, context=live, caller=caller, durability="exit")  # type: ignore[arg-type]
-            loaded = self.reader.get_state(config).values  # type: ignore[arg-type]
+            self.writer.invoke({}, config, context=live, run=run, durability="exit")
+            loaded = self.reader.get_state(config).values
         self._check_live(state)
         for name, value in values.items():
             if layout.held[name].lifetime == "thread" and not same(value, loaded[name]):

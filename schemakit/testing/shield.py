@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
 
-from schemakit.agent.tools.handle import Handle
+from schemakit.agent.runtime.handle import ToolHandle
 from schemakit.engine.tools.sources import as_tool
 from schemakit.testing.fakes import Stubs
 
@@ -23,6 +23,6 @@ class Shield(AgentMiddleware[Any, Any]):
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
         # A handle stands for a tool of the twin's own.
-        if request.tool is None or isinstance(request.tool, Handle):
+        if request.tool is None or isinstance(request.tool, ToolHandle):
             return handler(request)
         return handler(request.override(tool=self._stubs.tool(as_tool(request.tool)).target))

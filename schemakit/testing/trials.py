@@ -14,10 +14,9 @@ from schemakit.agent.base import BaseAgent
 from schemakit.agent.events import Pause
 from schemakit.agent.protocol.plans import Blocked
 from schemakit.agent.result import Result
-from schemakit.agent.runtime.run import Frame
+from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.team import MultiAgent
 from schemakit.errors import SchemakitError
-from schemakit.graph.execution.task import Task
 from schemakit.schema.state import layout_of
 from schemakit.testing.conversations import stray_result, unsendable
 from schemakit.testing.fakes import ANSWER
@@ -59,14 +58,14 @@ class Trial:
 
     def reply(self, prompt: list[BaseMessage], offered: list[str]) -> Any:
         """What the model of the agent that is asking says next."""
-        frame = Frame.of(task) if (task := Task.current()) else None
-        if frame is None or (path := self.paths.get(frame.assembly)) is None:
+        run = task.run if (task := AgentTask.current()) else None
+        if run is None or (path := self.paths.get(run.assembly)) is None:
             return ANSWER  # An agent that a real tool runs has inherited this model, and its tools are not stubs.
         if problem := unsendable(prompt):
             self.watch.problems.append(f"the history sent to the model of {path[-1]!r} is not sendable: {problem}")
-        if frame.parent and frame.called_by and isinstance(frame.parent.assembly.agent, MultiAgent):
-            self.watch.judge(frame.called_by, path[-1], None)  # A team's member is not run as a tool.
-        move = self._next_move(path, frame.assembly.entries, offered)
+        if isinstance(run.called_by, AgentTask) and isinstance(run.called_by.run.assembly.agent, MultiAgent):
+            self.watch.judge(run.called_by, path[-1], None)  # A team's member is not run as a tool.
+        move = self._next_move(path, run.assembly.entries, offered)
         self.story.append(f"{'.'.join(path)} {move}")
         return Crash() if move.crashes else move.message()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any
@@ -10,9 +10,9 @@ from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 
-from schemakit.agent.runtime.run import Frame
+from schemakit.agent.runtime.task import AgentTask
+from schemakit.agent.tools.permissions import judges_of
 from schemakit.errors import SchemaError, UpdateError
-from schemakit.graph.execution.task import Task
 from schemakit.modes import SYNC, drive
 from schemakit.plugins import Approval, Guard
 from schemakit.schema.layout import Values
@@ -33,7 +33,7 @@ class Watch(BaseCallbackHandler):
         self.approved: list[tuple[str, Any]] = []
         self.trespass: SchemaError | None = None
         self._running: dict[UUID, tuple[str, Values, Values]] = {}
-        self._writers: dict[Task, tuple[list[str], list[Guard]]] = {}
+        self._writers: dict[AgentTask, tuple[list[str], list[Guard]]] = {}
 
     def on_llm_start(self, serialized: Any, prompts: Any, *, metadata: Any = None, **kwargs: Any) -> None:
         if not (metadata or {}).get(FAKE):
@@ -46,12 +46,12 @@ class Watch(BaseCallbackHandler):
     on_chat_model_start = on_llm_start  # type: ignore[assignment]
 
     def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, inputs: Any = None, **kw: Any) -> None:
-        name, task = serialized["name"], Task.current()
-        if task is None or (entry := Frame.of(task).assembly.entries.get(name)) is None:
+        name, task = serialized["name"], AgentTask.current()
+        if task is None or (entry := task.run.assembly.entries.get(name)) is None:
             return
         self.judge(task, name, inputs)
         if entry.tool.route not in ("agent", "parse_output"):
-            values = {key: task.draft.values.get(key) for key, spec in task.program.layout.held.items() if spec.stored}
+            values = {key: task.draft.values.get(key) for key, spec in task.layout.held.items() if spec.stored}
             self._running[run_id] = name, values, deepcopy(values)
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
@@ -67,9 +67,9 @@ class Watch(BaseCallbackHandler):
             self.problems.append(f"tool {self._running[run_id][0]!r} tried to change the state in place: {error}")
         self.on_tool_end(None, run_id=run_id)
 
-    def judge(self, task: Task, name: str, args: Mapping[str, Any] | None) -> None:
+    def judge(self, task: AgentTask, name: str, args: Mapping[str, Any] | None) -> None:
         """Note a guard that should have kept this tool or child from running. `args` is None if they are unknown."""
-        for plugin, at in _judges(task, name):
+        for plugin, at in ((plugin, each) for each in judges_of(task, name) for plugin in each.run.hooks.plugins):
             if isinstance(plugin, Guard) and name in plugin.deny and _holds(plugin, at):
                 self.problems.append(f"{name!r} ran, though a Guard denies it")
             elif isinstance(plugin, Approval) and name in plugin.tools and not self._is_approved(name, args):
@@ -94,18 +94,7 @@ class Watch(BaseCallbackHandler):
         return any(name == tool and args in (None, allowed) for tool, allowed in self.approved)
 
 
-def _judges(task: Task, name: str) -> Iterator[tuple[Any, Task]]:
-    """The agent's plugins, and for an inherited tool those of each ancestor up to its lender, with their tasks."""
-    frame = Frame.of(task)
-    lender = frame.assembly.entries[name].lender
-    while True:
-        yield from ((plugin, task) for plugin in frame.hooks.plugins)
-        if lender in (None, frame.assembly) or frame.parent is None or frame.called_by is None:
-            return
-        task, frame = frame.called_by, frame.parent
-
-
-def _holds(guard: Guard, task: Task) -> bool:
+def _holds(guard: Guard, task: AgentTask) -> bool:
     with suppress(Exception):
         return guard.when is None or bool(guard.when(task.peek()))
     return True

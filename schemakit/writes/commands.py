@@ -11,26 +11,29 @@ from langgraph.errors import ParentCommand
 from langgraph.types import Command, Overwrite, Send
 
 from schemakit.errors import UpdateError, quoted
-from schemakit.graph.upstream import writes_of
 from schemakit.schema.changes import Replace
 from schemakit.schema.layout import Layout, Values
-from schemakit.writes.draft import as_update
+from schemakit.writes.updates import as_update, unwrapped
 
-ToParent = dict[Any, list[Command[Any]]]
+AnyCommand = Command[Any]
+ToParent = dict[tuple[object, ...], list[AnyCommand]]
 """The commands for the parent graph that the tasks of one step gave, by each task's path."""
 
 
-def targets_of(command: Command[Any]) -> Sequence[Any]:
+def targets_of(command: AnyCommand) -> Sequence[str | Send]:
     return [command.goto] if isinstance(command.goto, str | Send) else command.goto or ()  # A server gives None.
 
 
-def updates_of(
-    command: Command[Any], layout: Layout, author: str, seen: Values | None = None
-) -> list[Mapping[str, Any]]:
+def updates_of(command: AnyCommand, author: str, seen: Values | None = None) -> list[Mapping[str, Any]]:
     """A command's update may be a list of pairs, in which a field can appear more than once."""
     if isinstance(command.update, list | tuple) and all(map(_is_pair, command.update)):
         return [{name: value} for name, value in command.update]
-    return [] if command.update is None else [as_update(command.update, layout, author, seen=seen)]
+    return [] if command.update is None else [as_update(command.update, author, seen=seen)]
+
+
+def writes_of(command: AnyCommand) -> list[tuple[str, Any]]:
+    """Each field that a command writes, with the value."""
+    return [write for update in updates_of(command, "a Command") for write in unwrapped(update).items()]
 
 
 def refuse_lost_writes(updates: Iterable[Mapping[str, Any]], layout: Layout, author: str) -> None:

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from langgraph.types import Overwrite
-from pydantic import BaseModel
 
 from schemakit.errors import UpdateError, suggest
-from schemakit.schema.changes import Change, Replace, Validated, applied, change_for, trusted_change
+from schemakit.schema.changes import Change, applied, change_for, trusted_change
 from schemakit.schema.codec.base import Misfit
-from schemakit.schema.compose.sources import declarations_of
 from schemakit.schema.fields import FieldSpec
 from schemakit.schema.layout import OUTBOX, Layout, Values
-from schemakit.schema.readonly import kind_of, read_only
+from schemakit.schema.readonly import read_only
 from schemakit.schema.reducers import Reducer, append, merge, union
-from schemakit.schema.state import StateSchema, layout_of
 from schemakit.storage.format.writes import outbox_entry
 
 INPUT = "the input"
@@ -136,7 +132,7 @@ def _differs(change: Change, old: Any, new: Any) -> bool:
 
 
 class Attempt:
-    """Undoes the writes made inside it, unless all of them are valid together."""
+    """A block of writes to a draft, which are undone unless all of them are valid together."""
 
     __slots__ = ("author", "count", "draft", "values")
 
@@ -163,48 +159,3 @@ def ordered(update: Mapping[str, Any], layout: Layout) -> Iterable[tuple[str, An
     if len(update) < 2 or not layout.validator_order:
         return update.items()
     return sorted(update.items(), key=lambda write: layout.validator_order.get(write[0], -1))
-
-
-def as_update(thing: Any, layout: Layout, author: str, *, seen: Values | None = None) -> Mapping[str, Any]:
-    """The writes that a dict, a model or a dataclass stands for.
-
-    A model writes the fields that were set. A state that a node returns writes only those that differ from the
-    values it has `seen`, and writes them whole.
-    """
-    if isinstance(thing, Mapping):
-        return thing
-    if dataclasses.is_dataclass(thing) and not isinstance(thing, type):
-        return {field.name: getattr(thing, field.name) for field in dataclasses.fields(thing)}
-    if not isinstance(thing, BaseModel):
-        raise UpdateError(f"{author} gave a {type(thing).__name__}. An update is a dict of fields, or a model.")
-    held = thing.__dict__ | (thing.__pydantic_extra__ or {})
-    given = {name: value for name, value in held.items() if name in thing.model_fields_set}
-    if not isinstance(thing, StateSchema):
-        rules = {spec.name: spec.rules for spec in declarations_of(type(thing))}
-        return {name: Validated(value, rules.get(name, frozenset())) for name, value in given.items()}
-    own, validated = layout_of(type(thing)), getattr(thing, "__validated__", EMPTY)
-    update = {}
-    for name, value in given.items():
-        if seen is not None and (name in own.live or (name in seen and _unchanged(seen[name], value))):
-            continue
-        if name in own.held and name in validated and validated[name] is value:
-            value = Validated(value, own.held[name].rules)
-        update[name] = value if seen is None else Replace(value)
-    return update
-
-
-def changed_fields(state: Any, seen: Values, layout: Layout) -> dict[str, Any]:
-    """The update for a node that returns its state, where that is a dict, a dataclass or a plain model."""
-    if isinstance(state, BaseModel):
-        held = {name: value for name, value in state if name in state.model_fields_set}
-    else:
-        held = dict(as_update(state, layout, "the node"))
-    return {
-        name: Replace(value)
-        for name, value in held.items()
-        if name not in layout.live and not (name in seen and _unchanged(seen[name], value))
-    }
-
-
-def _unchanged(old: Any, new: Any) -> bool:
-    return old is new or (kind_of(old) is kind_of(new) and old == new)

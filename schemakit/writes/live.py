@@ -15,7 +15,9 @@ _ABSENT: Any = object()
 _SHORTEST_SECRET = 4
 
 
-def live_values(layout: Layout, supplied: Mapping[str, Any], given: Mapping[str, Any], context: Any) -> dict[str, Any]:
+def live_values(
+    layout: Layout, supplied: Mapping[str, Any], given: Mapping[str, Any], context: object
+) -> dict[str, Any]:
     """Each live field from the runtime, else from the input, else from `context`, else from its default."""
     live: dict[str, Any] = {}
     for name, spec in layout.live.items():

@@ -1,57 +1,76 @@
-"""An agent, or a hand-built graph, with all that it inherits resolved. One agent has an assembly for each parent."""
+"""An agent, or a hand-built graph, with all that it inherits resolved."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from langchain_core.runnables import RunnableConfig
 
-from schemakit.agent.build.toolbox import Entry, check_state_parameter, own_entries
+from schemakit.agent.build.children import own_fields, parameters_of, shared_fields
+from schemakit.agent.build.toolbox import ToolEntry, check_state_parameter, own_entries
 from schemakit.agent.protocol.hooks import Hooks
-from schemakit.agent.tools.dispatcher import Dispatcher
-from schemakit.agent.tools.handle import Handle
-from schemakit.agent.tools.subagent import Child
 from schemakit.engine.engine import Engine, Inherit
+from schemakit.engine.tools.tool import Tool
 from schemakit.errors import SchemaError, suggest
-from schemakit.graph.compiled import CompiledGraph
-from schemakit.graph.execution.task import Task
+from schemakit.graph import CompiledGraph
 from schemakit.schema.layout import Layout
-from schemakit.schema.readonly import read_only
 
-if TYPE_CHECKING:
-    from schemakit.agent.base import BaseAgent
-    from schemakit.agent.middleware.host import Host
+Engines = dict[str, Engine[Any]]
 
-MAX_PARALLEL = 16
-"""How many calls of one turn run at once, unless `config={"max_concurrency": n}` says otherwise."""
+
+class AgentParts(Protocol):
+    """What an agent was given, as far as putting it together needs to know."""
+
+    name: str
+    engines: Engines
+    main_engine: str | None
+    hooks: Hooks
+    extra_tools: list[Tool]
+    max_steps: int
+
+    @property
+    def schema(self) -> type: ...
+
+    @property
+    def children(self) -> Sequence[AgentParts]: ...
+
+    def assembled(self, parent: Assembly | None) -> Assembly: ...
+
+    def new_graph(self, assembly: Assembly) -> CompiledGraph: ...
 
 
 class Assembly:
+    """An agent in its place in a tree of agents, with its engines, tools and children. It has one for each parent."""
+
     def __init__(
         self,
         name: str,
         layout: Layout,
-        engines: Mapping[str, Engine[Any]],
+        engines: Engines,
         parent: Assembly | None = None,
-        agent: BaseAgent[Any, Any] | None = None,
+        agent: AgentParts | None = None,
     ) -> None:
         self.name, self.layout, self.parent, self.agent = name, layout, parent, agent
-        self.hooks: Hooks = agent.hooks if agent else Hooks()
-        self.host: Host | None = agent.host if agent else None
+        self.hooks = agent.hooks if agent else Hooks()
         self.main = agent.main_engine if agent else None
         above = parent.visible if parent else {}
         real = {key: engine for key, engine in engines.items() if not isinstance(engine.model, Inherit)}
         self.own = {key: each.resolved(real | above, f"engine {key!r} of {name!r}") for key, each in engines.items()}
-        self.visible: dict[str, Engine[Any]] = above | ({"main": self.own[self.main]} if self.main else {}) | self.own
+        self.visible: Engines = above | ({"main": self.own[self.main]} if self.main else {}) | self.own
         """The engines that a bare name finds. An agent's own engine is `main`, whatever else it is called."""
         self.entries = own_entries(name, layout, engines, self.main, agent.extra_tools if agent else ())
+        self.lenders: dict[str, Assembly] = {}
+        """For each inherited tool, the ancestor whose own it is."""
         for key, engine in engines.items():
-            self.entries |= {tool: self._borrowed(tool, key) for tool in engine.inherited_tools}
-        self.dispatcher = Dispatcher(self, self.entries)
-        self.children = {child.name: Child(child.assembled(self)) for child in (agent.children if agent else ())}
-        self._adopted: dict[BaseAgent[Any, Any], Assembly] = {}
+            for tool in engine.inherited_tools:
+                lender = self.lenders[tool] = self._lender_of(tool)
+                self.entries[tool] = ToolEntry(lender.entries[tool].tool, key)
+        self.children = {child.name: child.assembled(self) for child in (agent.children if agent else ())}
+        self.shared, self.reported, self.parameters = shared_fields(layout), own_fields(layout), parameters_of(layout)
+        """The fields that it shares with a parent, shows it, and takes from it."""
+        self._adopted: dict[AgentParts, Assembly] = {}
 
     @cached_property
     def graph(self) -> CompiledGraph:
@@ -64,33 +83,16 @@ class Assembly:
         assert self.agent is not None
         return {"recursion_limit": 4 * (self.agent.max_steps + len(self.children)) + 1000}
 
-    @cached_property
-    def handles(self) -> dict[str, Handle]:
-        return {name: Handle.of(entry.tool, self.dispatcher) for name, entry in self.entries.items()}
-
-    @cached_property
-    def supplied(self) -> dict[str, Any]:
-        """The live fields that the runtime fills."""
-        fields = {
+    def live_fields(self) -> Mapping[str, object]:
+        """What the runtime tells a state about the agent."""
+        return {
             "engines": self._named_above() | dict(self._engines_by_path()),
-            "tools": list(self.handles.values()),
-            "tool_instances": self.handles,
             "tool_routes": {name: entry.tool.route for name, entry in self.entries.items()},
             "tool_metadata": {name: entry.metadata() for name, entry in self.entries.items()},
-            "agents": {name: child.assembly.agent for name, child in self.children.items()},
-        }
-        return {name: read_only(value, name) for name, value in fields.items() if name in self.layout.live}
-
-    def bound_to(self, task: Task) -> dict[str, Any]:
-        if not (unbound := self.supplied.get("tool_instances")):
-            return {}
-        handles = {name: handle.bound(self.dispatcher, task) for name, handle in unbound.items()}
-        return {
-            "tools": read_only(list(handles.values()), "tools"),
-            "tool_instances": read_only(handles, "tool_instances"),
+            "agents": {name: child.agent for name, child in self.children.items()},
         }
 
-    def adopted(self, agent: BaseAgent[Any, Any]) -> Assembly:
+    def adopted(self, agent: AgentParts) -> Assembly:
         """An agent that a node or tool runs, with this one's engines and tools to inherit."""
         if (assembly := self._adopted.get(agent)) is None:
             if len(self._adopted) > 64:  # A node may build a new agent for each call.
@@ -100,25 +102,25 @@ class Assembly:
 
     def descendants(self) -> Iterator[Assembly]:
         for child in self.children.values():
-            yield child.assembly
-            yield from child.assembly.descendants()
+            yield child
+            yield from child.descendants()
 
-    def _named_above(self) -> dict[str, Engine[Any]]:
+    def _named_above(self) -> Engines:
         return self.parent._named_above() | self.parent.own if self.parent else {}
 
     def _engines_by_path(self) -> Iterator[tuple[str, Engine[Any]]]:
         yield from self.own.items()
         for name, child in self.children.items():
-            yield from ((f"{name}.{path}", engine) for path, engine in child.assembly._engines_by_path())
+            yield from ((f"{name}.{path}", engine) for path, engine in child._engines_by_path())
 
-    def _borrowed(self, name: str, engine: str) -> Entry:
+    def _lender_of(self, name: str) -> Assembly:
         options: list[str] = []
         ancestor = self.parent
         while ancestor:
-            lendable = {n: e for n, e in ancestor.entries.items() if e.tool.route not in ("agent", "parse_output")}
-            if entry := lendable.get(name):
-                check_state_parameter(entry.tool, self.layout)
-                return Entry(entry.tool, engine, entry.lender or ancestor)
+            lendable = [n for n, e in ancestor.entries.items() if e.tool.route not in ("agent", "parse_output")]
+            if name in lendable:
+                check_state_parameter(ancestor.entries[name].tool, self.layout)
+                return ancestor.lenders.get(name, ancestor)
             options += lendable
             ancestor = ancestor.parent
         way_out = suggest(name, options) if self.parent else "Give it the tool, or run it as a child."

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import BaseModel, create_model
 
+from schemakit.agent.build.assembly import AgentParts, Assembly
+from schemakit.agent.build.children import fields_for_parent
+from schemakit.agent.build.state import AgentState
 from schemakit.agent.protocol.plugin import Blueprint
-from schemakit.agent.runtime.definition import AgentState
-from schemakit.agent.tools.subagent import fields_for_parent
 from schemakit.engine.engine import Engine, Inherit
 from schemakit.engine.tools.tool import Route
 from schemakit.errors import SchemaError, suggest
@@ -19,16 +20,13 @@ from schemakit.schema.layout import Layout
 from schemakit.schema.prebuilt import MultiAgentState
 from schemakit.schema.state import StateSchema, layout_of
 
-if TYPE_CHECKING:
-    from schemakit.agent.base import BaseAgent
-    from schemakit.agent.build.assembly import Assembly
 
-
-def compose(agent: BaseAgent[Any, Any], state: Any) -> Any:
+def composer_for(agent: AgentParts, state: object) -> SchemaComposer[Any]:
+    """The state with the fields of the agent's engines, children and plugins."""
     if not isinstance(state, type | None):
         raise SchemaError(f"state= takes a class, not a {type(state).__name__}. Values go in the input of run().")
     is_model = state is not None and issubclass(state, BaseModel)
-    base: Any = _with_open_outputs(state) if is_model else StateSchema
+    base: Any = _with_open_outputs(state) if state and is_model else StateSchema
     name = state.__name__ if state else re.sub(r"[_-]", "", agent.name.title()) + "State"
     composer: SchemaComposer[Any] = SchemaComposer(name, base).add_base(AgentState)
     if state is not None and not is_model:
@@ -36,21 +34,14 @@ def compose(agent: BaseAgent[Any, Any], state: Any) -> Any:
     for engine in agent.engines.values():
         composer.add_inputs_of(engine)
     if agent.children:
-        declared = base.model_fields
-        composer.add_base(MultiAgentState).add_specs(fields_for_parent(agent.children, declared))
+        children = {child.name: layout_of(child.schema) for child in agent.children}
+        composer.add_base(MultiAgentState).add_specs(fields_for_parent(children, base.model_fields))
     for model, specs in agent.hooks.fields():
         composer.add_specs(specs, rules_from=model)
-    if agent.host:
-        composer.add_specs(agent.host.fields)
-    agent._add_fields(composer)
-    schema = composer.build()
-    layout = layout_of(schema)
-    for engine in agent.engines.values():
-        check_template(engine, layout)
-    return schema
+    return composer
 
 
-def _with_open_outputs(state: Any) -> Any:
+def _with_open_outputs(state: type) -> type:
     """A state may have been composed for other engines or children. Outputs take their types from this agent's."""
     generic = layout_of(AgentState).held | layout_of(MultiAgentState).held
     given = layout_of(state).held if issubclass(state, StateSchema) else {}
@@ -71,7 +62,7 @@ def check_template(engine: Engine[Any], layout: Layout) -> None:
             raise SchemaError(f"{where} {{{name}}}, which is Live, and would reach the provider and its traces.")
 
 
-def blueprint_of(agent: BaseAgent[Any, Any], assembly: Assembly | None) -> Blueprint:
+def blueprint_of(agent: AgentParts, assembly: Assembly | None) -> Blueprint:
     """Until the agent has an `assembly`, an inherited tool is known by its name alone."""
     tools: dict[str, Route] = {
         name: "function"
@@ -87,11 +78,11 @@ def blueprint_of(agent: BaseAgent[Any, Any], assembly: Assembly | None) -> Bluep
         tools |= {tool.name: tool.route for tool in own}
         mains = [each.engines[each.main_engine] for each in _family(agent) if each.main_engine]
     models = [engine.model for engine in mains if not isinstance(engine.model, Inherit)]
-    children = {child.name: child.schema for child in agent.children}
+    children: dict[str, Any] = {child.name: child.schema for child in agent.children}
     return Blueprint(agent.name, agent.schema, tools, children, models, is_team=agent.main_engine is None)
 
 
-def needs_parent(agent: BaseAgent[Any, Any]) -> bool:
+def needs_parent(agent: AgentParts) -> bool:
     """Whether it lacks a model or a tool. A team with no engines passes on those of its own parent."""
     engines = agent.engines.values()
     if not engines:
@@ -101,11 +92,11 @@ def needs_parent(agent: BaseAgent[Any, Any]) -> bool:
     return not wanted <= real or any(engine.inherited_tools for engine in engines)
 
 
-def depth_of(agent: BaseAgent[Any, Any]) -> int:
+def depth_of(agent: AgentParts) -> int:
     return 1 + max(map(depth_of, agent.children), default=0)
 
 
-def _family(agent: BaseAgent[Any, Any]) -> Iterator[BaseAgent[Any, Any]]:
+def _family(agent: AgentParts) -> Iterator[AgentParts]:
     yield agent
     for child in agent.children:
         yield from _family(child)

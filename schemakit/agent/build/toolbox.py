@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
 from typing_extensions import is_typeddict
@@ -21,21 +21,18 @@ from schemakit.schema.markers import Key
 from schemakit.schema.prebuilt import ToolMetadata
 from schemakit.schema.state import layout_of
 
-if TYPE_CHECKING:
-    from schemakit.agent.build.assembly import Assembly
-
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class ToolEntry:
+    """One of an agent's tools, with the name of the engine that has it."""
+
     tool: Tool
     engine: str
-    lender: Assembly | None = None
-    """For an inherited tool, the ancestor whose own it is."""
 
     def metadata(self) -> ToolMetadata:
         tool = self.tool
 
-        def parse(args: Mapping[str, Any]) -> dict[str, Any]:
+        def parse(args: Mapping[str, object]) -> dict[str, object]:
             parsed = tool.parse(tool.portable.restore(dict(args)))
             return tool.keywords(parsed) if isinstance(parsed, BaseModel) else dict(parsed)
 
@@ -46,15 +43,15 @@ class Entry:
 
 def own_entries(
     name: str, layout: Layout, engines: Mapping[str, Engine[Any]], main: str | None, extra: Sequence[Tool]
-) -> dict[str, Entry]:
+) -> dict[str, ToolEntry]:
     """The tools that need no parent. Whatever is wrong with them, or with the inherited names, is refused here."""
-    found: list[Entry] = []
+    found: list[ToolEntry] = []
     for label, engine in engines.items():
         # An agent parses only its own engine's output, and a tool that two engines share is one tool.
         tools = [tool for tool in engine.tools if tool.route != "parse_output" or main in (label, None)]
         known = {(entry.tool.name, id(entry.tool.target)) for entry in found}
-        found += [Entry(tool, label) for tool in tools if (tool.name, id(tool.target)) not in known]
-    found += [Entry(tool, main or "") for tool in extra]
+        found += [ToolEntry(tool, label) for tool in tools if (tool.name, id(tool.target)) not in known]
+    found += [ToolEntry(tool, main or "") for tool in extra]
     inherited = {tool for engine in engines.values() for tool in engine.inherited_tools}
     refuse_duplicates([*(entry.tool.name for entry in found), *inherited], f"tools of {name!r}")
     for entry in found:
@@ -62,7 +59,7 @@ def own_entries(
     return {entry.tool.name: entry for entry in found}
 
 
-def wanted_state(annotation: Any) -> Any:
+def wanted_state(annotation: object) -> Any:
     """The class that a `state` parameter asks for, or None if any state will do."""
     if is_union_origin(get_origin(annotation)):
         options = [option for option in get_args(annotation) if option is not type(None)]

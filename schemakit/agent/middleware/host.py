@@ -1,4 +1,4 @@
-"""The host that runs LangChain's agent middleware, unchanged, inside the loop. Imported only if an agent has any."""
+"""The host that runs LangChain's agent middleware, unchanged, inside the loop."""
 
 from __future__ import annotations
 
@@ -7,38 +7,39 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from typing import Annotated, Any
 
-from langchain.agents.middleware import AgentMiddleware
 from langchain.agents.middleware.types import OmitFromSchema
-from langchain_core.runnables import RunnableConfig
+from langchain_core.messages import BaseMessage
 from langgraph.types import Command
 from typing_extensions import get_type_hints, is_typeddict
 
-from schemakit.agent.middleware.wrappers import around_model, around_tool, has, variant
+from schemakit.agent.middleware.wrappers import Middleware, around_model, around_tool, has, variant
 from schemakit.agent.protocol.plugin import Call
-from schemakit.agent.runtime.task import Turn
+from schemakit.agent.runtime.task import AgentTask
+from schemakit.agent.runtime.turn import Turn
+from schemakit.agent.tools.dispatcher import Dispatcher
 from schemakit.agent.tools.injection import SET_TO_NONE, StateDict, field_for
 from schemakit.engine.engine import Engine, refuse_duplicates
-from schemakit.engine.providers.replies import calls_of, last_exchange
+from schemakit.engine.providers.replies import last_exchange, open_calls
 from schemakit.engine.tools.sources import as_tool
 from schemakit.engine.tools.tool import Tool
 from schemakit.errors import SchemaError, UpdateError
-from schemakit.graph.execution.task import Task
-from schemakit.graph.upstream import RUNTIME, writes_of
-from schemakit.modes import Mode
 from schemakit.schema.codec.base import Shape
 from schemakit.schema.compose.sources import declaration, unqualified
 from schemakit.schema.fields import FieldSpec, annotated, reducer_in
 from schemakit.schema.markers import MIDDLEWARE, Owned, Private
 from schemakit.schema.reducers import empty_of, union
+from schemakit.writes.commands import writes_of
 
 _STATE_HOOKS = ("before_agent", "before_model", "after_model", "after_agent")
 _HOOKS = (*_STATE_HOOKS, "wrap_model_call", "wrap_tool_call")
 _THE_LOOPS_OWN = ("messages", "jump_to", "structured_response")
-_NONES: Any = Annotated[set[str], union, Private, Owned(MIDDLEWARE)]
+_NONES = Annotated[set[str], union, Private, Owned(MIDDLEWARE)]
 
 
-class Host:
-    def __init__(self, middleware: Sequence[AgentMiddleware[Any, Any]]) -> None:
+class MiddlewareHost:
+    """An agent's middleware, sorted by hook, with the fields and tools that it brings."""
+
+    def __init__(self, middleware: Sequence[Middleware]) -> None:
         refuse_duplicates([each.name for each in middleware], "middleware")
         self.tools = [as_tool(tool) for each in middleware for tool in getattr(each, "tools", ())]
         self.fields: list[FieldSpec] = []
@@ -67,7 +68,7 @@ class Host:
 
     async def run(self, turn: Turn, hook: str) -> str | None:
         """Run one hook of each middleware, after-hooks in reverse, until one asks to jump."""
-        runtime = turn.task.configurable[RUNTIME]
+        runtime = turn.task.context.runtime
         available = {"runtime": runtime, "config": turn.config, "store": runtime.store, "writer": runtime.stream_writer}
         for middleware in self._having[hook][:: -1 if hook.startswith("after") else 1]:
             method = getattr(middleware, chosen := variant(middleware, hook, turn.mode))
@@ -85,10 +86,10 @@ class Host:
         for command in await around_model(self._having["wrap_model_call"], turn, engine, system, tools):
             _write(turn.task, command, "middleware")
 
-    async def wrap_tool(self, mode: Mode, task: Task, config: RunnableConfig, call: Call) -> Any:
-        return await around_tool(self._having["wrap_tool_call"], Turn(mode, task, config), call)
+    async def wrap_tool(self, dispatcher: Dispatcher, turn: Turn, call: Call) -> object:
+        return await around_tool(self._having["wrap_tool_call"], dispatcher, turn, call)
 
-    def _declare(self, middleware: AgentMiddleware[Any, Any]) -> None:
+    def _declare(self, middleware: Middleware) -> None:
         source = f"middleware {middleware.name!r}"
         for key, hint in get_type_hints(middleware.state_schema, include_extras=True).items():
             if key in _THE_LOOPS_OWN:
@@ -103,7 +104,7 @@ class Host:
                 self.inputs.add(field_for(key))
 
 
-def _refuse_unsupported(middleware: AgentMiddleware[Any, Any]) -> None:
+def _refuse_unsupported(middleware: Middleware) -> None:
     who = f"middleware {middleware.name!r}"
     if not is_typeddict(middleware.state_schema):
         raise SchemaError(f"the state_schema of {who} is not a TypedDict. Subclass LangChain's AgentState.")
@@ -113,7 +114,7 @@ def _refuse_unsupported(middleware: AgentMiddleware[Any, Any]) -> None:
         raise SchemaError(f"{who} has stream transformers, which would never run. Do their work in a hook.")
 
 
-def _lend_latest(messages: list[Any], shape: Shape) -> list[tuple[Any, Any]]:
+def _lend_latest(messages: list[BaseMessage], shape: Shape) -> list[tuple[BaseMessage, BaseMessage]]:
     """Put copies in place of the last message and the last reply, since hooks often edit those where they are."""
     reply = last_exchange(messages)[0]
     places = {len(messages) - 1} if messages else set()
@@ -127,7 +128,7 @@ def _lend_latest(messages: list[Any], shape: Shape) -> list[tuple[Any, Any]]:
     return pairs
 
 
-def _write(task: Task, update: Any, author: str) -> str | None:
+def _write(task: AgentTask, update: object, author: str) -> str | None:
     """Write what a hook returned, and give the place that it asks to jump to."""
     draft, jump = task.draft, None
     for key, value in _writes_in(update, author):
@@ -144,14 +145,10 @@ def _write(task: Task, update: Any, author: str) -> str | None:
                 draft.write({SET_TO_NONE: {name}}, author=author, owner=MIDDLEWARE)
     if jump not in (None, "model", "tools", "end"):
         raise UpdateError(f"{author} jumps to {jump!r}. Choose from: 'model', 'tools', 'end'.")
-    if jump == "tools":
-        reply, results = last_exchange(draft.values["messages"])
-        if reply is None or {call["id"] for call in calls_of(reply)} <= {result.tool_call_id for result in results}:
-            return None
-    return jump
+    return None if jump == "tools" and not open_calls(draft.values["messages"]) else jump
 
 
-def _writes_in(update: Any, author: str) -> Iterable[tuple[str, Any]]:
+def _writes_in(update: object, author: str) -> Iterable[tuple[str, Any]]:
     if isinstance(update, Command):
         if update.goto or update.graph or update.resume is not None:
             raise UpdateError(f"{author} gave a Command that does more than update. To move on, write 'jump_to'.")

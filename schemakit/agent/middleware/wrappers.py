@@ -10,26 +10,28 @@ from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResp
 from langchain.agents.middleware.types import ExtendedModelResponse
 from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.types import Command
 
 from schemakit.agent.events import Token
 from schemakit.agent.protocol.plugin import Call
+from schemakit.agent.runtime.failures import ending_the_run, is_fatal
+from schemakit.agent.runtime.handle import ToolHandle
 from schemakit.agent.runtime.model_call import ask_model, is_hidden, storable
-from schemakit.agent.runtime.task import Turn
-from schemakit.agent.tools.dispatcher import Denied, is_fatal
-from schemakit.agent.tools.execute import ending_the_run
-from schemakit.agent.tools.handle import Handle
+from schemakit.agent.runtime.turn import Turn
+from schemakit.agent.tools.dispatcher import Dispatcher, error_result
 from schemakit.agent.tools.injection import StateDict, as_langchain, tool_runtime
 from schemakit.agent.tools.outcome import Outcome, outcome_of
+from schemakit.agent.tools.permissions import Denied, vet
+from schemakit.context import current_config, using
 from schemakit.engine.engine import Engine
 from schemakit.engine.providers.clients import ready_to_stream
 from schemakit.engine.tools.sources import as_tool
 from schemakit.engine.tools.tool import BadArguments, Tool
 from schemakit.errors import RunStopped, SchemaError
-from schemakit.graph.upstream import RUNTIME
 from schemakit.modes import ASYNC, SYNC, Mode, drive
+from schemakit.schema.layout import Values
+from schemakit.writes.commands import AnyCommand
 
 Middleware = AgentMiddleware[Any, Any]
 Handler = Callable[[Mode, Any], Awaitable[Any]]
@@ -48,15 +50,15 @@ def variant(middleware: Middleware, hook: str, mode: Mode) -> str:
 
 async def around_model(
     layers: Sequence[Middleware], turn: Turn, engine: Engine[Any], system: str, tools: Sequence[Tool]
-) -> list[Command[Any]]:
+) -> list[AnyCommand]:
     """Call the model and write its reply. Gives the commands that the middleware added, innermost first."""
-    task, frame, entries = turn.task, turn.frame, turn.frame.assembly.entries
+    task, run, entries = turn.task, turn.run, turn.run.assembly.entries
     outputs = [tool for tool in tools if tool.route == "parse_output"]
     shown = {tool.name: as_langchain(task, entries[tool.name]) for tool in tools if tool not in outputs}
-    commands: list[Command[Any]] = []
+    commands: list[AnyCommand] = []
     streamed = False
 
-    def definition(theirs: Any) -> Any:
+    def definition(theirs: Any) -> object:
         if isinstance(theirs, dict):
             return theirs
         if (known := shown.get(getattr(theirs, "name", ""))) is not None and known.args_schema is theirs.args_schema:
@@ -74,7 +76,7 @@ async def around_model(
         bound = (
             model.bind_tools(offer, tool_choice=request.tool_choice, **settings) if offer else model.bind(**settings)
         )
-        prompt = frame.history.sendable(request.messages)
+        prompt = run.history.sendable(request.messages)
         if request.system_message and request.system_message.text.strip():
             prompt.insert(0, request.system_message)
         config = _back_on_the_stream(turn)
@@ -83,7 +85,7 @@ async def around_model(
         return ModelResponse([reply])
 
     def unwrapping(inner: Handler) -> Handler:
-        async def handler(mode: Mode, request: Any) -> Any:
+        async def handler(mode: Mode, request: object) -> object:
             commands.clear()  # An attempt that is made again leaves nothing behind.
             response = await inner(mode, request)
             if isinstance(response, ExtendedModelResponse):
@@ -103,7 +105,7 @@ async def around_model(
         system_message=SystemMessage(system) if system else None,
         tools=[*shown.values(), *engine.provider_tools],
         state=state,
-        runtime=task.configurable[RUNTIME],
+        runtime=task.context.runtime,
     )
     response = await handler(turn.mode, request)
     if response.structured_response is not None:
@@ -111,37 +113,34 @@ async def around_model(
     for message in response.result:
         is_reply = isinstance(message, AIMessage)
         turn.draft.write({"messages": storable(message, turn) if is_reply else message}, author="the model")
-        if is_reply and frame.streams and not streamed and message.text:
-            frame.emit(Token(frame.path, str(message.text)))
+        if is_reply and run.streams and not streamed and message.text:
+            run.emit(Token(run.path, str(message.text)))
     return commands
 
 
-async def around_tool(layers: Sequence[Middleware], turn: Turn, call: Call) -> Any:
+async def around_tool(layers: Sequence[Middleware], dispatcher: Dispatcher, turn: Turn, call: Call) -> object:
     """Plugins judge the call inside the innermost handler, so they see it as the middleware left it."""
-    task, dispatcher = turn.task, turn.frame.assembly.dispatcher
-    entry = dispatcher.entries.get(call.name)
+    task, entry = turn.task, turn.run.assembly.entries.get(call.name)
     if entry and entry.tool.route == "parse_output":  # As in `create_agent`, the answer is no tool to middleware.
-        return await dispatcher.execute(turn.mode, task, turn.config, call)
+        return await dispatcher.execute(turn, call)
     raised: list[Exception] = []
 
-    async def execute(mode: Mode, request: ToolCallRequest) -> Any:
-        final, brought = _as_asked(turn, call, request)
+    async def execute(mode: Mode, request: ToolCallRequest) -> object:
+        final, brought = _as_asked(dispatcher, turn, call, request)
         config = _back_on_the_stream(turn)
-        if isinstance(request.tool, Handle):
+        if isinstance(request.tool, ToolHandle):
             config["tags"] = [*config["tags"], *(request.tool.tags or ())]
-        token = var_child_runnable_config.set(config)
         try:
-            value = await dispatcher.execute(mode, task, config, final, brought)
-            outcome = outcome_of(final, value)
-            await dispatcher.vet(mode, task, final, [field for update in outcome.updates for field in update])
+            with using(config):
+                value = await dispatcher.execute(Turn(mode, task, config), final, brought)
+                outcome = outcome_of(final, value)
+                await vet(mode, task, final, (field for update in outcome.updates for field in update))
             return value if isinstance(value, Command) else _as_commands(outcome)
         except (Denied, BadArguments, RunStopped) as refusal:  # Retrying these would change nothing.
-            return dispatcher.error_result(task, final, refusal)
+            return error_result(task, final, refusal)
         except Exception as error:
             raised.append(error)
             raise
-        finally:
-            var_child_runnable_config.reset(token)
 
     handler: Handler = execute
     for middleware in reversed(layers):
@@ -165,10 +164,10 @@ async def around_tool(layers: Sequence[Middleware], turn: Turn, call: Call) -> A
 
 
 def _around(middleware: Middleware, hook: str, inner: Handler) -> Handler:
-    async def handler(mode: Mode, request: Any) -> Any:
+    async def handler(mode: Mode, request: object) -> object:
         name = variant(middleware, hook, mode)
 
-        def go_on(request: Any) -> Any:
+        def go_on(request: object) -> object:
             work: Any = inner(SYNC if name == hook else ASYNC, request)
             return drive(work) if name == hook else work
 
@@ -179,34 +178,34 @@ def _around(middleware: Middleware, hook: str, inner: Handler) -> Handler:
 
 def _back_on_the_stream(turn: Turn) -> RunnableConfig:
     """The config as the middleware left it, without the one tag that hides the middleware's own model calls."""
-    config = var_child_runnable_config.get() or turn.config
+    config = current_config() or turn.config
     tags = list(config.get("tags") or ())
     if TAG_NOSTREAM in tags:
         tags.remove(TAG_NOSTREAM)
     return {**config, "tags": tags}
 
 
-def _as_asked(turn: Turn, call: Call, request: ToolCallRequest) -> tuple[Call, Tool | None]:
+def _as_asked(dispatcher: Dispatcher, turn: Turn, call: Call, request: ToolCallRequest) -> tuple[Call, Tool | None]:
     """The call under the name of the tool that will run, and that tool if it is not one of the agent's own."""
-    dispatcher, theirs = turn.frame.assembly.dispatcher, request.tool
+    entries, theirs = turn.run.assembly.entries, request.tool
     name, args = request.tool_call["name"], request.tool_call["args"]
-    if theirs is not None and theirs.name in dispatcher.entries:
+    if theirs is not None and theirs.name in entries:
         name = theirs.name
-    entry, brought = dispatcher.entries.get(name), None
-    is_own = isinstance(theirs, Handle) or (entry and theirs is entry.tool.target)
+    entry, brought = entries.get(name), None
+    is_own = isinstance(theirs, ToolHandle) or (entry and theirs is entry.tool.target)
     if theirs is not None and not is_own and (entry is None or name in dispatcher.on_offer(turn.task)):
         brought = as_tool(theirs)
-        if call.name not in dispatcher.entries:
+        if call.name not in entries:
             args = brought.portable.restore(args)
     return Call(name, args, call.id), brought
 
 
-def _as_commands(outcome: Outcome) -> Any:
+def _as_commands(outcome: Outcome) -> ToolMessage | AnyCommand | list[AnyCommand]:
     """What the tool would have returned had it been written for LangChain."""
     if not outcome.updates and not outcome.commands:
         return outcome.result
-    merged: dict[str, Any] = {"messages": [outcome.result]}
-    rest: list[Command[Any]] = []
+    merged: Values = {"messages": [outcome.result]}
+    rest: list[AnyCommand] = []
     for name, value in (write for update in outcome.updates for write in update.items()):
         if name == "messages" and isinstance(value, list):
             merged[name] += value

@@ -17,9 +17,9 @@ from schemakit.schema.markers import Owned
 
 
 class Hooks:
-    """An agent pays only for the hooks that some plugin overrides."""
+    """An agent's plugins by hook. It pays only for the hooks that some plugin overrides."""
 
-    def __init__(self, given: Sequence[Any] = ()) -> None:
+    def __init__(self, given: Sequence[object] = ()) -> None:
         self.plugins = [plugin for plugin in given if isinstance(plugin, Plugin)]
         self.middleware = [_as_middleware(plugin) for plugin in given if not isinstance(plugin, Plugin)]
         for plugin in self.plugins:
@@ -36,7 +36,7 @@ class Hooks:
         self.charge = self._having("charge")
         self.limit = self._having("limit")
 
-    def fields(self) -> Iterator[tuple[Any, list[FieldSpec]]]:
+    def fields(self) -> Iterator[tuple[type, list[FieldSpec]]]:
         """Each plugin's `State`, with its fields marked as the plugin's own."""
         for plugin in (plugin for plugin in self.plugins if plugin.State):
             owner = owner_of(plugin)
@@ -45,7 +45,7 @@ class Hooks:
                 raise SchemaError(f"{required[0]!r} in the State of {owner} needs a default, since no input sets it.")
             yield plugin.State, [relabelled(spec, owner, add=[] if spec.live else [Owned(owner)]) for spec in specs]
 
-    def _having(self, hook: str) -> list[Any]:
+    def _having(self, hook: str) -> list[Plugin]:
         """An option may share a hook's name, as in `self.limit = 3`, and is no hook."""
         default = getattr(Plugin, hook)
         members = [(plugin, getattr(plugin, hook)) for plugin in self.plugins]
@@ -56,7 +56,7 @@ def owner_of(plugin: Plugin) -> str:
     return f"plugin {type(plugin).__name__}"
 
 
-def _as_middleware(thing: Any) -> Any:
+def _as_middleware(thing: object) -> Any:
     if not any(base.__name__ == "AgentMiddleware" for base in type(thing).__mro__):
         advice = f"Did you mean {thing.__name__}()?" if isinstance(thing, type) else "Subclass schemakit.Plugin."
         raise SchemaError(f"{thing!r} is neither a plugin nor LangChain middleware. {advice}")
@@ -85,7 +85,7 @@ def _check_members(plugin: Plugin) -> None:
         raise SchemaError(f"{kind.__name__}.instructions is added to the system prompt, so it must be a str.")
 
 
-def _advice_on_stray(name: str, member: Any, known: Sequence[str]) -> str | None:
+def _advice_on_stray(name: str, member: object, known: Sequence[str]) -> str | None:
     """None for what is plainly the plugin's own: a helper or an option."""
     if not callable(member):
         return suggest(name, known) if get_close_matches(name, ["instructions"], cutoff=0.85) else None

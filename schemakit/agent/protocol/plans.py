@@ -11,10 +11,14 @@ from schemakit.errors import SchemaError
 
 
 class _Frozen(BaseModel):
+    """A part of a plan, which nothing changes."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 class Step(_Frozen):
+    """One step of a plan."""
+
     description: str = Field(min_length=1)
     expected_outcome: str
     tools: list[str] = Field(default=[], description="The tools that the step is likely to need.")
@@ -48,11 +52,15 @@ class Blocked(_Frozen):
 
 
 class ToolOutcome(_Frozen):
+    """Whether one call of a step succeeded."""
+
     name: str
     ok: bool
 
 
 class StepResult(_Frozen):
+    """What a step came to."""
+
     summary: str = ""
     tool_calls: list[ToolOutcome] = []
     blocked: bool = False

@@ -67,6 +67,8 @@ class Call:
 
 @dataclass(frozen=True)
 class ModelCall:
+    """A finished call of a model."""
+
     model: Any
     prompt: Sequence[BaseMessage]
     reply: AIMessage

@@ -3,98 +3,70 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
-from pydantic import BaseModel, ConfigDict
 
-from schemakit.agent.runtime.approval import as_pause, checked_answer, is_approval
-from schemakit.agent.runtime.run import Frame, paused_usage
-from schemakit.agent.tools.subagent import label_of
-from schemakit.engine.usage import Usage
-from schemakit.errors import UpdateError
-from schemakit.graph.checkpoints.codec import Opened
-from schemakit.graph.definition import Program
-from schemakit.graph.execution.run import Run
-from schemakit.graph.execution.task import Task
-from schemakit.graph.upstream import TASK
+from schemakit.agent.build.assembly import Assembly
+from schemakit.agent.build.state import RunRecord
+from schemakit.agent.runtime.handle import Dispatch, ToolHandle
+from schemakit.agent.runtime.pauses import paused_usage
+from schemakit.errors import StoredStateError, UpdateError, suggest
+from schemakit.graph import Graph, GraphDefinition, Opened
 from schemakit.schema.changes import DEFERRED, Change
 from schemakit.schema.codec.infer import default_of
-from schemakit.schema.layout import MEMORY
-from schemakit.schema.markers import MIDDLEWARE, RUNTIME, Private
-from schemakit.schema.prebuilt import ReactAgentState
+from schemakit.schema.layout import MEMORY, Values
+from schemakit.schema.markers import MIDDLEWARE, RUNTIME
 from schemakit.schema.readonly import read_only
-from schemakit.schema.state import ByRuntime
 from schemakit.writes.draft import Batch, Draft
-from schemakit.writes.live import live_values
 from schemakit.writes.step import combine_into
 
-if TYPE_CHECKING:
-    from schemakit.agent.build.assembly import Assembly
 
-
-class RunRecord(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
-
-    usage_before: Usage = Usage()
-    empty_replies: int = 0
-    bad_outputs: int = 0
-    begun: bool = False
-    settled: str | None = None
-    """The id of the last reply that the loop has finished with. Kept only if a hook could bring the loop back to it."""
-    unreviewed: bool = False
-    """Whether a hook has yet to see the last reply, since it pauses."""
-
-
-class AgentState(ReactAgentState):
-    run_record: Annotated[RunRecord, Private, ByRuntime] = RunRecord()
-
-
-class EquippedProgram(Program):
+class EquippedDefinition(GraphDefinition):
     """A graph whose state is given engines and tools."""
 
-    assembly: Assembly
+    totals = ("usage",)
+    default_names = ("LangGraph", "agent", "team")
+    foreign_fields = {"structured_response": "final_output", "jump_to": None}
 
-    def equip(self, assembly: Assembly) -> None:
-        self.assembly, self.supplied = assembly, assembly.supplied
+    def equip(self, assembly: Assembly, dispatch: Dispatch) -> None:
+        self.assembly = assembly
+        self.handles = {name: ToolHandle.of(entry.tool, dispatch) for name, entry in assembly.entries.items()}
+        self.supplied = self.live_only({**assembly.live_fields(), **tool_fields(self.handles)})
 
-    def start(self, run: Run) -> None:
-        if run.caller.frame is None:
-            called_by: Task | None = run.configurable.get(TASK) if run.parent else None
-            run.caller.frame = Frame(
-                self.assembly, label_of(self.assembly.name, called_by.key if called_by else None), called_by
-            )
+    def state_of(self, values: Values) -> Any:
+        """The state as a caller gets it, without the user's live values."""
+        return self.layout.state(values, {**dict.fromkeys(self.layout.live), **self.supplied})
 
-    def bound_to(self, task: Task) -> Mapping[str, Any]:
-        return self.assembly.bound_to(task)
+    def live_only(self, fields: Values) -> Values:
+        return {name: read_only(value, name) for name, value in fields.items() if name in self.layout.live}
 
 
-class AgentProgram(EquippedProgram):
+def tool_fields(handles: dict[str, ToolHandle]) -> Values:
+    return {"tools": list(handles.values()), "tool_instances": handles}
+
+
+class AgentDefinition(EquippedDefinition):
+    """An agent's graph. It takes messages as input, and a call whose writes clash gets an error result."""
+
     owner = None
     library_owner = MIDDLEWARE
-    entry = "model"
     after_update = {"tools": "model"}
     durability = "sync"
     runs_alone = True
 
-    def equip(self, assembly: Assembly) -> None:
-        super().equip(assembly)
-        self.step_limit = assembly.limits["recursion_limit"]
-        if assembly.host:
-            self.inputs = self.inputs | {name: self.layout.held[name] for name in assembly.host.inputs}
-
-    def as_update(self, input: Any) -> Mapping[str, Any]:
+    def as_update(self, input: object) -> Mapping[str, object]:
         if isinstance(input, str):
             return {"messages": [HumanMessage(input)]}
         return {"messages": input} if isinstance(input, BaseMessage | list | tuple) else super().as_update(input)
 
-    def start(self, run: Run) -> None:
-        super().start(run)
-        for descendant in self.assembly.descendants() if run.parent is None else ():
-            if any(not spec.owner for spec in descendant.layout.live.values()):
-                live_values(descendant.layout, descendant.supplied, run.given, run.context)
+    def find_child(self, child: object) -> tuple[str, Graph]:
+        children = self.assembly.children
+        if isinstance(child, str) and child not in children:
+            raise StoredStateError(f"{self.assembly.name!r} has no child {child!r}. {suggest(child, children)}")
+        return (child, children[child].graph) if isinstance(child, str) else super().find_child(child)
 
-    def begin(self, draft: Draft, update: Mapping[str, Any], given: Any, opened: Opened) -> None:
+    def begin(self, draft: Draft, update: Mapping[str, object], given: object, opened: Opened) -> None:
         if opened.finished:
             self._keep_finished(draft, opened)
         for usage in paused_usage(opened.pauses).values():  # New input drops a paused child, but not what it cost.
@@ -114,17 +86,6 @@ class AgentProgram(EquippedProgram):
         inherited = {change.spec.name for change in draft.changes}  # A child has handed up its writes to these.
         own = [Batch(b.author, [c for c in b.changes if c.spec.name not in inherited]) for b in opened.finished]
         combine_into(draft, own, self.salvage)
-
-    def check_answers(self, run: Run, opened: Opened, answers: Mapping[str, Any]) -> None:
-        for pause in (pause for pause in opened.pauses if pause.id in answers and is_approval(pause)):
-            asked, asker = as_pause(pause, self.assembly.name), self.assembly
-            for label in asked.path[1:]:
-                if (child := asker.children.get(label.partition(":")[0])) is None:
-                    break  # An agent that a tool runs by itself checks the answer when it gets it.
-                asker = child.assembly
-            else:
-                if entry := asker.entries.get(asked.tool or ""):
-                    checked_answer(answers[pause.id], entry.tool)
 
     def salvage(self, step: Draft, batch: Batch, error: UpdateError) -> None:
         """The calls of a turn land in order. One whose writes clash with those before it gets an error instead."""

@@ -1,93 +1,121 @@
-"""One agent's place in a running tree of agents."""
+"""One run of one agent, in its place in a running tree of agents."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
-from langchain_core.runnables import RunnableConfig
-from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
 
-from schemakit.agent.events import Custom, Event, StateChange
-from schemakit.agent.protocol.hooks import Hooks, owner_of
+from schemakit.agent.build.assembly import Assembly
+from schemakit.agent.build.state import run_usage
+from schemakit.agent.protocol.hooks import owner_of
 from schemakit.agent.protocol.plugin import ModelCall, Stop
+from schemakit.agent.result import Result
+from schemakit.agent.runtime.definition import EquippedDefinition
+from schemakit.agent.runtime.pauses import as_pause, checked_answer, is_approval, paused_usage
 from schemakit.engine.providers.history import History
+from schemakit.engine.providers.replies import open_calls
 from schemakit.engine.usage import Usage
 from schemakit.errors import UpdateError
-from schemakit.graph.execution.task import Task
-from schemakit.graph.upstream import RUNTIME
+from schemakit.graph import GraphRun, Task
 from schemakit.modes import Mode
 from schemakit.schema.layout import Values
-from schemakit.writes.draft import Batch
-
-if TYPE_CHECKING:
-    from schemakit.agent.build.assembly import Assembly
-    from schemakit.agent.runtime.tokens import Mark, Tokens
+from schemakit.schema.readonly import read_only
+from schemakit.writes.live import live_values
 
 _spending = threading.RLock()
-_SPENT = "x-spent"
-"""In a pause's response schema: the task of the child that it came up through, and what that child has used."""
-
-_ROUTINE = {"messages", "usage", "step_count", "stop_reason", "final_output"}
 
 
-class Frame:
-    def __init__(self, assembly: Assembly, label: str, called_by: Task | None = None, *, streams: bool = False) -> None:
-        self.assembly = assembly
-        self.hooks: Hooks = assembly.hooks
+def label_of(name: str, key: str | None) -> str:
+    return f"{name}:{key}" if key else name
+
+
+class AgentRun(GraphRun):
+    """A run of an agent, or of a hand-built graph with engines. It adds events, and what the run has spent."""
+
+    definition: EquippedDefinition
+
+    def __init__(self, definition: EquippedDefinition, called_by: Task | None = None, key: str | None = None) -> None:
+        super().__init__(definition)
+        self.assembly, self.hooks = definition.assembly, definition.assembly.hooks
         self.called_by = called_by
-        """The task of the parent that is running this agent."""
-        self.parent: Frame | None = Frame.of(called_by) if called_by else None
-        self.path: tuple[str, ...] = (*self.parent.path, label) if self.parent else (label,)
-        self.streams: bool = streams or bool(self.parent and self.parent.streams)
-        self.metered: bool = bool(self.hooks.limit or self.hooks.charge or (self.parent and self.parent.metered))
+        """The task that is running this agent, and `caller` is its run."""
+        caller = called_by.run if called_by and isinstance(called_by.run, AgentRun) else None
+        self.caller: AgentRun | None = caller
+        self.path: tuple[str, ...] = (*(caller.path if caller else ()), label_of(self.assembly.name, key))
+        self.streams: bool = bool(caller and caller.streams)
+        self.metered: bool = bool(self.hooks.limit or self.hooks.charge or (caller and caller.metered))
         self.history = History()
         self.spent = Usage()
         """What this run has used so far, with its running children. Kept only if it is `metered`."""
-        self.paused: dict[str, Usage] = {}
+        self.paused_children: dict[str, Usage] = {}
         """What the children that are paused have used. It reaches the state when they end."""
         self._advanced: dict[str, Usage] = {}
         """What `spent` holds for each child that an earlier process or resume left paused, until it goes on."""
-        self._write: Callable[[Any], None] | None = self.parent._write if self.parent else None
-        self._entered = False
+        self._writer: Callable[[object], None] | None = caller._writer if caller else None
+        self._open_calls: tuple[object, Values] = (None, {})
+        self._has_begun = False
 
-    @staticmethod
-    def of(task: Task) -> Frame:
-        frame: Frame = task.run.caller.frame
-        if not frame._entered:
-            frame._enter(task)
-        return frame
+    @property
+    def usage(self) -> Usage:
+        return sum(self.paused_children.values(), run_usage(self.values))
 
-    def lineage(self) -> Iterator[Frame]:
-        frame: Frame | None = self
-        while frame:
-            yield frame
-            frame = frame.parent
+    def result(self, thread: str) -> Result[Any, Any]:
+        values, pending = self.values, [as_pause(pause, self.assembly.name) for pause in self.pauses]
+        reason = "paused" if pending else values["stop_reason"] or "completed"
+        return Result(self.definition.state_of(values), reason, self.usage, thread, pending)
 
-    def emit(self, event: Event | Tokens | Mark) -> None:
-        if self._write:
-            self._write(event)
+    def lineage(self) -> Iterator[AgentRun]:
+        yield self
+        yield from self.caller.lineage() if self.caller else ()
 
-    def labelling(self, config: RunnableConfig, emit: Callable[[Event], None]) -> RunnableConfig:
-        """What is written to LangGraph's stream under this config becomes an event with this agent's path."""
-        if not self.streams:
-            return config
-        runtime = config["configurable"][RUNTIME].override(stream_writer=lambda data: emit(Custom(self.path, data)))
-        return {**config, "configurable": config["configurable"] | {RUNTIME: runtime}}
+    def emit(self, event: object) -> None:
+        if self._writer:
+            self._writer(event)
 
-    def emit_changes(self, task: Task) -> None:
-        fresh, task.shown = task.draft.changes[task.shown :], len(task.draft.changes)
-        changes = [c for c in fresh if c.spec.name not in _ROUTINE]
-        if update := dict(Batch("", [c for c in changes if c.spec.name in task.program.outputs])):
-            self.emit(StateChange(self.path, update))
+    def enter(self, input: object, context: object) -> object:
+        input = super().enter(input, context)
+        if self.parent and self.assembly.agent is None:  # A hand-built graph also sees its parent's engines.
+            self.live["engines"] = read_only({**self.parent.live["engines"], **self.live["engines"]}, "engines")
+        for descendant in () if self.parent else self.assembly.descendants():
+            if any(not spec.owner for spec in descendant.layout.live.values()):
+                live_values(descendant.layout, {}, self.given, self.context)
+        return input
 
-    def note_pause(self, task: Task, raised: GraphInterrupt, child: Frame, values: Values) -> None:
-        """Store a paused child's usage with its pause, so that on a resume it counts before any sibling goes on."""
-        usage = self.paused[task.id] = sum(child.paused.values(), run_usage(values))
-        for pause in raised.args[0]:
-            pause.response_schema = {**(pause.response_schema or {}), _SPENT: {task.id: usage.model_dump()}}
+    def secrets(self) -> Iterator[object]:
+        yield from super().secrets()
+        yield from (secret for engine in (self.live.get("engines") or {}).values() for secret in engine.secrets())
+
+    def check_answers(self, pauses: list[Interrupt], answers: Mapping[str, object]) -> None:
+        super().check_answers(pauses, answers)
+        for pause in (pause for pause in pauses if pause.id in answers and is_approval(pause)):
+            asked, asker = as_pause(pause, self.assembly.name), self.assembly
+            for label in asked.path[1:]:
+                if (child := asker.children.get(label.partition(":")[0])) is None:
+                    break  # An agent that a tool runs by itself checks the answer when it gets it.
+                asker = child
+            else:
+                if entry := asker.entries.get(asked.tool or ""):
+                    checked_answer(answers[pause.id], entry.tool)
+
+    def open_calls(self, values: Values) -> Values:
+        """The last reply's calls that have no result, by id. The tasks of a step share them."""
+        if (known := self._open_calls)[0] is not (messages := values["messages"]):
+            known = self._open_calls = messages, {call["id"]: call for call in open_calls(messages)}
+        return known[1]
+
+    def begin(self, task: Task) -> None:
+        """Note the stream, and the usage before a resume, ahead of the run's first node."""
+        with _spending:
+            if self._has_begun:
+                return
+            if self.streams and self._writer is None:
+                self._writer = task.context.runtime.stream_writer
+            if self.metered and "run_record" in task.draft.base:
+                self._count_earlier_usage(task.draft.base)
+            self._has_begun = True
 
     def catch_up(self, values: Values) -> None:
         """Count a child that had ended before a resume: it hands up its usage without running again."""
@@ -95,8 +123,8 @@ class Frame:
             self._spend(run_usage(values) - self.spent)
 
     async def charge(self, mode: Mode, call: ModelCall) -> Usage:
-        for frame in self.lineage():
-            for plugin in frame.hooks.charge:
+        for run in self.lineage():
+            for plugin in run.hooks.charge:
                 if not isinstance(usage := await mode.resolve(plugin.charge(call)), Usage):
                     raise UpdateError(f"charge of {owner_of(plugin)} must return a Usage, such as call.usage.")
                 call = ModelCall(call.model, call.prompt, call.reply, usage)
@@ -104,48 +132,33 @@ class Frame:
         return call.usage
 
     async def over_limit(self, mode: Mode) -> Stop | None:
-        for frame in self.lineage():
+        for run in self.lineage():
             with _spending:
-                spent = frame.spent
-            for plugin in frame.hooks.limit:
+                spent = run.spent
+            for plugin in run.hooks.limit:
                 if isinstance(stop := await mode.resolve(plugin.limit(spent)), Stop):
                     return stop
                 if stop is not None:
                     raise UpdateError(f"limit of {owner_of(plugin)} must return a Stop or None.")
         return None
 
-    def _enter(self, task: Task) -> None:
-        with _spending:  # No task of this frame goes on before the earlier usage is counted.
-            if self._entered:
-                return
-            if self.streams and self._write is None:
-                self._write = task.configurable[RUNTIME].stream_writer
-            if self.metered and "run_record" in task.draft.base:
-                self._count_earlier_usage(task)
-            self._entered = True
-
-    def _count_earlier_usage(self, task: Task) -> None:
+    def _count_earlier_usage(self, values: Values) -> None:
         """A resume starts from this agent's own calls, the tasks that finished, and the children that paused."""
-        opened, earlier = task.run.opened, [run_usage(task.draft.base)]
-        if task.draft.base is opened.values:
+        opened, earlier = self.opened, [run_usage(values)]
+        if values is opened.values:
             self._advanced = paused_usage(opened.pauses)
             earlier += [*self._advanced.values(), *(batch["usage"] for batch in opened.finished if "usage" in batch)]
         self._spend(sum(earlier, Usage()))
-        if self.parent and self.called_by and (advance := self.parent._advanced.pop(self.called_by.id, None)):
-            self.parent._spend(Usage() - advance)
+        if self.caller and self.called_by and (advance := self.caller._advanced.pop(self.called_by.id, None)):
+            self.caller._spend(Usage() - advance)
 
     def _spend(self, usage: Usage) -> None:
         with _spending:
-            for frame in self.lineage():
-                frame.spent += usage
+            for run in self.lineage():
+                run.spent += usage
 
 
-def paused_usage(pauses: Iterable[Interrupt]) -> dict[str, Usage]:
-    """What each paused child has used, by the id of the task that runs it."""
-    schemas: list[Any] = [pause.response_schema or {} for pause in pauses]
-    return {task: Usage(**used) for schema in schemas for task, used in schema.get(_SPENT, {}).items()}
-
-
-def run_usage(values: Values) -> Usage:
-    usage: Usage = values["usage"] - values["run_record"].usage_before
-    return usage
+def new_run(assembly: Assembly, called_by: Task | None = None, key: str | None = None) -> AgentRun:
+    definition = assembly.graph.definition
+    assert isinstance(definition, EquippedDefinition)
+    return AgentRun(definition, called_by, key)

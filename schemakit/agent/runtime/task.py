@@ -1,66 +1,97 @@
-"""What a node of an agent has at hand."""
+"""A task of an agent, or of a hand-built graph with tools."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
-from langgraph.constants import TAG_NOSTREAM
+from langgraph.errors import GraphInterrupt
+from langgraph.types import Checkpointer
 
-from schemakit.agent.protocol.hooks import owner_of
-from schemakit.agent.protocol.plugin import Stop
-from schemakit.agent.runtime.run import Frame
-from schemakit.errors import UpdateError
-from schemakit.graph.execution.task import Task
+from schemakit.agent.events import Custom, Event, StateChange
+from schemakit.agent.protocol.plugin import Call
+from schemakit.agent.runtime.definition import EquippedDefinition, tool_fields
+from schemakit.agent.runtime.pauses import Answer, sign
+from schemakit.agent.runtime.run import AgentRun
+from schemakit.context import current_config
+from schemakit.graph import CompiledGraph, GraphBuilder, Task
 from schemakit.modes import Mode
-from schemakit.schema.layout import Values
+from schemakit.storage.backends.store import Target
+from schemakit.writes.draft import Batch
+
+_ROUTINE = {"messages", "usage", "step_count", "stop_reason", "final_output"}
 
 
-class Turn:
-    __slots__ = ("config", "draft", "frame", "mode", "task")
+class AgentTask(Task):
+    """A task whose state has tools, and whose writes and pauses become events."""
 
-    def __init__(self, mode: Mode, task: Task, config: RunnableConfig) -> None:
-        self.mode, self.task, self.config = mode, task, config
-        self.draft = task.draft
-        self.frame = Frame.of(task)
+    run: AgentRun
+    definition: EquippedDefinition
 
-    @property
-    def values(self) -> Values:
-        return self.draft.values
+    def __init__(self, mode: Mode, config: RunnableConfig, author: str) -> None:
+        super().__init__(mode, config, author)
+        self.asked: list[str] = []
+        """The ids of the calls that have asked for approval."""
+        self.approvals: dict[str, tuple[Call, Answer]] = {}
+        self.keyed: dict[tuple[str, str], object] = {}
+        """The child that the task has called under each name and key."""
+        self._shown = 0
+        if not self.is_input:
+            self.run.begin(self)
 
-    def note(self, **changes: Any) -> None:
-        """Change the record of this run."""
-        self.draft.record(run_record=self.values["run_record"].model_copy(update=changes))
+    @cached_property
+    def live(self) -> Mapping[str, object]:
+        """Its tools are bound to this task, and so work from any thread."""
+        if not self.definition.supplied.get("tools"):
+            return super().live
+        handles = {name: handle.bound(self) for name, handle in self.definition.handles.items()}
+        return {**super().live, **self.definition.live_only(tool_fields(handles))}
 
-    async def run_hooks(self, hook: str, plugins: Sequence[Any]) -> Stop | None:
-        """Each plugin sees the updates of those before it. A `Stop` keeps those, and skips the plugins after it."""
-        for plugin in plugins:
-            outcome = await self.mode.resolve(getattr(plugin, hook)(self.task.peek()))
-            if isinstance(outcome, Stop):
-                return outcome
-            if isinstance(outcome, Mapping):
-                with self.draft.all_or_nothing(owner := owner_of(plugin)):
-                    self.draft.write(outcome, author=owner, owner=owner)
-            elif outcome is not None:
-                raise UpdateError(f"{hook} of {owner_of(plugin)} must return a dict of fields, a Stop or None.")
-        return None
+    def peek(self) -> Any:
+        """`state()`, more cheaply: its tools find their task through the caller's context."""
+        return self.layout.state(self.draft.values, self.live if self.layout.managed else self.run.live)
 
-    async def stop_before_model(self) -> Stop | None:
-        frame = self.frame
-        if frame.metered:
-            frame.catch_up(self.values)
-            if stop := await frame.over_limit(self.mode):
-                return stop
-        return await self.run_hooks("before_model", frame.hooks.before_model)
+    def current_config(self) -> RunnableConfig:
+        """The caller's config if it belongs to this task, since that one knows where callbacks have got to."""
+        config = current_config()
+        return config if config and Task.current(config) is self else self.config()
+
+    def labelled(self, config: RunnableConfig, path: tuple[str, ...], emit: Callable[[Event], None]) -> RunnableConfig:
+        """What is written to LangGraph's stream under this config becomes an event with this path."""
+        if not self.run.streams:
+            return config
+        return self.context.with_stream_writer(config, lambda data: emit(Custom(path, data)))
 
     @contextmanager
-    def off_the_stream(self) -> Iterator[None]:
-        """Keep a plugin's own model calls out of the user's tokens. The agent's call is given `config` itself."""
-        token = var_child_runnable_config.set({**self.config, "tags": [*self.config.get("tags", ()), TAG_NOSTREAM]})
+    def reporting(self, tool: str | None) -> Iterator[None]:
+        """Say who asks if the block pauses, and what it changed if it ends."""
         try:
             yield
-        finally:
-            var_child_runnable_config.reset(token)
+        except GraphInterrupt as raised:
+            self.sign(raised, tool)
+            raise
+        self.emit_changes()
+
+    def sign(self, raised: GraphInterrupt, tool: str | None) -> None:
+        sign(raised, self.run.path, tool, self.asked)
+
+    def emit_changes(self) -> None:
+        if self.run.streams:
+            fresh, self._shown = self.draft.changes[self._shown :], len(self.draft.changes)
+            changes = [c for c in fresh if c.spec.name not in _ROUTINE and c.spec.name in self.definition.outputs]
+            if update := dict(Batch("", changes)):
+                self.run.emit(StateChange(self.run.path, update))
+
+
+def compiled(
+    builder: GraphBuilder, definition: EquippedDefinition, checkpointer: Checkpointer | Target, **options: Any
+) -> CompiledGraph:
+    """A graph whose runs are `AgentRun`s, and whose tasks are `AgentTask`s."""
+
+    def new_run(caller: Task | None) -> AgentRun:
+        return AgentRun(definition, caller, caller.key if caller else None)
+
+    return builder.compile_as(definition, checkpointer, new_run=new_run, task_class=AgentTask, **options)

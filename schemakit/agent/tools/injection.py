@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING, Any
 from langchain_core.runnables import RunnableConfig
 from pydantic import BaseModel
 
-from schemakit.agent.build.toolbox import Entry, wanted_state
-from schemakit.agent.runtime.run import Frame
+from schemakit.agent.build.toolbox import ToolEntry, wanted_state
+from schemakit.agent.runtime.task import AgentTask
 from schemakit.engine.tools.injection import Injection
 from schemakit.engine.tools.tool import Tool
 from schemakit.errors import SchemaError
-from schemakit.graph.execution.task import Task
-from schemakit.graph.upstream import RUNTIME
-from schemakit.schema.layout import visible
+from schemakit.schema.layout import Values, visible
 from schemakit.schema.markers import MIDDLEWARE
 from schemakit.schema.readonly import writable
 
@@ -36,15 +34,15 @@ def field_for(key: str) -> str:
 class StateDict(dict[str, Any]):
     """The state as `create_agent` hands it out: a dict in which a key that was never set is absent."""
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         try:
             return self[name]
         except KeyError:
             raise AttributeError(name) from None
 
     @classmethod
-    def of(cls, task: Task) -> StateDict:
-        view, fields, values = cls(), task.program.layout.fields, visible(task.draft.values)
+    def of(cls, task: AgentTask) -> StateDict:
+        view, fields, values = cls(), task.layout.fields, visible(task.draft.values)
         for name, value in values.items():
             if name in _BOOKKEEPING:
                 continue
@@ -57,44 +55,44 @@ class StateDict(dict[str, Any]):
         return view
 
 
-def as_langchain(task: Task, entry: Entry) -> BaseTool:
+def as_langchain(task: AgentTask, entry: ToolEntry) -> BaseTool:
     """A LangChain tool as it is, unless plugins judge calls: then a twin that cannot be invoked past them."""
-    assembly, tool = Frame.of(task).assembly, entry.tool
+    assembly, tool = task.run.assembly, entry.tool
     hooks, is_theirs = assembly.hooks, tool.route == "langchain_tool"
-    if is_theirs and not (entry.lender or hooks.allows or hooks.before_tool or hooks.before_write):
+    if is_theirs and not (tool.name in assembly.lenders or hooks.allows or hooks.before_tool or hooks.before_write):
         return tool.target  # type: ignore[no-any-return]
-    handle = assembly.handles[tool.name].bound(assembly.dispatcher, task)
+    handle = task.definition.handles[tool.name].bound(task)
     if is_theirs:
         kept = ("extras", "metadata", "tags", "return_direct", "response_format")
         vars(handle).update({name: getattr(tool.target, name) for name in kept})
     return handle
 
 
-def tool_runtime(task: Task, config: RunnableConfig, call_id: str) -> Any:
+def tool_runtime(task: AgentTask, config: RunnableConfig, call_id: str) -> Any:
     from langgraph.prebuilt import ToolRuntime
 
-    runtime = task.configurable[RUNTIME]
+    runtime = task.context.runtime
     shared = ("context", "store", "stream_writer", "execution_info", "server_info")
     about = {name: getattr(runtime, name) for name in shared}
-    entries = Frame.of(task).assembly.entries.values()
+    entries = task.run.assembly.entries.values()
     tools = [as_langchain(task, entry) for entry in entries if entry.tool.route != "parse_output"]
     return ToolRuntime(state=StateDict.of(task), config=config, tool_call_id=call_id, tools=tools, **about)
 
 
-def injected_into(tool: Tool, task: Task, config: RunnableConfig, call_id: str) -> dict[str, Any]:
-    def value_of(injection: Injection) -> Any:
+def injected_into(tool: Tool, task: AgentTask, config: RunnableConfig, call_id: str) -> Values:
+    def value_of(injection: Injection) -> object:
         match injection.kind:
             case "state" | "injected_state" if injection.field:
                 return writable(task.state()[injection.field])
             case "state" | "injected_state":
                 wanted = wanted_state(injection.annotation)
                 if wanted and (injection.kind == "state" or issubclass(wanted, BaseModel)):
-                    return task.program.view(wanted)(task.draft.values, task.live)
+                    return task.definition.view(wanted)(task.draft.values, task.live)
                 return task.state() if injection.kind == "state" else StateDict.of(task)
             case "runtime":
                 return tool_runtime(task, config, call_id)
             case "store":
-                if (store := task.configurable[RUNTIME].store) is None and not injection.optional:
+                if (store := task.context.runtime.store) is None and not injection.optional:
                     raise SchemaError(f"tool {tool.name!r} needs a store. Run the agent in a graph that has one")
                 return store
         return call_id if injection.kind == "call_id" else config

@@ -9,24 +9,28 @@ from typing import Any
 from langchain_core.messages import ToolMessage
 from langgraph.constants import END
 from langgraph.types import Command
+from pydantic_core import to_json
 
 from schemakit.agent.protocol.plugin import Call
-from schemakit.agent.tools.execute import are_commands, result_for
 from schemakit.agent.tools.injection import field_for
 from schemakit.engine.tools.tool import Update
 from schemakit.errors import UpdateError
-from schemakit.graph.upstream import writes_of
-from schemakit.schema.codec.anything import simplified
-from schemakit.schema.reducers import as_messages
+from schemakit.schema.codec.anything import MESSAGE, simplified
+from schemakit.schema.reducers import as_messages, new_id
+from schemakit.writes.commands import AnyCommand, writes_of
+
+_BLOCK_TYPES = {"text", "image", "image_url", "audio", "video", "file", "document", "json", "search_result"}
 
 
 @dataclass(slots=True)
 class Outcome:
-    value: Any
+    """What a call comes to: its result for the model, and its writes."""
+
+    value: object
     """What a caller in code gets."""
     result: ToolMessage
-    updates: list[Mapping[str, Any]] = field(default_factory=list)
-    commands: list[Command[Any]] = field(default_factory=list)
+    updates: list[Mapping[str, object]] = field(default_factory=list)
+    commands: list[AnyCommand] = field(default_factory=list)
     """Commands for a parent graph."""
     foreign: bool = False
     """Whether the updates came as LangGraph commands, and so may write a middleware's fields."""
@@ -39,7 +43,7 @@ def outcome_of(call: Call, value: Any) -> Outcome:
         return Outcome(value.content, result_for(call, value.content), [value.fields])
     if not are_commands(value):
         return Outcome(value, result_for(call, value))
-    updates: list[Mapping[str, Any]] = []
+    updates: list[Mapping[str, object]] = []
     result, commands, ends = None, [], False
     for part in value if isinstance(value, list) else [value]:
         if isinstance(part, Command) and part.graph == Command.PARENT:
@@ -62,3 +66,32 @@ def outcome_of(call: Call, value: Any) -> Outcome:
     known = {"name": call.name, "tool_call_id": call.id, "artifact": simplified(result.artifact)}
     result = result.model_copy(update={**known, "response_metadata": about})
     return Outcome(result.content, result, updates, commands, foreign=True)
+
+
+def are_commands(value: object) -> bool:
+    """Whether a tool speaks LangGraph: with a command, a message, or a list of those."""
+    parts = value if isinstance(value, list) else [value]
+    return bool(parts) and all(isinstance(part, Command | ToolMessage) for part in parts)
+
+
+def result_for(call: Call, value: Any, *, ok: bool = True) -> ToolMessage:
+    """Text and content blocks stay as they are. Anything else becomes JSON."""
+    if isinstance(value, ToolMessage):
+        return value
+    if not isinstance(value, str) and not _are_blocks(value):
+        try:
+            value = to_json(value, fallback=str).decode()
+        except ValueError:
+            value = str(value)
+    about = {"tool_call_id": call.id, "name": call.name, "id": new_id(), "status": "success" if ok else "error"}
+    if type(value) is str:
+        return MESSAGE.load({"type": "tool", "content": value, **about})  # type: ignore[no-any-return]
+    return ToolMessage(value, **about)
+
+
+def _are_blocks(value: object) -> bool:
+    if not isinstance(value, list) or not value:
+        return False
+    # A row such as {"type": "file", "name": "a.txt"} is data: a block holds its content under a key of these.
+    holders = {"text", "image_url", "source", "url", "base64", "data", "file", "file_id", "json", "content"}
+    return all(isinstance(b, dict) and str(b.get("type")) in _BLOCK_TYPES and holders & b.keys() for b in value)

@@ -2,130 +2,121 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 from langchain_core.messages import ToolMessage
-from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
 
-from schemakit.agent.build.toolbox import Entry
-from schemakit.agent.protocol.hooks import Hooks, owner_of
+from schemakit.agent.protocol.hooks import owner_of
 from schemakit.agent.protocol.plugin import Ask, Call, Deny, Remember
-from schemakit.agent.runtime.approval import Approve, Edit, Reject, ask, was_asked, with_edit_notice
-from schemakit.agent.runtime.run import Frame
-from schemakit.agent.runtime.task import Turn
+from schemakit.agent.runtime.pauses import Answer, Edit, Reject, ask, was_asked, with_edit_notice
+from schemakit.agent.runtime.task import AgentTask
+from schemakit.agent.runtime.turn import Turn
+from schemakit.context import is_observed
 from schemakit.engine.tools.tool import Tool
 from schemakit.errors import Refused, SchemaError, quoted
-from schemakit.graph.execution.body import is_observed
-from schemakit.graph.execution.task import Task
-from schemakit.graph.upstream import TASK
 from schemakit.modes import Mode
 
 
+class Permit(NamedTuple):
+    """A call as it will run, its validated arguments, and the key of the memory that it uses."""
+
+    call: Call
+    parsed: object
+    key: str | None
+
+
 class Denied(Refused):
+    """A plugin's `Deny`, on its way to becoming the call's result."""
+
     def __init__(self, verdict: Deny) -> None:
         super().__init__(verdict.reason)
         self.skipped = verdict.skipped
 
 
-class Judge:
-    def __init__(self, hooks: Hooks, entries: Mapping[str, Entry]) -> None:
-        self.hooks, self.entries = hooks, entries
-        self.on_offer: Callable[[Task], Collection[str]] = lambda task: entries
-        """The tools that the model may call at this point of the run, if the plugins allow them."""
+async def allowed(mode: Mode, task: AgentTask, names: Collection[str]) -> list[str]:
+    states: dict[AgentTask, object] = {}
+    return [name for name in names if await _allows(mode, task, name, states)]
 
-    async def allowed(self, mode: Mode, task: Task, names: Collection[str]) -> list[str]:
-        states: dict[int, Any] = {}
-        return [name for name in names if await self._allows(mode, task, self.entries[name], states)]
 
-    async def permit(self, mode: Mode, task: Task, entry: Entry, call: Call) -> tuple[Call, Any, str | None]:
-        """The call as it will run, its validated arguments, and the key of the memory that it uses."""
-        waiting = (pauses := task.run.opened.pauses) and was_asked(pauses, Frame.of(task).path, call)
-        if not (waiting or entry.lender or self.hooks.allows or self.hooks.before_tool):
-            return call, entry.tool.parse(call.args), None
-        with _off_the_stream(mode, task):
-            return await self._judge(mode, task, entry, call, waiting=bool(waiting))
-
-    async def _judge(
-        self, mode: Mode, task: Task, entry: Entry, call: Call, *, waiting: bool
-    ) -> tuple[Call, Any, str | None]:
-        if not await self._allows(mode, task, entry, {}):
-            others = await self.allowed(mode, task, self.on_offer(task))
+async def permit(mode: Mode, task: AgentTask, tool: Tool, call: Call, on_offer: Collection[str]) -> Permit:
+    run = task.run
+    is_waiting = was_asked(run.opened.pauses, run.path, call)
+    if not (is_waiting or tool.name in run.assembly.lenders or run.hooks.allows or run.hooks.before_tool):
+        return Permit(call, tool.parse(call.args), None)
+    with _off_the_stream(mode, task):
+        if not await _allows(mode, task, tool.name, {}):
+            others = await allowed(mode, task, on_offer)
             raise Denied(Deny(f"{call.name!r} is not allowed now. You may use: {quoted(others) or 'no tool'}."))
-        parsed = entry.tool.parse(call.args)
-        verdicts = await self._verdicts(mode, task, entry, call)
-        if waiting or any(isinstance(verdict, Ask) for verdict in verdicts):
+        parsed, verdicts = tool.parse(call.args), await _verdicts(mode, task, call)
+        if is_waiting or any(isinstance(verdict, Ask) for verdict in verdicts):
             if call.caller == "code":  # Answers go to pauses by position, so one could reach the wrong call.
                 raise Denied(Deny(f"{call.name!r} needs approval, so only the model can call it, and code cannot."))
-            answer = _ask_once(task, call, entry.tool)
+            answer = _ask_once(task, call, tool)
             if isinstance(answer, Reject):
                 raise Denied(Deny(f"the user rejected this call of {call.name!r}. {answer.message}".strip()))
             if isinstance(answer, Edit):
                 call = replace(call, args=answer.args)
-                parsed, verdicts = entry.tool.parse(call.args), await self._verdicts(mode, task, entry, call)
-        return call, parsed, next((verdict.key for verdict in verdicts if isinstance(verdict, Remember)), None)
+                parsed, verdicts = tool.parse(call.args), await _verdicts(mode, task, call)
+    return Permit(call, parsed, next((verdict.key for verdict in verdicts if isinstance(verdict, Remember)), None))
 
-    async def vet(self, mode: Mode, task: Task, call: Call, fields: Collection[str]) -> None:
-        aliases = task.program.layout.aliases
-        names = {aliases.get(field, field) for field in fields}
-        for plugin in self.hooks.before_write if names else ():
-            with _off_the_stream(mode, task):
+
+async def vet(mode: Mode, task: AgentTask, call: Call, fields: Iterable[str]) -> None:
+    """Raise `Denied` unless the call may write these fields."""
+    if task.run.hooks.before_write and (names := {task.layout.aliases.get(field, field) for field in fields}):
+        with _off_the_stream(mode, task):
+            for plugin in task.run.hooks.before_write:
                 if verdict := await mode.resolve(plugin.before_write(task.peek(), call, names)):
                     raise Denied(verdict)
 
-    def _judges(self, task: Task, entry: Entry) -> Iterator[tuple[Hooks, Task]]:
-        """This agent's plugins, and for an inherited tool those of each ancestor up to the one that lent it."""
-        yield self.hooks, task
-        for frame in Frame.of(task).lineage() if entry.lender else ():
-            if frame.parent is None or frame.called_by is None or frame.assembly is entry.lender:
-                return
-            yield frame.parent.hooks, frame.called_by
 
-    async def _allows(self, mode: Mode, task: Task, entry: Entry, states: dict[int, Any]) -> bool:
-        for hooks, at in self._judges(task, entry):
-            for plugin in hooks.allows:
-                state = states.get(id(at)) or states.setdefault(id(at), at.peek())
-                if not await mode.resolve(plugin.allows(state, entry.tool.name)):
-                    return False
-        return True
-
-    async def _verdicts(self, mode: Mode, task: Task, entry: Entry, call: Call) -> list[Any]:
-        verdicts = []
-        for hooks, at in self._judges(task, entry):
-            seen = replace(call, caller="child") if at is not task and call.caller == "model" else call
-            state = at.peek() if hooks.before_tool else None
-            for plugin in hooks.before_tool:
-                verdict = await mode.resolve(plugin.before_tool(state, seen))
-                if isinstance(verdict, Deny):
-                    raise Denied(verdict)
-                if not (verdict is None or isinstance(verdict, Ask | Remember)):
-                    raise SchemaError(f"before_tool of {owner_of(plugin)} must return Deny, Ask, Remember or None.")
-                verdicts.append(verdict)
-        return verdicts
+def judges_of(task: AgentTask, tool: str) -> Iterator[AgentTask]:
+    """The task, and for an inherited tool that of each ancestor up to the one that lent it. Their plugins judge."""
+    lender = task.run.assembly.lenders.get(tool, task.run.assembly)
+    yield task
+    while task.run.assembly is not lender and isinstance(above := task.run.called_by, AgentTask):
+        yield (task := above)
 
 
-def noting_edit(task: Task, call: Call, result: ToolMessage) -> ToolMessage:
-    _, answer = task.step.notes.get(task.id, {}).get(call.id, (None, None))
+def noting_edit(task: AgentTask, call: Call, result: ToolMessage) -> ToolMessage:
+    _, answer = task.approvals.get(call.id, (None, None))
     return with_edit_notice(result, answer.args) if isinstance(answer, Edit) else result
 
 
-def _ask_once(task: Task, call: Call, tool: Tool) -> Approve | Edit | Reject:
+async def _allows(mode: Mode, task: AgentTask, tool: str, states: dict[AgentTask, object]) -> bool:
+    for judge in judges_of(task, tool):
+        for plugin in judge.run.hooks.allows:
+            state = states.get(judge) or states.setdefault(judge, judge.peek())
+            if not await mode.resolve(plugin.allows(state, tool)):
+                return False
+    return True
+
+
+async def _verdicts(mode: Mode, task: AgentTask, call: Call) -> list[Ask | Remember | None]:
+    verdicts = []
+    for judge in (judge for judge in judges_of(task, call.name) if judge.run.hooks.before_tool):
+        seen = replace(call, caller="child") if judge is not task and call.caller == "model" else call
+        state = judge.peek()
+        for plugin in judge.run.hooks.before_tool:
+            verdict = await mode.resolve(plugin.before_tool(state, seen))
+            if isinstance(verdict, Deny):
+                raise Denied(verdict)
+            if not (verdict is None or isinstance(verdict, Ask | Remember)):
+                raise SchemaError(f"before_tool of {owner_of(plugin)} must return Deny, Ask, Remember or None.")
+            verdicts.append(verdict)
+    return verdicts
+
+
+def _ask_once(task: AgentTask, call: Call, tool: Tool) -> Answer:
     """Middleware may try a call several times, and one answer serves them all."""
-    answers: dict[str, tuple[Call, Approve | Edit | Reject]] = task.step.notes.setdefault(task.id, {})
-    if call.id not in answers or answers[call.id][0] != call:
-        answers[call.id] = call, ask(call, tool)
-    return answers[call.id][1]
+    if call.id not in task.approvals or task.approvals[call.id][0] != call:
+        task.asked.append(call.id)
+        task.approvals[call.id] = call, ask(call, tool)
+    return task.approvals[call.id][1]
 
 
-def _off_the_stream(mode: Mode, task: Task) -> AbstractContextManager[None]:
-    config = config_of(task)
+def _off_the_stream(mode: Mode, task: AgentTask) -> AbstractContextManager[None]:
+    config = task.current_config()
     return Turn(mode, task, config).off_the_stream() if is_observed(config) else nullcontext()
-
-
-def config_of(task: Task) -> RunnableConfig:
-    """The caller's config if it belongs to this task, since that one knows where callbacks have got to."""
-    config = var_child_runnable_config.get()
-    return config if config and config.get("configurable", {}).get(TASK) is task else task.config()

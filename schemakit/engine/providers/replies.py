@@ -52,3 +52,10 @@ def last_exchange(messages: Sequence[BaseMessage]) -> tuple[AIMessage | None, li
         if isinstance(message, ToolMessage):
             results.append(message)
     return None, []
+
+
+def open_calls(messages: Sequence[BaseMessage]) -> list[Any]:
+    """The calls of the last reply that have no result yet."""
+    reply, results = last_exchange(messages)
+    answered = {result.tool_call_id for result in results}
+    return [call for call in calls_of(reply) if call["id"] not in answered] if reply else []

@@ -11,6 +11,8 @@ from typing_inspection.introspection import is_union_origin
 
 @dataclass(frozen=True)
 class Injection:
+    """What the runtime fills one parameter with."""
+
     kind: Literal["state", "injected_state", "runtime", "store", "call_id", "config", "unfilled"]
     annotation: Any = Any
     field: str | None = None

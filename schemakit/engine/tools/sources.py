@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field, create_model
 from pydantic.json_schema import SkipJsonSchema
 
 from schemakit.engine.tools.injection import Injection, injection_for
+from schemakit.engine.tools.langchain_tool import body_of
 from schemakit.engine.tools.tool import Tool, arguments_model, is_freeform, own_doc
 from schemakit.errors import SchemaError
 
@@ -19,9 +20,6 @@ if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
 
 _HIDDEN = SkipJsonSchema[Any]
-_ENTRANCES = ("invoke", "ainvoke", "run", "arun", "_parse_input", "_to_args_and_kwargs")
-OPTIONS = ("callbacks", "tags", "metadata", "verbose", "handle_tool_error")
-"""With `response_format`, the settings of a LangChain tool that act around its function."""
 
 
 def as_tool(thing: Any) -> Tool:
@@ -69,7 +67,7 @@ def _from_function(function: Callable[..., Any]) -> Tool:
     model = arguments_model(name, fields, open_ended=open_ended)
     about = vars(function).get("__doc__") if isinstance(function, partial) else None
     about = about or inspect.getdoc(inner) or _routine(inner).__doc__ or ""
-    return Tool(name, inspect.cleandoc(about), "function", function, model, injected, function)
+    return Tool(name, inspect.cleandoc(about), "function", function, model, injected)
 
 
 def _described(annotation: Any) -> Any:
@@ -93,19 +91,13 @@ def _from_class(model: type[BaseModel]) -> Tool:
 
 
 def _from_langchain(tool: BaseTool) -> Tool:
-    """Where it can be, the tool's function is called with validated arguments.
-
-    LangChain's own `invoke` would validate them again, and dump whatever state is injected among them.
-    """
     from langchain_core.tools import Tool as SingleInputTool
     from langchain_core.utils.function_calling import convert_to_openai_function
 
-    function, coroutine = _bodies(tool)
-    body = function or coroutine
     model: Any = tool.args_schema if isinstance(tool.args_schema, dict) else tool.get_input_schema()
     is_model = isinstance(model, type) and issubclass(model, BaseModel)
     fields = {name: info.rebuild_annotation() for name, info in model.model_fields.items()} if is_model else {}
-    hints = [*fields.items(), *(_hints(body, tool.name).items() if body else ())]
+    hints = [*fields.items(), *_hints(body_of(tool), tool.name).items()]
     injected = {name: found for name, hint in hints if (found := injection_for(name, hint, foreign=True))}
     if isinstance(tool, SingleInputTool) and tool.args_schema is None:
         model = arguments_model(tool.name, {"__arg1" if is_freeform(tool) else "tool_input": (str, ...)})
@@ -114,32 +106,9 @@ def _from_langchain(tool: BaseTool) -> Tool:
         model = create_model(model.__name__, __base__=model, **blanks)
     elif not is_model and not isinstance(model, dict):
         model = convert_to_openai_function(tool)["parameters"]
-    about = partial(Tool, tool.name, tool.description, "langchain_tool", tool, model, return_direct=tool.return_direct)
-    signatures = {tuple(inspect.signature(each).parameters) for each in (function, coroutine) if each}
-    has_own_ways = len(signatures) != 1 or _has_own_entrance(tool) or fields.keys() & {"args", "kwargs", "v__args"}
-    if has_own_ways or not (is_model or isinstance(tool.args_schema, dict)):
-        return about(injected)
-    managers = {"run_manager", "callbacks"}.intersection(*signatures) - fields.keys()
-    injected |= dict.fromkeys(managers, Injection("unfilled"))
-    bare = tool.response_format == "content" and not managers and not any(getattr(tool, name) for name in OPTIONS)
-    return about(injected, body, coroutine, bare)
-
-
-def _bodies(tool: Any) -> tuple[Any, Any]:
-    """The sync and async functions that do a LangChain tool's work."""
-    if hasattr(tool, "func") and hasattr(tool, "coroutine") and not _overrides(tool, "_run", "_arun"):
-        return tool.func, tool.coroutine
-    return tool._run, tool._arun if _overrides(tool, "_arun") else None
-
-
-def _has_own_entrance(tool: BaseTool) -> bool:
-    from langchain_core.tools import Tool as SingleInputTool
-
-    return isinstance(tool, SingleInputTool) or _overrides(tool, *_ENTRANCES)
-
-
-def _overrides(tool: BaseTool, *methods: str) -> bool:
-    return any(not getattr(tool, name).__module__.startswith("langchain_core.tools.") for name in methods)
+    is_parsed = (is_model or isinstance(tool.args_schema, dict)) and not isinstance(tool, SingleInputTool)
+    is_parsed &= not fields.keys() & {"args", "kwargs", "v__args"}
+    return Tool(tool.name, tool.description, "langchain_tool", tool, model, injected, is_parsed, tool.return_direct)
 
 
 def _routine(function: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -40,6 +40,8 @@ class BadArguments(ValueError):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tool:
+    """Anything that a model can call, with the means to validate its arguments."""
+
     name: str
     description: str
     route: Route
@@ -48,12 +50,8 @@ class Tool:
     arguments: Any
     """The type that validates the arguments, or their JSON schema."""
     injected: Mapping[str, Injection] = field(default_factory=dict)
-    function: Callable[..., Any] | None = None
-    """Set if the tool runs by calling this with the validated arguments."""
-    coroutine: Callable[..., Any] | None = None
-    """What an async run calls instead, if the tool has both."""
-    bare: bool = True
-    """False if a LangChain tool has options that LangChain must apply around the call."""
+    is_parsed: bool = True
+    """False for a LangChain tool that reads its input in a way of its own."""
     return_direct: bool = False
 
     def __post_init__(self) -> None:

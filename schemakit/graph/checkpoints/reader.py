@@ -2,48 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.serde.types import RESUME, TASKS
 from langgraph.constants import END
+from langgraph.types import Interrupt
 
-from schemakit.errors import StoredStateError, quoted
-from schemakit.graph.checkpoints.codec import Codec, Opened, opened
+from schemakit.errors import StoredStateError, UpdateError, quoted
+from schemakit.graph.checkpoints.codec import Codec
 from schemakit.graph.checkpoints.foreign import moved_in
-from schemakit.graph.upstream import TASKS, TRIGGER
+from schemakit.graph.definition import GraphDefinition, Opened
+from schemakit.graph.upstream import is_from_input, node_started_by, pauses_in
 from schemakit.modes import Mode
 from schemakit.schema.layout import OUTBOX, Values
-from schemakit.storage.access import Access
 from schemakit.storage.format.pruning import unmarked
-from schemakit.storage.format.records import STATE, Link, Reader, listed
+from schemakit.storage.format.records import STATE, Link, RecordReader, listed
 from schemakit.storage.format.values import lacking, load_values
 from schemakit.storage.format.writes import migrated_outbox
+from schemakit.storage.run_storage import RunStorage
 from schemakit.writes.draft import EMPTY
+from schemakit.writes.step import combine
+
+ANSWERS = "00000000-0000-0000-0000-0000000000a5"
+"""The task under which a resume keeps its answers while it runs. LangGraph stores one only once it has been used."""
 
 
 class Head(NamedTuple):
+    """The latest state that is stored."""
+
     link: Link
     known: Values
     """The values whose stored form is the link's, and so need not be converted again."""
 
 
 async def read_to_continue(
-    mode: Mode, saver: Access, codec: Codec, saved: CheckpointTuple, link: Link | None, *, runs: bool, forks: bool
+    mode: Mode, saver: RunStorage, codec: Codec, saved: CheckpointTuple, link: Link | None, *, runs: bool, forks: bool
 ) -> tuple[CheckpointTuple, Head | None, Opened]:
-    program, layout = codec.program, codec.program.layout
+    definition, layout = codec.definition, codec.definition.layout
     saved, head = await _read(mode, saver, codec, saved, link, None)
     finished = [] if forks else [write[1:] for write in saved.pending_writes or ()]  # A fork runs its tasks again.
-    waiting = _nodes_started_by([*saved.checkpoint["channel_values"].items(), *finished])
-    if gone := sorted(waiting - program.nodes - {END}):
+    waiting = set(due_nodes([*saved.checkpoint["channel_values"].items(), *finished]))
+    if gone := sorted(waiting - definition.nodes - {END}):
         raise StoredStateError(
             f"the thread is paused at {quoted(gone)}, which the graph no longer has. "
             "Keep a node of that name until such threads have finished."
         )
-    saved, found = opened(program, saved)
+    saved, found = opened(definition, saved)
     awaits_input = runs and not waiting
     new = lacking(layout, head.link, found.values) if head and not awaits_input else ()
-    if missing := [name for name in new if name in program.required]:
+    if missing := [name for name in new if name in definition.required]:
         raise StoredStateError(
             f"the thread has no value for {quoted(missing)}, which {layout.name} requires. "
             "Give the field a default, or raise the version and add a @migration that sets it."
@@ -51,33 +61,58 @@ async def read_to_continue(
     return saved, head, found
 
 
-def _nodes_started_by(channels: list[tuple[str, Any]]) -> set[str]:
-    nodes: set[str] = set()
+def due_nodes(channels: Iterable[tuple[str, Any]]) -> list[str]:
+    """The nodes that these channels' values, or writes to them, will start. A `Send` may be in its stored form."""
+    nodes, sends = [], []
     for channel, value in channels:
-        if channel.startswith(TRIGGER):
-            nodes.add(channel.removeprefix(TRIGGER))
-        elif channel == TASKS:
-            nodes.update(send.node for send in (value if isinstance(value, list) else [value]))
-        elif channel.startswith("join:") and isinstance(value, set):
-            _, sources, node = channel.split(":")
-            if value == set(sources.split("+")):
-                nodes.add(node)
-    return nodes
+        if channel == TASKS:
+            sends += value if isinstance(value, list) else [value]
+        elif node := node_started_by(channel, value):
+            nodes.append(node)
+    return nodes + [send["to"] if isinstance(send, dict) else send.node for send in sends]
+
+
+def pauses_at(saved: CheckpointTuple) -> list[Interrupt]:
+    return pauses_in(saved.pending_writes or ())
+
+
+def opened(definition: GraphDefinition, saved: CheckpointTuple) -> tuple[CheckpointTuple, Opened]:
+    """Sum up a checkpoint that is about to be continued, and drop what could only do harm."""
+    # An answer that names no pause stays stored after it is used, and would be given to the next question too.
+    writes = [write for write in saved.pending_writes or () if not (is_from_input(write) and write[1] == RESUME)]
+    values, batches = saved.checkpoint["channel_values"][STATE], [write for write in writes if write[1] == STATE]
+    if inputs := [write[2] for write in batches if is_from_input(write)]:
+        values = combine(definition.layout, values, inputs, None)
+    finished = {write[0]: write[2] for write in batches if not is_from_input(write)}
+    try:
+        if finished:
+            combine(definition.layout, values, list(finished.values()), definition.salvage)
+    except UpdateError:  # The step was refused as a whole, so its tasks count as not having run.
+        writes, finished = [write for write in writes if write[0] not in finished], {}
+    pauses = pauses_in(writes)
+    given: Values = next((value for task, _, value in writes if task == ANSWERS), {})
+    answers = {pause.id: given[pause.id] for pause in pauses if pause.id in given}
+    return saved._replace(pending_writes=writes), Opened(values, list(finished.values()), pauses, True, answers)
 
 
 async def read_history(
-    mode: Mode, saver: Access, codec: Codec, config: Any, is_own: Callable[[Any], bool], options: dict[str, Any]
+    mode: Mode,
+    saver: RunStorage,
+    codec: Codec,
+    config: RunnableConfig,
+    is_own: Callable[[RunnableConfig], bool],
+    options: Values,
 ) -> list[CheckpointTuple]:
     """Checkpoints of other namespaces stay as they are stored."""
     found = await _matching(mode, saver, config, options)
-    reader, newer = Reader(saver, found), None
+    reader, newer = RecordReader(saver, found), None
     for at, saved in enumerate(found):
         if is_own(saved.config):
             found[at], newer = await _read(mode, saver, codec, saved, await reader.link(mode, saved), newer)
     return found
 
 
-async def _matching(mode: Mode, saver: Access, config: Any, options: dict[str, Any]) -> list[CheckpointTuple]:
+async def _matching(mode: Mode, saver: RunStorage, config: RunnableConfig, options: Values) -> list[CheckpointTuple]:
     wanted = dict(options.get("filter") or {})
     if wanted.pop("source", None) != "loop":
         return await listed(mode, saver, config, **options)
@@ -86,11 +121,12 @@ async def _matching(mode: Mode, saver: Access, config: Any, options: dict[str, A
 
 
 async def _read(
-    mode: Mode, saver: Access, codec: Codec, saved: CheckpointTuple, link: Link | None, newer: Head | None
+    mode: Mode, saver: RunStorage, codec: Codec, saved: CheckpointTuple, link: Link | None, newer: Head | None
 ) -> tuple[CheckpointTuple, Head | None]:
-    layout, pending = codec.program.layout, saved.pending_writes or []
+    layout, pending = codec.definition.layout, saved.pending_writes or []
     if link is None:
-        saved = await moved_in(mode, saver, layout, saved._replace(pending_writes=codec.load_pending(pending, None)))
+        saved = saved._replace(pending_writes=codec.load_pending(pending, None))
+        saved = await moved_in(mode, saver, codec.definition, saved)
         return saved._replace(metadata=unmarked(saved.metadata)), None
     values, known = load_values(layout, link, newer and (newer.link.plain, newer.known))
     if link.version != layout.version and (outbox := values.get(OUTBOX.name)):

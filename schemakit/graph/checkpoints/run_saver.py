@@ -1,67 +1,198 @@
-"""Savers for the cases in which LangGraph would store part of a refused step, or drop a write that was accepted."""
+"""The savers of a run and of an edit. They decide when each checkpoint and write is stored."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any
+import threading
+from collections.abc import Mapping
+from typing import Any, Protocol
 
-from schemakit.graph.checkpoints.saver import ThreadSaver
-from schemakit.graph.upstream import INTERRUPT, MISSING, NO_TASK
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
+
+from schemakit.graph.checkpoints.codec import Codec
+from schemakit.graph.checkpoints.reader import ANSWERS
+from schemakit.graph.checkpoints.saver import Put, Saver, TaskWrites, ThreadSaver
+from schemakit.graph.definition import Opened
+from schemakit.graph.upstream import Surroundings, is_from_input, stored_values, was_triggered
 from schemakit.modes import Mode
-from schemakit.storage.format.records import STATE
+from schemakit.storage.format.records import STATE, gone
+from schemakit.storage.run_storage import wait_for_clock
+
+
+class Running(Protocol):
+    """What a saver asks of its run."""
+
+    around: Surroundings
+    channels: Mapping[str, Any]
+    durability: str | None
+    keeps_input: bool
+
+    def on_open(self, opened: Opened) -> Mapping[str, object] | None: ...
+
+    def is_worth_storing(self) -> bool: ...
+
+
+class RunSaver(ThreadSaver):
+    """The saver of a run. It stores writes after their checkpoint, and leaves out what the next checkpoint holds."""
+
+    def __init__(self, saver: Saver, codec: Codec, run: Running) -> None:
+        super().__init__(saver, codec, run.around)
+        self._run = run
+        self._is_in_step = codec.definition.runs_alone and run.durability == "sync"
+        """Whether a checkpoint follows at once on the input, and on the writes of a task that an edge has started."""
+        self._input: Put | None = None
+        self._held: dict[str, TaskWrites] = {}
+        """The writes of a step's only task, by their checkpoint. With `_input`, kept back for the next checkpoint."""
+        self._ahead: list[TaskWrites] = []
+        """Writes that have overtaken their checkpoint. They wait for it, to be stored as patches on its state."""
+        self._answers: TaskWrites | None = None
+        self._saved_early: set[str] = set()
+        self._stored = ""
+        """The id of the latest checkpoint that is stored."""
+        self._ordering = threading.Lock()
+
+    async def on_list(self, mode: Mode, config: RunnableConfig, **options: object) -> list[CheckpointTuple]:
+        if self.opened is None and self._is_own(config):  # A replayed subgraph opens this way.
+            found = await self.forward(mode, "list", config, **options)
+            return list(filter(None, [await self._start(mode, next(iter(found), None), forks=True)]))
+        return await super().on_list(mode, config, **options)
+
+    async def save_early(self, mode: Mode, pending: TaskWrites) -> None:
+        """Store a task's writes from the task itself. LangGraph would queue them behind the tasks yet to run."""
+        await self._put_writes(mode, pending)
+        self._saved_early.add(pending.task_id)
+
+    async def flush(self, mode: Mode) -> None:
+        """End the run: store what was kept back for a checkpoint that never came."""
+        if self._input and not self.failure:
+            await self._store(mode, self._input)
+        await super().flush(mode)
+        if self._answers and self._answers.checkpoint == self._stored and not self.failure:
+            await self._put_writes(mode, self._answers._replace(writes=[(RESUME, {})]))  # One may have been refused.
+        if held := self._held.pop(self._stored, None):
+            await self._put_writes(mode, held)
+        while self._ahead and not self.failure:
+            await self._put_writes(mode, self._ahead.pop(0))
+
+    def close(self) -> None:
+        """Let go of the run, which has nothing more to store."""
+        del self._run
+        self.codec = Codec(self.codec.definition)
+
+    async def _open(self, mode: Mode, config: RunnableConfig, saved: CheckpointTuple | None) -> CheckpointTuple | None:
+        where = config["configurable"]
+        with self.storage.noting_failure():
+            if saved:
+                await wait_for_clock(mode, saved)
+            elif self._namespace and where.get("checkpoint_id"):  # The child's memory would start afresh.
+                raise gone(where["checkpoint_id"], where["thread_id"])
+        if saved and self.opened and where.get("checkpoint_id", "") is None:  # A fork asks whether it is the latest.
+            return saved
+        return await self._start(mode, saved, forks=bool(where.get("checkpoint_id")))
+
+    async def _start(self, mode: Mode, saved: CheckpointTuple | None, *, forks: bool) -> CheckpointTuple | None:
+        is_first = self.opened is None
+        saved = await self._read(mode, saved, runs=True, forks=forks)
+        if is_first and self.opened:
+            self._stored = saved.checkpoint["id"] if saved else ""
+            if (answers := self._run.on_open(self.opened)) and saved:
+                self._answers = TaskWrites(saved.config, [(RESUME, answers)], ANSWERS, "")
+                await self._put_writes(mode, self._answers)
+        return saved
+
+    async def _put(self, mode: Mode, put: Put) -> RunnableConfig:
+        if not self._run.is_worth_storing():
+            return put.config
+        if self._is_in_step and not self._run.keeps_input and put.metadata["source"] == "input":
+            self._input = put
+            return put.config
+        if skipped := self._input:
+            versions = {**skipped.new_versions, **put.new_versions}
+            put = Put(skipped.config, put.checkpoint, put.metadata | {"source": "input"}, versions)
+        return await self._store(mode, put)
+
+    async def _store(self, mode: Mode, put: Put) -> RunnableConfig:
+        self._input, stored = None, put.checkpoint["id"]
+        result = await super()._put(mode, put)
+        for superseded in [at for at in list(self._held) if at < stored]:
+            del self._held[superseded]
+        while pending := self._next_due(stored):
+            await self._put_writes(mode, pending)
+        return result
+
+    async def _take(self, mode: Mode, pending: TaskWrites) -> None:
+        if pending.task_id in self._saved_early:
+            self._saved_early.remove(pending.task_id)
+        elif self._is_in_step and was_triggered(pending.task_path) and pending.writes[0][0] == STATE:
+            self._held[pending.checkpoint] = pending
+        elif self._run.is_worth_storing():
+            with self._ordering:
+                if pending.checkpoint > self._stored:
+                    return self._ahead.append(pending)
+            await self._put_writes(mode, pending)
+        return None
+
+    def _next_due(self, stored: str) -> TaskWrites | None:
+        with self._ordering:
+            for at, pending in enumerate(self._ahead):
+                if pending.checkpoint <= stored:
+                    return self._ahead.pop(at)
+            self._stored = stored
+        return None
+
+
+class ExitSaver(RunSaver):
+    """The saver of a run with `durability="exit"`. It stores a refused step as not begun, so that a resume runs it.
+
+    LangGraph would store the checkpoint as the refusal left it, with the step's tasks done.
+    """
+
+    _before: Mapping[str, Any] = {}
+
+    def get_next_version(self, current: object, channel: None) -> Any:
+        """LangGraph asks for this just before it applies a step's writes."""
+        if not self._was_refused():
+            self._before = {name: each.copy() for name, each in self._run.channels.items()}
+        return super().get_next_version(current, channel)
+
+    async def _put(self, mode: Mode, put: Put) -> RunnableConfig:
+        if self._was_refused():
+            due = {name for name, each in self._before.items() if each.is_available()}
+            versions_seen = {
+                node: seen if node == INTERRUPT else {name: at for name, at in seen.items() if name not in due}
+                for node, seen in put.checkpoint["versions_seen"].items()
+            }
+            checkpoint = put.checkpoint | {
+                "channel_values": stored_values(self._before),
+                "versions_seen": versions_seen,
+            }
+            put = put._replace(checkpoint=checkpoint)
+        return await super()._put(mode, put)
+
+    def _was_refused(self) -> bool:
+        return bool(self._run.channels and self._run.channels[STATE].refused)
 
 
 class UpdateSaver(ThreadSaver):
-    """`update_state` stores its writes before it combines them. These wait for the checkpoint that they lead to."""
+    """The saver of `update_state`. LangGraph stores an edit's writes before it combines them, so here they wait."""
 
-    _waiting: tuple[tuple[Any, ...], ...] = ()
+    _waiting: tuple[TaskWrites, ...] = ()
 
-    async def on_get_tuple(self, mode: Mode, config: Any) -> Any:
+    async def _open(self, mode: Mode, config: RunnableConfig, saved: CheckpointTuple | None) -> CheckpointTuple | None:
         """A `Command`'s update waits beside the checkpoint until a step ends, and an edit would leave it behind."""
-        saved = await super().on_get_tuple(mode, config)
+        saved = await super()._open(mode, config, saved)
         if saved is None or self.opened is None or not self.opened.exists:
             return saved
         channels = saved.checkpoint["channel_values"] | {STATE: self.opened.values}
-        writes = [write for write in saved.pending_writes if write[:2] != (NO_TASK, STATE)]
+        writes = [write for write in saved.pending_writes or () if not (is_from_input(write) and write[1] == STATE)]
         return saved._replace(checkpoint=saved.checkpoint | {"channel_values": channels}, pending_writes=writes)
 
-    async def on_put_writes(self, mode: Mode, config: Any, writes: Any, task_id: str, task_path: str) -> None:
-        self._waiting += ((config, writes, task_id, task_path),)
+    async def _take(self, mode: Mode, pending: TaskWrites) -> None:
+        self._waiting += (pending,)
 
-    async def on_put(self, mode: Mode, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
+    async def _put(self, mode: Mode, put: Put) -> RunnableConfig:
         waiting, self._waiting = self._waiting, ()
-        for writes in waiting:
-            await super().on_put_writes(mode, *writes)
-        return await super().on_put(mode, config, checkpoint, metadata, new_versions)
-
-
-class ExitSaver(ThreadSaver):
-    """With `durability="exit"` LangGraph stores the checkpoint as a refusal left it, with the step's tasks done.
-
-    This stores it as it was before the step, so that a resume runs them again.
-    """
-
-    channels: Callable[[], Mapping[str, Any]]
-    _before: Mapping[str, Any] = {}
-
-    def get_next_version(self, current: Any, channel: None) -> Any:
-        """LangGraph asks for this just before it applies a step's writes."""
-        if not self._was_refused():
-            self._before = {name: each.copy() for name, each in self.channels().items()}
-        return super().get_next_version(current, channel)
-
-    async def on_put(self, mode: Mode, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
-        if self._was_refused():
-            values = {name: each.checkpoint() for name, each in self._before.items()}
-            due = {name for name, each in self._before.items() if each.is_available()}
-            checkpoint = checkpoint | {
-                "channel_values": {name: value for name, value in values.items() if value is not MISSING},
-                "versions_seen": {
-                    node: seen if node == INTERRUPT else {name: at for name, at in seen.items() if name not in due}
-                    for node, seen in checkpoint["versions_seen"].items()
-                },
-            }
-        return await super().on_put(mode, config, checkpoint, metadata, new_versions)
-
-    def _was_refused(self) -> bool:
-        return bool((channels := self.channels()) and channels[STATE].refused)
+        for pending in waiting:
+            await self._put_writes(mode, pending)
+        return await super()._put(mode, put)

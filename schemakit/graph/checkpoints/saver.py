@@ -1,159 +1,144 @@
-"""The wrapper that one run puts around its saver. It stores changes as plain data, and gives back typed values."""
+"""The saver that one graph sees. It stores changes as plain data, and gives back typed values."""
 
 from __future__ import annotations
 
 import random
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+)
 from langgraph.constants import START
 
-from schemakit.graph.checkpoints.codec import ANSWERS, Codec, Opened
+from schemakit.graph.checkpoints.codec import Codec
 from schemakit.graph.checkpoints.reader import Head, read_history, read_to_continue
-from schemakit.graph.upstream import RESUME, recast_checkpoint_ns, was_triggered
+from schemakit.graph.definition import Opened
+from schemakit.graph.upstream import Surroundings, Write, without_task_ids
 from schemakit.modes import Mode
-from schemakit.storage.access import Access, access_to, wait_for_clock
 from schemakit.storage.backends.bridge import Bridge
-from schemakit.storage.backends.recent import Recent
+from schemakit.storage.backends.store import Store
 from schemakit.storage.format.pruning import marked
-from schemakit.storage.format.records import STATE, Link, Reader, gone, next_record
+from schemakit.storage.format.records import STATE, Link, RecordReader, next_record
 from schemakit.storage.format.values import dump_values
+from schemakit.storage.run_storage import RunStorage, storage_for
 from schemakit.writes.draft import EMPTY
 
+Saver = BaseCheckpointSaver[Any]
 
-class _Writes(NamedTuple):
-    config: Any
-    writes: Any
+
+class Put(NamedTuple):
+    """A checkpoint on its way to a saver."""
+
+    config: RunnableConfig
+    checkpoint: Checkpoint
+    metadata: CheckpointMetadata
+    new_versions: ChannelVersions
+
+
+class TaskWrites(NamedTuple):
+    """A task's writes on their way to a saver."""
+
+    config: RunnableConfig
+    writes: list[Write]
     task_id: str
     task_path: str
 
     @property
-    def checkpoint(self) -> Any:
-        return self.config["configurable"]["checkpoint_id"]
+    def checkpoint(self) -> str:
+        return str(self.config["configurable"]["checkpoint_id"])
 
 
 class ThreadSaver(Bridge):
-    """Converts the checkpoints of one graph's namespace. Those of its children pass through as they are."""
+    """A saver that converts the checkpoints of one graph's namespace. Those of its children pass through."""
 
-    inner: Access
+    storage: RunStorage
     """The checkpoints as they are stored."""
 
-    def __init__(self, inner: BaseCheckpointSaver[Any], codec: Codec, namespace: str) -> None:
-        self.inner = access_to(inner)
+    def __init__(self, saver: Saver, codec: Codec, around: Surroundings) -> None:
+        """`saver` is whatever LangGraph would use: a store, a parent graph's `ThreadSaver`, or any other."""
+        store = saver if isinstance(saver, Store) else None
+        if store:
+            saver = store.for_thread(str(around.configurable.get("thread_id")))
+        self.inner = self.storage = saver.storage if isinstance(saver, ThreadSaver) else storage_for(saver)
+        if store:
+            self.storage.lane = store.lane
         self.codec = codec
         self.opened: Opened | None = None
         """What the first read found."""
-        self.on_open: Callable[[Opened], dict[str, Any] | None] | None = None
-        """Set for a run, and not for a mere read. It gives the answers that must outlive a crash."""
-        self.hold_lone_writes = False
-        """Keep back the writes of a step's only task. The checkpoint that follows at once holds them anyway."""
-        self.worth_storing: Callable[[], bool] = lambda: True
-        self.first_save: Future[None] | None = None
-        """Set by a run that waits for its input to be stored."""
-        self.recent: Recent | None = None
-        """Set for a thread's root graph."""
-        self._namespace = recast_checkpoint_ns(namespace)
-        self._stored_in = namespace
+        self._recent = store.recent if store else None
+        self._stored_in: str = (around.configurable.get("checkpoint_ns") or "") if around.saver else ""
+        self._namespace = without_task_ids(self._stored_in)
         self._head: Head | None = None
         self._links: tuple[Link, ...] = ()
-        self._held: dict[str, _Writes] = {}
-        self._answers: _Writes | None = None
-        self._saved_early: set[str] = set()
-        self._stored = ""
-        """The id of the latest checkpoint that is stored."""
-        self._ahead: list[_Writes] = []
-        """Writes that have overtaken their checkpoint. They wait for it, to be stored as patches on its state."""
-        self._ordering = threading.Lock()
+        """The latest few states, on which a task's writes are stored as patches."""
 
     @property
     def failure(self) -> BaseException | None:
         """The first error that a read or a save ended in, anywhere in the run."""
-        return self.inner.failures[0] if self.inner.failures else None
+        return self.storage.failures[0] if self.storage.failures else None
 
-    async def forward(self, mode: Mode, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        return await self.inner.forward(mode, name, *args, **kwargs)
+    async def forward(self, mode: Mode, name: str, /, *args: object, **kwargs: object) -> Any:
+        return await self.storage.forward(mode, name, *args, **kwargs)
 
-    async def on_get_tuple(self, mode: Mode, config: Any) -> Any:
-        saved = await self.forward(mode, "get_tuple", config)
-        if not self._is_own(config):
-            return saved
-        where = config["configurable"]
-        if self.on_open and saved:
-            with self.inner.noting_failure():
-                await wait_for_clock(mode, saved)
-            if self.opened and where.get("checkpoint_id", "") is None:  # A fork only asks whether it is the latest.
-                return saved
-        elif self.on_open and self._namespace and where.get("checkpoint_id"):  # The child's memory would start afresh.
-            with self.inner.noting_failure():
-                raise gone(where["checkpoint_id"], where["thread_id"])
-        return await self._open(mode, saved, forks=bool(where.get("checkpoint_id")))
+    async def on_get_tuple(self, mode: Mode, config: RunnableConfig) -> CheckpointTuple | None:
+        saved: CheckpointTuple | None = await self.forward(mode, "get_tuple", config)
+        return await self._open(mode, config, saved) if self._is_own(config) else saved
 
-    async def on_list(self, mode: Mode, config: Any, **options: Any) -> Any:
-        if self.on_open and self.opened is None and self._is_own(config):  # A replayed subgraph opens this way.
-            found = await self.forward(mode, "list", config, **options)
-            return list(filter(None, [await self._open(mode, next(iter(found), None), forks=True)]))
-        return await read_history(mode, self.inner, self.codec, config, self._is_own, options)
+    async def on_list(self, mode: Mode, config: RunnableConfig, **options: object) -> list[CheckpointTuple]:
+        return await read_history(mode, self.storage, self.codec, config, self._is_own, options)
 
-    async def on_put(self, mode: Mode, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
-        if not self._is_own(config):
-            return await self.forward(mode, "put", config, checkpoint, metadata, new_versions)
-        try:
-            with self.inner.noting_failure():
-                if self.failure:
-                    raise self.failure
-                if not self.worth_storing():
-                    return config
-                return await self._put(mode, config, checkpoint, metadata, new_versions)
-        finally:
-            if self.first_save and not self.first_save.done():
-                self.first_save.set_exception(self.failure) if self.failure else self.first_save.set_result(None)
+    async def on_put(self, mode: Mode, *parts: Any) -> RunnableConfig:
+        put = Put(*parts)
+        if not self._is_own(put.config):
+            return await self.forward(mode, "put", *put)  # type: ignore[no-any-return]
+        with self.storage.noting_failure():
+            if self.failure:
+                raise self.failure
+            return await self._put(mode, put)
 
-    async def on_put_writes(self, mode: Mode, config: Any, writes: Any, task_id: str, task_path: str) -> Any:
-        pending = _Writes(config, writes, task_id, task_path)
-        if not self._is_own(config):
-            await self.forward(mode, "put_writes", *pending)
-        elif task_id in self._saved_early:
-            self._saved_early.remove(task_id)
-        elif self.hold_lone_writes and was_triggered(task_path) and writes[0][0] == STATE:
-            self._held[pending.checkpoint] = pending
-        elif self.worth_storing():
-            with self._ordering:
-                if pending.checkpoint > self._stored:
-                    return self._ahead.append(pending)
-            await self._put_writes(mode, pending)
-        return None
-
-    async def save_early(self, mode: Mode, config: Any, writes: Any, task_id: str, task_path: str) -> None:
-        """Store a task's writes from the task itself. LangGraph would queue them behind the tasks yet to run."""
-        await self._put_writes(mode, _Writes(config, writes, task_id, task_path))
-        self._saved_early.add(task_id)
+    async def on_put_writes(self, mode: Mode, *parts: Any) -> None:
+        pending = TaskWrites(*parts)
+        await (self._take(mode, pending) if self._is_own(pending.config) else self.forward(mode, "put_writes", *parts))
 
     async def flush(self, mode: Mode) -> None:
-        """End the run: store the writes that were kept back for a checkpoint that never came."""
-        self.inner.heads.pop(self._stored_in, None)
-        if self._answers and self._answers.checkpoint == self._stored and not self.failure:
-            await self._put_writes(mode, self._answers._replace(writes=[(RESUME, {})]))  # One may have been refused.
-        if held := self._held.pop(self._stored, None):
-            await self._put_writes(mode, held)
-        while self._ahead and not self.failure:
-            await self._put_writes(mode, self._ahead.pop(0))
+        """End the run or edit."""
+        self.storage.heads.pop(self._stored_in, None)
 
-    def close(self) -> None:
-        """Let go of the run, which has nothing more to store."""
-        self.on_open, self.worth_storing, self.codec = None, lambda: False, Codec(self.codec.program)
+    async def _open(self, mode: Mode, config: RunnableConfig, saved: CheckpointTuple | None) -> CheckpointTuple | None:
+        return await self._read(mode, saved, runs=False, forks=bool(config["configurable"].get("checkpoint_id")))
 
-    async def _put(self, mode: Mode, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
-        layout = self.codec.program.layout
+    async def _read(
+        self, mode: Mode, saved: CheckpointTuple | None, *, runs: bool, forks: bool
+    ) -> CheckpointTuple | None:
+        found, head = Opened(), None
+        if saved is not None:
+            thread, reader = str(saved.config["configurable"]["thread_id"]), RecordReader(self.storage)
+            with self.storage.noting_failure():
+                known = self._recent.link_of(thread, saved) if self._recent and runs else None
+                link = await (reader.still_rooted(mode, saved, known) if known else reader.link(mode, saved))
+                saved, head, found = await read_to_continue(
+                    mode, self.storage, self.codec, saved, link, runs=runs, forks=forks
+                )
+        if self.opened is None:
+            self.opened = found
+            if saved and head:
+                self._advance(saved.config, head)
+        return saved
+
+    async def _put(self, mode: Mode, put: Put) -> RunnableConfig:
+        config, checkpoint, metadata, new_versions = put
+        layout, storage, where = self.codec.definition.layout, self.storage, config["configurable"]
         parent, known = self._head or (None, EMPTY)
-        if parent and parent.id != config["configurable"].get("checkpoint_id"):
+        if parent and parent.id != where.get("checkpoint_id"):
             parent, known = None, EMPTY
         values = checkpoint["channel_values"].get(STATE, EMPTY)
         plain = dump_values(layout, values, known, parent.plain if parent else {})
-        lender = self.inner.lender_for(config["configurable"]["checkpoint_ns"])
-        base = None if self.inner.shallow else parent
+        base, lender = None if storage.shallow else parent, storage.lender_for(where["checkpoint_ns"])
         record, link = next_record(base, checkpoint["id"], layout.version, plain, lender)
         channels = {
             name: record if name == STATE else self.codec.dump(name, value, link)
@@ -164,60 +149,32 @@ class ThreadSaver(Bridge):
         if stale := [name for name in (STATE, START) if name in channels and name not in new_versions]:
             new_versions = new_versions | dict.fromkeys(stale, self._unused_version(checkpoint["channel_versions"]))
             stored["channel_versions"] = checkpoint["channel_versions"] | new_versions
-        metadata = marked(metadata, link) if self.inner.prunes else metadata
-        result = await self.forward(mode, "put", config, stored, metadata, new_versions)
+        metadata = marked(metadata, link) if storage.prunes else metadata
+        result: RunnableConfig = await self.forward(mode, "put", config, stored, metadata, new_versions)
         self._advance(config, Head(link, values))
-        if self.recent:
-            self.recent.keep(str(config["configurable"]["thread_id"]), record, link)
-        for superseded in [at for at in list(self._held) if at < link.id]:
-            del self._held[superseded]
-        while pending := self._next_due(link.id):
-            await self._put_writes(mode, pending)
+        if self._recent:
+            self._recent.keep(str(where["thread_id"]), record, link)
         return result
 
-    def _advance(self, config: Any, head: Head) -> None:
-        self._head, self._stored_in = head, config["configurable"].get("checkpoint_ns", "")
-        self._links = (*self._links[-7:], head.link)
-        self.inner.heads[self._stored_in] = head.link
+    async def _take(self, mode: Mode, pending: TaskWrites) -> None:
+        """Store a task's writes, now or later."""
+        await self._put_writes(mode, pending)
 
-    def _next_due(self, stored: str) -> _Writes | None:
-        with self._ordering:
-            for at, pending in enumerate(self._ahead):
-                if pending.checkpoint <= stored:
-                    return self._ahead.pop(at)
-            self._stored = stored
-        return None
-
-    async def _put_writes(self, mode: Mode, pending: _Writes) -> None:
+    async def _put_writes(self, mode: Mode, pending: TaskWrites) -> None:
         link = next((link for link in self._links if link.id == pending.checkpoint), None)
-        with self.inner.noting_failure():  # LangGraph would report it only when the run ends.
+        with self.storage.noting_failure():  # LangGraph would report it only when the run ends.
             writes = [(channel, self.codec.dump(channel, value, link)) for channel, value in pending.writes]
             await self.forward(mode, "put_writes", *pending._replace(writes=writes))
 
-    async def _open(self, mode: Mode, saved: CheckpointTuple | None, *, forks: bool) -> CheckpointTuple | None:
-        found, head = Opened(), None
-        if saved is not None:
-            thread = str(saved.config["configurable"]["thread_id"])
-            with self.inner.noting_failure():
-                known = self.recent.link_of(thread, saved) if self.recent and self.on_open else None
-                reader = Reader(self.inner)
-                link = await (reader.still_rooted(mode, saved, known) if known else reader.link(mode, saved))
-                saved, head, found = await read_to_continue(
-                    mode, self.inner, self.codec, saved, link, runs=bool(self.on_open), forks=forks
-                )
-        if self.opened is None:
-            self.opened, self._stored = found, saved.checkpoint["id"] if saved else ""
-            if saved and head:
-                self._advance(saved.config, head)
-            if self.on_open and (answers := self.on_open(found)) and saved:
-                self._answers = _Writes(saved.config, [(RESUME, answers)], ANSWERS, "")
-                await self._put_writes(mode, self._answers)
-        return saved
+    def _advance(self, config: RunnableConfig, head: Head) -> None:
+        self._head, self._stored_in = head, config["configurable"].get("checkpoint_ns", "")
+        self._links = (*self._links[-7:], head.link)
+        self.storage.heads[self._stored_in] = head.link
 
-    def _is_own(self, config: Any) -> bool:
+    def _is_own(self, config: RunnableConfig | None) -> bool:
         namespace = config["configurable"].get("checkpoint_ns") or "" if config else ""
-        return namespace == self._namespace or recast_checkpoint_ns(namespace) == self._namespace
+        return namespace == self._namespace or without_task_ids(namespace) == self._namespace
 
-    def _unused_version(self, versions: dict[str, Any]) -> Any:
-        version = self.get_next_version(max(versions.values(), default=None), None)
+    def _unused_version(self, versions: ChannelVersions) -> str | float:
+        version: str | float = self.get_next_version(max(versions.values(), default=None), None)
         return version if isinstance(version, str) else version - random.uniform(0.1, 0.9)

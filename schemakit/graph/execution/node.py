@@ -1,134 +1,168 @@
-"""What LangGraph runs for a task: the node, its gate and its routes, with or without callbacks."""
+"""What LangGraph runs for a task: the node's function on a typed state, then the gate, then the node's routes."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Sequence
-from functools import cached_property
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.constants import START
-from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
+from langgraph.errors import ParentCommand
+from langgraph.types import Command, TracePolicy
 
-from schemakit.graph.execution.body import Body, Call, TaskNode, as_shown, is_observed
+from schemakit.context import is_observed, isolated
+from schemakit.graph.definition import View
+from schemakit.graph.execution.body import Body, TaskNode
 from schemakit.graph.execution.task import Task
-from schemakit.graph.hops import Place, config_at, hop, place_of
-from schemakit.graph.sends import Envelope
-from schemakit.graph.upstream import (
-    RESUME,
-    RESUME_MAP,
-    ChannelWrite,
-    PregelNode,
-    RunnableSeq,
-    TaskParts,
-    add_answer,
-    drop_replayed_answer,
-    write_routes,
-)
+from schemakit.graph.sends import sealed_all, with_live
+from schemakit.graph.streams import shown
+from schemakit.graph.upstream import is_edge, traced, without_task_ids
 from schemakit.modes import ASYNC, Mode
+from schemakit.schema.state import StateSchema
+from schemakit.writes.updates import changed_fields
+
+Step = Runnable[Any, Any]
+Invoke = Callable[[Step, object, RunnableConfig], Awaitable[object]]
 
 
-class Execution(Body):
-    def __init__(self, writers: Sequence[Any], trace_policy: Any) -> None:
-        gate, *self.routes, _ = writers
-        self.call: Call = gate.call
-        self.author = f"node {gate.name!r}"
-        self.silent = gate.name == START and all(isinstance(route, ChannelWrite) for route in self.routes)
+class NodeFunction(Body):
+    """The user's function for a node. Callbacks have been shown its input by now, so this is where live values join."""
+
+    name: str
+
+    def __init__(self, name: str, function: Step | None, view: View) -> None:
+        self.name, self.function, self.view = name, function, view
+
+    async def call(self, mode: Mode, input: object, config: RunnableConfig) -> object:
+        return await self._call(mode, input, config, lambda step, *args: mode.method(step, "invoke", *args))
+
+    async def astream(self, input: object, config: RunnableConfig | None = None, **_: object) -> AsyncIterator[object]:
+        yield await self._call(ASYNC, input, config or {}, _streamed)
+
+    async def _call(self, mode: Mode, input: Any, config: RunnableConfig, invoke: Invoke) -> object:
+        task = Task.current(config)
+        if self.function is None or task is None:
+            return input
+        if task.sent_live:
+            input = input | {name: task.live[name] for name in task.sent_live}
+        try:
+            if isinstance(self.function, TaskNode):
+                return await self.function.work(mode, task, input, config)
+            if isinstance(input, StateSchema):
+                return await invoke(self.function, with_live(input, task.live), config)
+            if task.context.was_sent:
+                return await invoke(self.function, input, config)
+            state = self.view(task.draft.base, task.live)
+            output = await invoke(self.function, state, config)
+            is_state = output is state or (type(output) is type(state) and not isinstance(state, dict))
+            return changed_fields(output, task.draft.base, task.layout) if is_state else output
+        except ParentCommand as raised:
+            command, namespace = raised.args[0], config["configurable"]["checkpoint_ns"]
+            if command.graph in (namespace, without_task_ids(namespace), self.name):
+                return replace(command, graph=None)
+            if command.graph == Command.PARENT:  # Raised by the node itself, and not by a graph that it called.
+                return command
+            raise
+
+
+async def _streamed(step: Step, input: object, config: RunnableConfig) -> object:
+    """As in LangGraph, a runnable streams for `astream_events`, and its chunks add up to its output."""
+    total: Any = None
+    async for chunk in step.astream(input, config):
+        try:
+            total = chunk if total is None else total + chunk
+        except TypeError:
+            total = chunk
+    return total
+
+
+class NodeRunner(Body):
+    """One node as LangGraph runs it. With nobody listening, it leaves out the bookkeeping for callbacks."""
+
+    def __init__(self, function: NodeFunction, routes: Sequence[Step], kind: type[Task], policy: TracePolicy | None):
+        self.function, self.routes, self.kind = function, routes, kind
+        self._is_silent = function.name == START and all(map(is_edge, routes))
         """Callbacks see LangGraph's step for the input only if it runs a router."""
-        self.traced = RunnableSeq(self.call, TaskNode(self._write_shown), trace_policy=trace_policy)
+        self._traced = traced(function, TaskNode(self._write_shown), policy=policy)
 
-    async def run(self, mode: Mode, input: Any, config: RunnableConfig) -> Any:
-        node, task, input = await self._begin(mode, input, config)
+    async def call(self, mode: Mode, input: object, config: RunnableConfig) -> object:
+        return await self._attempt(mode, input, config, partial(mode.method, self._traced, "invoke"))
+
+    async def astream(self, input: object, config: RunnableConfig | None = None, **_: object) -> AsyncIterator[object]:
+        yield await self._attempt(ASYNC, input, config or {}, partial(_streamed, self._traced))
+
+    async def _attempt(
+        self, mode: Mode, input: object, config: RunnableConfig, observed: Callable[..., Awaitable[object]]
+    ) -> object:
+        task = self.kind(mode, config, f"node {self.function.name!r}")
+        task.context.drop_replayed_answer()
+        input, config = task.receive(input), task.config()
         try:
-            if is_observed(config) and not self.silent:
-                output = await mode.method(node.traced, "invoke", input, task.config())
+            if is_observed(config) and not self._is_silent:
+                output = await observed(input, config)
             else:
-                output, place = await node._unobserved(mode, task, input)
-                while place:
-                    node, task = _moved(task, place, config)
-                    output, place = await node._unobserved(mode, task, input)
+                config.pop("run_name", None)
+                if not task.is_input:
+                    input = await isolated(mode, config, self.function.call(mode, input, config))
+                output = await self._route(mode, task, task.admit(input), config)
         except BaseException as error:
-            self._failed(task, error)
+            task.fail(error)
             raise
-        await self._finished(mode, task)
+        await task.save(mode)
         return output
 
-    async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
-        if self.silent:
-            yield await self.run(ASYNC, input, config or {})
-            return
-        node, task, input = await self._begin(ASYNC, input, config or {})
-        try:
-            async for chunk in node.traced.astream(input, task.config()):
-                yield chunk
-        except BaseException as error:
-            self._failed(task, error)
-            raise
-        await self._finished(ASYNC, task)
+    async def _write_shown(self, mode: Mode, task: Task, output: object, config: RunnableConfig) -> object:
+        return await self._route(mode, task, _as_shown(task.admit(output), task), config)
 
-    async def _begin(self, mode: Mode, input: Any, config: RunnableConfig) -> tuple[Execution, Task, Any]:
-        node, task = self, Task(config, self.author)
-        if place := place_of(task):
-            node, task = _moved(task, place, config)
-            add_answer(task.configurable)
-        elif task.configurable.get(RESUME_MAP):
-            drop_replayed_answer(task.configurable)
-        if task.run.entering:
-            await task.run.entered(mode, task.configurable)
-        return node, task, task.receive(input) if type(input) is Envelope else input
-
-    async def _unobserved(self, mode: Mode, task: Task, input: Any) -> tuple[Any, Place | None]:
-        """The same as `traced` without the bookkeeping for callbacks, and then a hop if the task can make one."""
-        config = task.config()
-        config.pop("run_name", None)
-        token = var_child_runnable_config.set(config)
-        try:
-            output = await self._route(mode, task, task.admit(await self.call.run(mode, input, config)), config)
-            return output, await hop(mode, task) if task.run.hops_left else None
-        finally:
-            var_child_runnable_config.reset(token)
-
-    async def _write_shown(self, mode: Mode, task: Task, output: Any, config: RunnableConfig) -> Any:
-        return await self._route(mode, task, as_shown(task.admit(output), task), config)
-
-    async def _route(self, mode: Mode, task: Task, output: Any, config: RunnableConfig) -> Any:
+    async def _route(self, mode: Mode, task: Task, output: object, config: RunnableConfig) -> object:
         for route in self.routes:
-            if isinstance(route, ChannelWrite):
-                write_routes(route, output, task.configurable)
-            else:
-                await mode.method(route, "invoke", output, config)
-        task.seal()
+            await mode.method(route, "invoke", output, config)
+        task.commit()
         return output
 
-    @staticmethod
-    def _failed(task: Task, error: BaseException) -> None:
-        """LangGraph stores a failed task's writes, and then takes the task for finished. A pause keeps its answers."""
-        writes = task.parts.writes
-        answers = [write for write in writes if write[0] == RESUME] if isinstance(error, GraphBubbleUp) else []
-        writes.clear()
-        writes.extend(answers)
-        if not isinstance(error, ParentCommand):
-            task.step.finished.pop(task.parts.path, None)
-        if isinstance(error, GraphInterrupt):
-            task.run.pauses[task.parts.path] = error.args[0]
 
-    @staticmethod
-    async def _finished(mode: Mode, task: Task) -> None:
-        parts: TaskParts = task.parts
-        saver = task.run.saver
-        if saver and parts.was_sent and task.run.durability == "sync" and parts.path in task.step.finished:
-            where = {"thread_id": str(task.configurable["thread_id"]), "checkpoint_id": task.step.checkpoint}
-            config = {"configurable": {**where, "checkpoint_ns": task.namespace}}
-            await saver.save_early(mode, config, list(parts.writes), task.id, parts.stored_path)
+class EditGate(Body):
+    """A node's first writer. `update_state` runs a node's writers without the node, so this is its gate."""
+
+    def __init__(self, runner: NodeRunner) -> None:
+        self.runner, self.node = runner, runner.function.name
+
+    async def call(self, mode: Mode, input: object, config: RunnableConfig) -> object:
+        task = Task(mode, config, _editor(self.node))
+        output = task.admit(input)
+        task.commit()
+        if (goto := task.definition.after_update.get(self.node)) and not isinstance(output, Command | list):
+            output = Command(update=output, goto=goto)
+        return _as_shown(output, task)
 
 
-def _moved(task: Task, place: Place, config: RunnableConfig) -> tuple[Execution, Task]:
-    node: Execution = task.program.compiled[place[0]].node
-    return node, Task(config_at(place, task, config), node.author)
+class EditSeal(Body):
+    """A node's last writer, which checks where an edit leads."""
+
+    def __init__(self, node: str) -> None:
+        self.node = node
+
+    async def call(self, mode: Mode, input: object, config: RunnableConfig) -> object:
+        task = Task(mode, config, _editor(self.node))
+        writes = task.sealed(task.context.writes)
+        task.context.writes.clear()
+        task.context.write(writes)
+        return input
 
 
-class GatedNode(PregelNode):
-    @cached_property
-    def node(self) -> Runnable[Any, Any]:
-        return Execution(self.flat_writers, self.trace_policy)
+def _editor(node: str) -> str:
+    return f"update_state (as node {node!r})"
+
+
+def _as_shown(output: object, task: Task) -> object:
+    """What callbacks see of a node's output: a plain update, and no live value in a `Send`."""
+    if isinstance(output, list):
+        return [_as_shown(item, task) for item in output]
+    if not isinstance(output, Command):
+        return shown(output)
+    if output.graph == Command.PARENT:
+        return output
+    goto = sealed_all(output.goto, task.definition, task.draft.author)
+    return replace(output, update=shown(output.update), goto=goto)

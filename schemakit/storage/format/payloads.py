@@ -20,7 +20,7 @@ from schemakit.schema.codec.infer import Inference
 MARK = "$schemakit"
 
 
-def dump_loose(declared: Anything, value: Any) -> Any:
+def dump_payload(declared: Anything, value: Any) -> Any:
     """A value of a class that the graph does not declare is stored twice: with a checksum of the class, and without."""
     with suppress(Misfit):
         return {MARK: pack(declared.dump(value))}
@@ -37,7 +37,7 @@ def dump_loose(declared: Anything, value: Any) -> Any:
     return {MARK: pack(plain), "typed": pack(typed), "classes": sorted(map(_checksum, classes))}
 
 
-def load_loose(declared: Anything, stored: dict[str, Any]) -> Any:
+def load_payload(declared: Anything, stored: dict[str, Any]) -> Any:
     if not isinstance(stored.get(MARK), bytes):
         return stored
     if "typed" in stored:

@@ -136,7 +136,7 @@ def gone(checkpoint_id: str, thread: str) -> StoredStateError:
     )
 
 
-class Reader:
+class RecordReader:
     """Reads states out of one namespace of one thread, and remembers the records that it has seen."""
 
     def __init__(self, saver: BaseCheckpointSaver[Any], known: list[CheckpointTuple] | None = None) -> None:

@@ -1,4 +1,4 @@
-"""A run that stores nothing goes from node to node within one LangGraph task. It must behave like one that does not."""
+"""Every run takes LangGraph's steps. One that stores nothing must behave like one that does."""
 
 import asyncio
 from collections import Counter
@@ -20,7 +20,6 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
 from schemakit import MessagesState, Plugin, StateGraph, keyed
-from schemakit.agent.runtime import tokens as streaming
 from schemakit.events import ToolCall, ToolResult
 from schemakit.plugins import Approval
 from schemakit.testing import call
@@ -40,11 +39,15 @@ def stepping():
     return scripted([call("step"), call("step"), "done"], step).graph
 
 
-def test_lone_calls_take_no_step_of_their_own(drive):
-    assert texts(drive(stepping()).invoke(GO)["messages"]) == ["go", "", "0", "", "0", "done"]
+@pytest.mark.parametrize("options", [{}, {"thread": "t"}, {"config": {"callbacks": [BaseCallbackHandler()]}}])
+def test_a_run_takes_the_same_steps_as_its_graph(drive, options):
+    agent = scripted([call("step"), call("step"), "done"], step)
+    counted = ["go", "", "2", "", "4", "done"]
+    assert texts(drive(agent).run("go", **options).state.messages) == counted
+    assert texts(drive(stepping()).invoke(GO)["messages"]) == counted
 
 
-def test_every_step_is_taken_if_anyone_could_count_them(drive):
+def test_streams_limits_and_breakpoints_see_every_step(drive):
     nodes = ["model", "tools", "model", "tools", "model"]
     assert [next(iter(update)) for update in drive(stepping()).invoke(GO, stream_mode="updates")] == nodes
     assert len(drive(stepping()).invoke(GO, interrupt_after=["tools"])["messages"]) == 3
@@ -130,13 +133,11 @@ def test_a_store_that_is_set_after_a_run_reaches_the_next():
     assert graph.invoke(GO)["final_output"] == "true"
 
 
-@pytest.mark.parametrize("patience", [0, 10])
-def test_a_stream_gives_the_same_events_whether_or_not_its_reader_keeps_up(drive, monkeypatch, patience):
-    monkeypatch.setattr(streaming, "_PATIENCE", patience)
+def test_a_stream_takes_every_step(drive):
     *events, result = drive(scripted([call("step"), call("step"), "done"], step)).stream("go")
     assert [type(event).__name__ for event in events] == ["ToolCall", "ToolResult"] * 2 + ["Token"]
     assert result.output == "done"
-    assert not patience or texts(results(result.state)) == ["0", "0"]
+    assert texts(results(result.state)) == ["2", "4"]
 
 
 def test_an_async_stream_waits_for_its_reader():
@@ -281,11 +282,11 @@ def test_a_call_can_pause_after_any_other(first, second):
 
 @settings(max_examples=40)
 @given(st.lists(TURNS, min_size=2, max_size=4), HOOKS, st.booleans())
-def test_a_run_that_hops_does_what_a_stored_one_does(turns, hook, is_async):
+def test_a_run_that_stores_nothing_does_what_a_stored_one_does(turns, hook, is_async):
     assert played(turns, hook, is_async) == played(turns, hook, is_async, thread="t")
 
 
-def test_a_pause_after_a_hop_can_be_resumed_under_callbacks(drive):
+def test_a_pause_of_a_run_without_a_thread_can_be_resumed_under_callbacks(drive):
     class Names(BaseCallbackHandler):
         def on_chain_start(self, serialized, inputs, *, name, **options):
             names.append(name)

@@ -27,7 +27,7 @@ _TIME_IN_ID = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-6([0-9a-f]{3})-")
 
 
 @dataclass
-class Memory:
+class OpenMemory:
     """What is known of a keyed child's namespace while it runs, and so need not be read again."""
 
     latest: CheckpointTuple | None
@@ -38,18 +38,18 @@ class Memory:
     """Whether `latest` can still stand in for a read."""
 
 
-class Access(Bridge):
-    """Every failure of storage raises the first one, which ends the whole run and is never taken for a tool's error."""
+class RunStorage(Bridge):
+    """A run's saver. Every failure raises the first one, which ends the run and is never taken for a tool's error."""
 
     def __init__(self, inner: BaseCheckpointSaver[Any]) -> None:
         super().__init__(inner)
         self.failures: list[BaseException] = []
         self.heads: dict[str, Link] = {}
         """For the namespace of each graph that is running, its latest stored state."""
-        self.memories: dict[str, Memory] = {}
+        self.memories: dict[str, OpenMemory] = {}
 
     def lender_for(self, namespace: str) -> Lender | None:
-        """A memory, whose namespace has no ':', outlives the checkpoint that started it, and so borrows nothing."""
+        """The enclosing graph that a child's first state can patch. A keyed child outlives that, and so has none."""
         outer = namespace if ":" in namespace and not self.shallow else ""
         while outer:
             outer = outer.rpartition("|")[0]
@@ -99,8 +99,8 @@ class Access(Bridge):
         return version
 
 
-def access_to(saver: BaseCheckpointSaver[Any]) -> Access:
-    return saver if isinstance(saver, Access) else Access(saver)
+def storage_for(saver: BaseCheckpointSaver[Any]) -> RunStorage:
+    return saver if isinstance(saver, RunStorage) else RunStorage(saver)
 
 
 async def wait_for_clock(mode: Mode, latest: CheckpointTuple) -> None:

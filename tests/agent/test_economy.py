@@ -16,7 +16,7 @@ from langgraph.config import get_stream_writer
 
 from schemakit import Agent, Engine, Key, LLMState
 from schemakit.events import Token
-from schemakit.graph.execution.task import Task
+from schemakit.graph import Task
 from schemakit.plugins import Keys
 from schemakit.testing import ScriptedModel, call
 from tests.agent.support import after_calling, briefs, echo, scripted, texts

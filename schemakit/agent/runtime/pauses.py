@@ -1,4 +1,4 @@
-"""Pausing a call for a person's approval, and saying who asks."""
+"""An agent's pauses: approvals and their answers, who asks, and what a paused child has used."""
 
 from __future__ import annotations
 
@@ -15,10 +15,13 @@ from pydantic_core import to_json
 from schemakit.agent.events import Pause
 from schemakit.agent.protocol.plugin import Call
 from schemakit.engine.tools.tool import BadArguments, Tool
-from schemakit.errors import UpdateError, problems
-from schemakit.graph.execution.task import Task
-from schemakit.graph.upstream import mark_invalid_resume
+from schemakit.engine.usage import Usage
+from schemakit.errors import problems
+from schemakit.graph import (
+    BadAnswer,
+)
 from schemakit.schema.codec.anything import simplified
+from schemakit.schema.layout import Values
 
 _ASKER = "x-asked-by"
 """An interrupt has no place for who asks but its response schema, which is stored and passed up with it."""
@@ -26,37 +29,43 @@ _ASKER = "x-asked-by"
 _ASKED = "x-needs-approval"
 """The calls that a pause is for, or lies within, that need approval: each as its agent's depth and its id."""
 
+_SPENT = "x-spent"
+"""The task of the child that a pause came up through, and what that child has used."""
 
-class BadAnswer(UpdateError):
-    """Ends the resume, and leaves the pause as it was."""
 
+class _Decision(BaseModel):
+    """An answer to an approval."""
 
-class _Answer(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
 
-class Approve(_Answer):
+class Approve(_Decision):
+    """Run the call as it is."""
+
     type: Literal["approve"]
 
 
-class Edit(_Answer):
+class Edit(_Decision):
+    """Run the call with these arguments."""
+
     type: Literal["edit"]
     args: dict[str, Any]
 
 
-class Reject(_Answer):
+class Reject(_Decision):
+    """Do not run the call, and tell the model why."""
+
     type: Literal["reject"]
     message: str = ""
 
 
-_ANSWERS: TypeAdapter[Approve | Edit | Reject] = TypeAdapter(
-    Annotated[Approve | Edit | Reject, Field(discriminator="type", title="Approval")], config={"defer_build": True}
+Answer = Approve | Edit | Reject
+_ANSWERS: TypeAdapter[Answer] = TypeAdapter(
+    Annotated[Answer, Field(discriminator="type", title="Approval")], config={"defer_build": True}
 )
 
 
-def ask(call: Call, tool: Tool) -> Approve | Edit | Reject:
-    if task := Task.current():
-        task.step.notes.setdefault(f"{_ASKED} {task.id}", []).append(call.id)
+def ask(call: Call, tool: Tool) -> Answer:
     question = {"tool": call.name, "args": simplified(call.args)}
     return checked_answer(interrupt(question, response_schema=_answer_schema()), tool)
 
@@ -66,11 +75,10 @@ def was_asked(pauses: Iterable[Interrupt], path: tuple[str, ...], call: Call) ->
 
     Otherwise a rejection would be ignored, and since answers go by position, an approval would reach the tool.
     """
-    schemas: list[Any] = [pause.response_schema or {} for pause in pauses]
-    return any([len(path), call.id] in schema.get(_ASKED, ()) for schema in schemas)
+    return any([len(path), call.id] in _notes(pause).get(_ASKED, ()) for pause in pauses)
 
 
-def with_edit_notice(result: ToolMessage, args: Mapping[str, Any]) -> ToolMessage:
+def with_edit_notice(result: ToolMessage, args: Mapping[str, object]) -> ToolMessage:
     """The transcript keeps the model's own arguments, so it would take the result for theirs."""
     notice = f"(The user edited this call before it ran. Its arguments were: {to_json(args, fallback=str).decode()})"
     if isinstance(result.content, str):
@@ -79,40 +87,51 @@ def with_edit_notice(result: ToolMessage, args: Mapping[str, Any]) -> ToolMessag
 
 
 @cache
-def _answer_schema() -> dict[str, Any]:
+def _answer_schema() -> Values:
     return _ANSWERS.json_schema()
 
 
-def checked_answer(answer: Any, tool: Tool) -> Approve | Edit | Reject:
+def checked_answer(answer: object, tool: Tool) -> Answer:
     try:
         checked = _ANSWERS.validate_python(answer)
         if isinstance(checked, Edit):
             tool.parse(checked.args)
     except (ValidationError, BadArguments) as error:
         reason = problems(error) if isinstance(error, ValidationError) else error
-        refusal = BadAnswer(
+        raise BadAnswer(
             f"the answer about {tool.name!r} is invalid: {reason}. "
             "Answer {'type': 'approve'}, {'type': 'edit', 'args': {...}} or {'type': 'reject', 'message': '...'}."
-        )
-        mark_invalid_resume(refusal)
-        raise refusal from None
+        ) from None
     return checked
 
 
 def is_approval(pause: Interrupt) -> bool:
-    return isinstance(pause.response_schema, Mapping) and pause.response_schema.get("title") == "Approval"
+    return _notes(pause).get("title") == "Approval"
 
 
-def sign(raised: GraphInterrupt, path: tuple[str, ...], tool: str | None) -> None:
-    """Note who asks, unless a descendant has, and which of this task's calls needed approval."""
-    task = Task.current()
-    asked = [[len(path), call] for call in task.step.notes.get(f"{_ASKED} {task.id}", ())] if task else []
+def sign(raised: GraphInterrupt, path: tuple[str, ...], tool: str | None, calls: Iterable[str]) -> None:
+    """Note who asks, unless a descendant has, and which of the task's `calls` needed approval."""
+    asked = [[len(path), call] for call in calls]
     for pause in raised.args[0]:
-        schema = {_ASKER: {"path": list(path), "tool": tool}, **(pause.response_schema or {})}
+        schema = {_ASKER: {"path": list(path), "tool": tool}, **_notes(pause)}
         pause.response_schema = {**schema, _ASKED: [*schema.get(_ASKED, ()), *asked]} if asked else schema
 
 
 def as_pause(pause: Interrupt, root: str) -> Pause:
-    schema: Any = pause.response_schema or {}
-    asker = schema.get(_ASKER, {"path": [root], "tool": None})
+    asker = _notes(pause).get(_ASKER, {"path": [root], "tool": None})
     return Pause(tuple(asker["path"]), pause.id, pause.value, asker["tool"])
+
+
+def note_usage(raised: GraphInterrupt, task: str, usage: Usage) -> None:
+    """Store a paused child's usage with its pause, so that on a resume it counts before any sibling goes on."""
+    for pause in raised.args[0]:
+        pause.response_schema = {**_notes(pause), _SPENT: {task: usage.model_dump()}}
+
+
+def paused_usage(pauses: Iterable[Interrupt]) -> dict[str, Usage]:
+    """What each paused child has used, by the id of the task that runs it."""
+    return {task: Usage(**used) for pause in pauses for task, used in _notes(pause).get(_SPENT, {}).items()}
+
+
+def _notes(pause: Interrupt) -> Values:
+    return pause.response_schema if isinstance(pause.response_schema, dict) else {}

@@ -1,0 +1,39 @@
+"""The fields that every agent's state has."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict
+
+from schemakit.engine.usage import Usage
+from schemakit.schema.layout import Values
+from schemakit.schema.markers import Private
+from schemakit.schema.prebuilt import ReactAgentState
+from schemakit.schema.state import ByRuntime
+
+
+class RunRecord(BaseModel):
+    """What the loop keeps track of during one run."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    usage_before: Usage = Usage()
+    empty_replies: int = 0
+    bad_outputs: int = 0
+    begun: bool = False
+    settled: str | None = None
+    """The id of the last reply that the loop has finished with. Kept only if a hook could bring the loop back to it."""
+    unreviewed: bool = False
+    """Whether a hook has yet to see the last reply, since it pauses."""
+
+
+class AgentState(ReactAgentState):
+    """The base of every agent's schema."""
+
+    run_record: Annotated[RunRecord, Private, ByRuntime] = RunRecord()
+
+
+def run_usage(values: Values) -> Usage:
+    usage: Usage = values["usage"] - values["run_record"].usage_before
+    return usage

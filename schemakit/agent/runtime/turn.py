@@ -1,0 +1,60 @@
+"""What a node of an agent has at hand."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.constants import TAG_NOSTREAM
+
+from schemakit.agent.protocol.hooks import owner_of
+from schemakit.agent.protocol.plugin import Plugin, Stop
+from schemakit.agent.runtime.task import AgentTask
+from schemakit.context import using
+from schemakit.errors import UpdateError
+from schemakit.modes import Mode
+from schemakit.schema.layout import Values
+
+
+class Turn:
+    """A task with the mode and the config that its node was called with."""
+
+    __slots__ = ("config", "draft", "mode", "run", "task")
+
+    def __init__(self, mode: Mode, task: AgentTask, config: RunnableConfig) -> None:
+        self.mode, self.task, self.config = mode, task, config
+        self.draft, self.run = task.draft, task.run
+
+    @property
+    def values(self) -> Values:
+        return self.draft.values
+
+    def note(self, **changes: object) -> None:
+        """Change the record of this run."""
+        self.draft.record(run_record=self.values["run_record"].model_copy(update=changes))
+
+    async def run_hooks(self, hook: str, plugins: Sequence[Plugin]) -> Stop | None:
+        """Each plugin sees the updates of those before it. A `Stop` keeps those, and skips the plugins after it."""
+        for plugin in plugins:
+            outcome = await self.mode.resolve(getattr(plugin, hook)(self.task.peek()))
+            if isinstance(outcome, Stop):
+                return outcome
+            if isinstance(outcome, Mapping):
+                with self.draft.all_or_nothing(owner := owner_of(plugin)):
+                    self.draft.write(outcome, author=owner, owner=owner)
+            elif outcome is not None:
+                raise UpdateError(f"{hook} of {owner_of(plugin)} must return a dict of fields, a Stop or None.")
+        return None
+
+    async def stop_before_model(self) -> Stop | None:
+        run = self.run
+        if run.metered:
+            run.catch_up(self.values)
+            if stop := await run.over_limit(self.mode):
+                return stop
+        return await self.run_hooks("before_model", run.hooks.before_model)
+
+    def off_the_stream(self) -> AbstractContextManager[None]:
+        """Keep a plugin's own model calls out of the user's tokens. The agent's call is given `config` itself."""
+        return using({**self.config, "tags": [*self.config.get("tags", ()), TAG_NOSTREAM]})

@@ -1,0 +1,54 @@
+"""The parts of a run's input: its live values, what a child takes from its parent, and the answers of a resume."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from schemakit.graph.definition import Opened
+from schemakit.schema.changes import DEFERRED, Change, Replace, Validated
+from schemakit.schema.layout import OUTBOX, Layout, Values
+from schemakit.writes.draft import Draft
+from schemakit.writes.updates import unwrapped
+
+_is_pause_id = re.compile(r"[0-9a-f]{32}").fullmatch
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    """The parent's values that a child starts from, and the fields whose writes the parent wants back."""
+
+    layout: Layout
+    values: Values
+    hand_up: Collection[str] = ()
+
+    def write_to(self, draft: Draft) -> None:
+        for name, value in self.values.items():
+            mine, theirs = draft.layout.held[name], self.layout.held[name]
+            if mine is theirs or (
+                mine.annotation == theirs.annotation and not mine.constraints and mine.rules <= theirs.rules
+            ):
+                draft.apply(Change(mine, "set", value, DEFERRED))
+            else:
+                draft.write({name: Replace(Validated(value, theirs.rules))})
+        if self.hand_up or draft.values.get(OUTBOX.name):
+            draft.record(**{OUTBOX.name: [sorted(self.hand_up)] if self.hand_up else None})
+
+
+def split_live(layout: Layout, update: Mapping[str, object]) -> tuple[Values, Values]:
+    """The writes that may be stored, and the live values that came with them."""
+    kept, live = {}, {}
+    for name, value in update.items():
+        if (spec := layout.live.get(layout.aliases.get(name, name))) is None:
+            kept[name] = value
+        elif not spec.owner:
+            live[spec.name] = value
+    return kept, {name: value for name, value in unwrapped(live).items() if value is not None}
+
+
+def answers_in(resume: object, opened: Opened) -> Mapping[str, object]:
+    """`Command(resume=...)` holds answers by the ids of their pauses, or the answer to the only one."""
+    if isinstance(resume, dict) and resume and all(_is_pause_id(str(key)) for key in resume):
+        return resume
+    return {pause.id: resume for pause in opened.pauses[:1]}

@@ -14,7 +14,7 @@ from uuid import uuid4
 import typer
 from typer import Argument, Option
 
-from schemakit.cli import changes, conversation, overview, tables
+from schemakit.cli import conversation, differences, overview, tables
 from schemakit.cli.database import read_only, without_password
 from schemakit.cli.reports import report_of, summary_of
 from schemakit.cli.snapshot import read_snapshot, snapshot_of
@@ -83,12 +83,12 @@ def diff(
     """Say which changes since a snapshot are safe for stored threads. Exits 1 if a migration is missing."""
     out = Screen(sys.stdout)
     with aside(Screen(sys.stderr)):
-        found = list(changes.changes_between(read_snapshot(old), snapshot_of(load_subject(target))))
+        found = list(differences.changes_between(read_snapshot(old), snapshot_of(load_subject(target))))
     is_safe = all(change.verdict != "needs migration" for change in found)
     if json:
         out.json({"safe": is_safe, "changes": found})
     else:
-        changes.print_changes(out, found)
+        differences.print_changes(out, found)
     return 0 if is_safe else FAILED
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import signal
 import threading
@@ -14,9 +15,8 @@ from langchain_core.messages import HumanMessage
 from langgraph.errors import is_invalid_resume
 
 from schemakit.agent.base import BaseAgent
-from schemakit.agent.events import Custom, Event, StateChange, Token, ToolCall, ToolResult
+from schemakit.agent.events import Custom, Event, Pause, StateChange, Token, ToolCall, ToolResult
 from schemakit.agent.result import Result
-from schemakit.cli.questions import answer_to
 from schemakit.cli.targets import BadInput, read_json
 from schemakit.cli.terminal import Screen, as_json, one_line, usage_line
 from schemakit.plugins import StallGuard
@@ -62,7 +62,7 @@ class Session:
 
     def run(self, input: Any) -> Result[Any, Any]:
         result = self._follow(input, None)
-        while result.pending and (answers := answer_to(self.screen, result.pending[0])):
+        while result.pending and (answers := _answer_to(self.screen, result.pending[0])):
             try:
                 result = self._follow(None, answers)
             except Exception as error:
@@ -100,6 +100,33 @@ class Session:
         if not isinstance(event, StateChange):
             self._said = ""
         return self.screen.line(one_line(f"{' > '.join(event.path)}: {text}", _WIDTH), style)
+
+
+def _answer_to(screen: Screen, pause: Pause) -> dict[str, Any] | None:
+    """What to resume with, or None if the input has ended. A call is shown in full, on one line."""
+    value, asker = pause.value, one_line(" > ".join(pause.path))
+    if not (isinstance(value, dict) and value.keys() == {"tool", "args"} and value["tool"] == pause.tool):
+        screen.line(f"{asker} asks: {value if isinstance(value, str) else as_json(value)}", "yellow")
+        text = screen.ask("Answer (JSON or text): ")
+        return None if text is None else {pause.id: _json_or_text(text)}
+    screen.line(f"{asker} wants to call {pause.tool} with {as_json(value['args'])}", "yellow")
+    while (text := screen.ask("Approve? y | n [reason] | e <arguments as JSON>: ")) is not None:
+        word, _, rest = text.partition(" ")
+        match word.lower():
+            case "y" | "yes" | "approve" if not rest:
+                return {pause.id: {"type": "approve"}}
+            case "n" | "no" | "reject":
+                return {pause.id: {"type": "reject", "message": rest.strip()}}
+            case "e" | "edit":
+                return {pause.id: {"type": "edit", "args": _json_or_text(rest or screen.ask("Arguments: ") or "")}}
+    return None
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
 
 
 def as_report(result: Result[Any, Any]) -> dict[str, Any]:

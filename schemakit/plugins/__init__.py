@@ -2,13 +2,13 @@
 
 from schemakit.agent.protocol.plugin import Ask, Blueprint, Call, Deny, ModelCall, Plugin, Remember, Stop
 from schemakit.plugins.approval import Approval
-from schemakit.plugins.batch import BatchCalls
+from schemakit.plugins.batch_calls import BatchCalls
 from schemakit.plugins.budget import Budget, Price
 from schemakit.plugins.guard import Guard
 from schemakit.plugins.keys import Keys
-from schemakit.plugins.loop import LoopGuard
-from schemakit.plugins.replan import ReplanTrigger
-from schemakit.plugins.stall import StallGuard
+from schemakit.plugins.loop_guard import LoopGuard
+from schemakit.plugins.replan_trigger import ReplanTrigger
+from schemakit.plugins.stall_guard import StallGuard
 from schemakit.schema.markers import PerRun, Tally
 
 __all__ = [

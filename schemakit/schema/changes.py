@@ -5,6 +5,7 @@ Every refusal here is a `Misfit` with the value's path. The gate adds who wrote 
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
@@ -21,7 +22,6 @@ from schemakit.schema.codec.wrappers import OrDefault
 from schemakit.schema.fields import FieldSpec
 from schemakit.schema.limits import check_size
 from schemakit.schema.readonly import kind_of, read_only, writable
-from schemakit.schema.reduced import parts_of, validate_new_parts
 from schemakit.schema.reducers import Reducer, add, as_messages, empty_of, messages
 
 Op = Literal["set", "overwrite", "reduce", "reduce unchecked"]
@@ -30,6 +30,7 @@ Op = Literal["set", "overwrite", "reduce", "reduce unchecked"]
 NOT_PLAIN: Any = object()
 DEFERRED: Any = object()
 
+_CONTAINERS = (list, tuple, set, frozenset, dict)
 _SHALLOW = 24
 """A stored form is up to four times as deep as its value, so past this depth it is measured too."""
 
@@ -209,13 +210,37 @@ def _custom_result(change: Change, old: Any, state: Mapping[str, Any]) -> Any:
     if not spec.stored:
         return change.reducer(writable(old), change.value)
     mine = _copied(spec.shape, old)[0] if spec.name in state else old  # Several times as fast as `deepcopy`.
-    held = parts_of(mine)
+    held = _parts_of(mine)
     written = change.value if change.plain is NOT_PLAIN else spec.change_shape.load(change.plain)
     value = change.reducer(mine, written)
     if change.op == "reduce unchecked":
-        given = [written, *parts_of(written)] if parts_of(value) != held else []
-        value = validate_new_parts(spec, value, held, given, state)
+        given = [written, *_parts_of(written)] if _parts_of(value) != held else []
+        value = _checked_parts(spec, value, held, given, state)
     return _copied(spec.shape, value)[0]
+
+
+def _parts_of(value: Any) -> list[Any]:
+    return list(value.values() if isinstance(value, dict) else value) if isinstance(value, _CONTAINERS) else []
+
+
+def _checked_parts(spec: FieldSpec, value: Any, held: list[Any], given: list[Any], state: Mapping[str, Any]) -> Any:
+    """Validate a custom reducer's result, but for the items that the field `held`, which were transformed already.
+
+    Equal small ints and strings are one object, so an item that was also `given` is new at its last place.
+    """
+    kind = type(value)
+    if not spec.rules or not held or kind not in _CONTAINERS:
+        return spec.validate_items(value, state)
+    old, fresh = set(map(id, held)), Counter(map(id, given))
+    parts: list[Any] = []
+    for entry in reversed(list(value.items() if kind is dict else value)):
+        identity = id(entry[1] if kind is dict else entry)
+        if identity not in old or fresh[identity] > 0:
+            fresh[identity] -= 1
+            checked = spec.validate_items(kind([entry]), state)
+            (entry,) = checked.items() if kind is dict else checked
+        parts.append(entry)
+    return kind(reversed(parts))
 
 
 def _check_whole(spec: FieldSpec, value: Any, state: Mapping[str, Any]) -> None:

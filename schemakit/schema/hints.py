@@ -1,19 +1,30 @@
-"""Reading annotations: their metadata, their aliases, and the names that they refer to."""
+"""Reading declarations: their annotations, their metadata and aliases, and the names that they refer to."""
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_origin
 
 from annotated_types import Ge, Gt, Le, Lt, MaxLen, MinLen, MultipleOf
-from pydantic import AfterValidator, AllowInfNan, BeforeValidator, PlainValidator, WrapValidator
+from pydantic import (
+    AfterValidator,
+    AllowInfNan,
+    BeforeValidator,
+    InstanceOf,
+    PlainValidator,
+    SerializeAsAny,
+    SkipValidation,
+    WrapValidator,
+)
 from pydantic.fields import FieldInfo
 from typing_extensions import Format, ReadOnly, get_annotations, get_type_hints
 from typing_inspection.introspection import is_union_origin
 
 VALIDATORS = (AfterValidator, BeforeValidator, PlainValidator, WrapValidator)
+_NO_CONVERSION: Any = (AfterValidator, BeforeValidator, WrapValidator, InstanceOf, SerializeAsAny, SkipValidation)
 _BOUNDS = (Gt, Ge, Lt, Le, MinLen, MaxLen, MultipleOf, AllowInfNan)
 
 
@@ -129,3 +140,34 @@ def names_near(cls: Any) -> dict[str, Any]:
         frame = frame.f_back
     parameters = {each.__name__: each for each in getattr(cls, "__type_params__", ())}
     return {**(frame.f_locals if frame else {}), **parameters, **names, cls.__name__: cls}
+
+
+def dataclass_field(field: dataclasses.Field[Any]) -> FieldInfo:
+    if isinstance(field.default, FieldInfo):
+        return field.default
+    if field.default_factory is not dataclasses.MISSING:
+        return FieldInfo(default_factory=field.default_factory)
+    return FieldInfo() if field.default is dataclasses.MISSING else FieldInfo(default=field.default)
+
+
+def converts(item: Any) -> bool:
+    """Whether an `Annotated` item teaches pydantic to read a type that it does not know."""
+    return hasattr(item, "__get_pydantic_core_schema__") and not isinstance(item, _NO_CONVERSION)
+
+
+def transforms(item: Any) -> bool:
+    return (
+        isinstance(item, VALIDATORS) or converts(item) or any(getattr(item, n, None) for n in ("to_lower", "to_upper"))
+    )
+
+
+def may_transform(cls: Any, name: str) -> bool:
+    """Whether code of the class may change a field after its constraints were checked."""
+    if getattr(cls, "__pydantic_post_init__", None) or hasattr(cls, "__post_init__"):
+        return True
+    if (found := getattr(cls, "__pydantic_decorators__", None)) is None:
+        return False
+    of_fields = (*found.field_validators.values(), *found.validators.values())
+    return bool(found.model_validators or found.root_validators) or any(
+        {name, "*"} & {*v.info.fields} for v in of_fields
+    )

@@ -8,11 +8,11 @@ from schemakit.lazy import on_first_use
 if TYPE_CHECKING:
     from schemakit.testing.agents import check_agent
     from schemakit.testing.schemas import check_schema
-    from schemakit.testing.scripted import ScriptedModel, call
+    from schemakit.testing.scripted_model import ScriptedModel, call
     from schemakit.testing.strategies import states, updates
 else:
     _NEED_HYPOTHESIS = {"agents": "check_agent", "schemas": "check_schema", "strategies": "states updates"}
-    _load, __dir__ = on_first_use(globals(), {"scripted": "ScriptedModel call", **_NEED_HYPOTHESIS})
+    _load, __dir__ = on_first_use(globals(), {"scripted_model": "ScriptedModel call", **_NEED_HYPOTHESIS})
 
     def __getattr__(name: str) -> Any:
         if name in " ".join(_NEED_HYPOTHESIS.values()).split() and not find_spec("hypothesis"):

@@ -14,7 +14,7 @@ from schemakit.engine.engine import Engine
 from schemakit.engine.tools.tool import Tool
 from schemakit.testing.arguments import arguments_of
 from schemakit.testing.scalars import Strategy
-from schemakit.testing.scripted import ScriptedModel, call
+from schemakit.testing.scripted_model import ScriptedModel, call
 
 ANSWER = "Done."
 

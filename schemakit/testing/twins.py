@@ -17,7 +17,7 @@ from schemakit.engine.engine import Engine, Inherit
 from schemakit.engine.providers.clients import name_of_model
 from schemakit.engine.tools.sources import as_tool
 from schemakit.testing.fakes import ANSWER, Stubs
-from schemakit.testing.scripted import ScriptedModel
+from schemakit.testing.scripted_model import ScriptedModel
 
 FAKE = "schemakit_fake"
 """In the metadata of each model of a twin."""

@@ -26,10 +26,7 @@ from typing import (
 )
 
 from langchain_core.messages import BaseMessage
-from pydantic import (
-    AnyUrl,
-    BaseModel,
-)
+from pydantic import AnyUrl, BaseModel
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticUndefined
 from typing_extensions import ReadOnly, is_typeddict
@@ -38,12 +35,22 @@ from typing_inspection.introspection import is_union_origin
 from schemakit.schema.codec.anything import ANY, MESSAGE, MESSAGE_CLASSES, Message
 from schemakit.schema.codec.base import Misfit, SecretMisfit, Shape
 from schemakit.schema.codec.containers import DICT_KINDS, Entries, Fixed, Items
-from schemakit.schema.codec.declared import converts, dataclass_field, may_transform, transforms
 from schemakit.schema.codec.records import Choice, DataRecord, DictRecord, Member, ModelRecord, Record, TupleRecord
 from schemakit.schema.codec.scalars import INTEGER, SCALARS, TEXT
 from schemakit.schema.codec.unions import Nullable, OneOf, one_of
 from schemakit.schema.codec.wrappers import Constrained, Custom, OrDefault, Wrapper
-from schemakit.schema.hints import complete, constraints_in, flattened, hints_of, is_required_key, resolved
+from schemakit.schema.hints import (
+    complete,
+    constraints_in,
+    converts,
+    dataclass_field,
+    flattened,
+    hints_of,
+    is_required_key,
+    may_transform,
+    resolved,
+    transforms,
+)
 from schemakit.schema.markers import Live, Owned
 
 _CONCRETE: dict[Any, tuple[type, ...]] = {

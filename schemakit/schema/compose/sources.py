@@ -18,9 +18,16 @@ from typing_extensions import ReadOnly, TypedDict, is_typeddict
 
 from schemakit.errors import SchemaError
 from schemakit.schema.codec.anything import new_model
-from schemakit.schema.codec.declared import dataclass_field
 from schemakit.schema.fields import FieldSpec
-from schemakit.schema.hints import annotated, complete, hints_of, is_required_key, union_of, with_arguments
+from schemakit.schema.hints import (
+    annotated,
+    complete,
+    dataclass_field,
+    hints_of,
+    is_required_key,
+    union_of,
+    with_arguments,
+)
 from schemakit.schema.reducers import empty_of
 from schemakit.schema.rules import Rule, as_rule, changed_by, rules_of
 from schemakit.schema.state import StateSchema, layout_of

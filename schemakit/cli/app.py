@@ -120,10 +120,10 @@ def run(
         flags = [str(word) for name, value in options.items() if value is not None for word in (f"--{name}", value)]
         resume = inert(without_password(f"To resume: {shlex.join(['schemakit', 'run', target, *flags])}", db))
         with conversation.configured(agent, db or None, max_steps, max_steps_without_progress) as agent:
-            session = conversation.Session(agent, err, thread, context)
+            dialogue = conversation.Conversation(agent, err, thread, context)
             try:
                 with conversation.interruptible(f"Interrupted. {resume}"):
-                    result = session.run(given)
+                    result = dialogue.run(given)
             except KeyboardInterrupt:
                 return conversation.INTERRUPTED
             except SchemakitError:
@@ -135,7 +135,7 @@ def run(
     )
     if json:
         out.json(conversation.as_report(result))
-    elif result.stop_reason == "completed" and not (out.is_terminal and session.has_shown(result.output)):
+    elif result.stop_reason == "completed" and not (out.is_terminal and dialogue.has_shown(result.output)):
         out.verbatim(result.output if isinstance(result.output, str) else as_json(result.output, indent=2))
     return {"completed": 0, "paused": PAUSED}.get(result.stop_reason, FAILED)
 

@@ -52,7 +52,7 @@ def input_of(agent: BaseAgent[Any, Any], text: str | None, file: Path | None) ->
     return fields or text or (None if context else fields), context or None
 
 
-class Session:
+class Conversation:
     """Shows a run's progress, and resumes it with each answer until it ends or nobody answers."""
 
     def __init__(self, agent: BaseAgent[Any, Any], screen: Screen, thread: str, context: Any) -> None:

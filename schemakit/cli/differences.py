@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from schemakit.cli.snapshot import Field, Snapshot
+from schemakit.cli.snapshot import Field, SchemaSnapshot
 from schemakit.cli.terminal import Screen
-from schemakit.schema.codec.compatibility import Fitting
+from schemakit.schema.codec.compatibility import Compatibility
 
 Verdict = Literal["safe", "migrated", "needs migration"]
 
 
 @dataclass(frozen=True)
-class Change:
+class Difference:
     state: str
     """The state's name, or the path of the child whose state it is."""
     field: str
@@ -22,29 +22,29 @@ class Change:
     verdict: Verdict
 
 
-def changes_between(old: Snapshot, new: Snapshot, child: str = "") -> Iterator[Change]:
+def changes_between(old: SchemaSnapshot, new: SchemaSnapshot, child: str = "") -> Iterator[Difference]:
     state = child or new.name
     missing = [to for to in range(old.version + 1, new.version + 1) if to not in new.migrations]
     if new.version < old.version:
         text = f"went back from {old.version} to {new.version}, which cannot open the newer threads"
-        yield Change(state, "(version)", text, "needs migration")
+        yield Difference(state, "(version)", text, "needs migration")
     for to in (*missing, *(to for to in old.migrations if to not in new.migrations and to <= new.version)):
         text = f"there is no @migration(to={to}), so threads at version {to - 1} cannot be opened"
-        yield Change(state, "(version)", text, "needs migration")
+        yield Difference(state, "(version)", text, "needs migration")
     if migrated := new.version > old.version and not missing:
-        yield Change(state, "(version)", f"raised from {old.version} to {new.version}", "migrated")
+        yield Difference(state, "(version)", f"raised from {old.version} to {new.version}", "migrated")
     for name in old.fields | new.fields:
         for text, is_safe in _field_changes(name, old, new):
-            yield Change(state, name, text, "safe" if is_safe else "migrated" if migrated else "needs migration")
+            yield Difference(state, name, text, "safe" if is_safe else "migrated" if migrated else "needs migration")
     for name in old.children | new.children if old.agent and new.agent else ():
         if name in old.children and name in new.children:
             yield from changes_between(old.children[name], new.children[name], f"{child}.{name}".lstrip("."))
         else:
             text = "added" if name in new.children else "removed, so its memories are no longer read"
-            yield Change(state, f"(child {name})", text, "safe")
+            yield Difference(state, f"(child {name})", text, "safe")
 
 
-def _field_changes(name: str, old: Snapshot, new: Snapshot) -> Iterator[tuple[str, bool]]:
+def _field_changes(name: str, old: SchemaSnapshot, new: SchemaSnapshot) -> Iterator[tuple[str, bool]]:
     """Each change to one field, and whether stored threads open as they are."""
     before, after = old.fields.get(name), new.fields.get(name)
     if after is None or after.stored is None:
@@ -56,13 +56,13 @@ def _field_changes(name: str, old: Snapshot, new: Snapshot) -> Iterator[tuple[st
     elif before is None or before.stored is None:
         yield ("added as required, and stored threads lack it", False) if after.required else ("added", True)
     else:
-        problems = Fitting(old.definitions, new.definitions).problems(before.stored, after.stored, name)
+        problems = Compatibility(old.definitions, new.definitions).problems(before.stored, after.stored, name)
         retyped = f"was {before.type}, is {after.type}" if before.type != after.type else ""
         if problems and after.owner:
             yield f"changed; it belongs to {after.owner}, and starts afresh where it no longer fits", True
         elif problems:
             yield "; ".join(filter(None, [retyped, *(p.removeprefix(f"{name}: ") for p in problems)])), False
-        elif retyped or Fitting(new.definitions, old.definitions).problems(after.stored, before.stored, name):
+        elif retyped or Compatibility(new.definitions, old.definitions).problems(after.stored, before.stored, name):
             yield retyped or "accepts all that it did, and more", True
         yield from ((text, True) for text in _other_changes(before, after))
 
@@ -77,7 +77,7 @@ def _other_changes(before: Field, after: Field) -> Iterator[str]:
         yield f"markers were {', '.join(before.markers) or 'none'}, are {', '.join(after.markers) or 'none'}"
 
 
-def print_changes(screen: Screen, changes: list[Change]) -> None:
+def print_changes(screen: Screen, changes: list[Difference]) -> None:
     if not changes:
         return screen.line("No change affects stored threads.")
     screen.table(

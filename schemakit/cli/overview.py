@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterator
 from itertools import count
 
-from schemakit.cli.snapshot import Field, Snapshot
+from schemakit.cli.snapshot import Field, SchemaSnapshot
 from schemakit.cli.terminal import Screen, one_line
 from schemakit.schema.display import COLUMNS
 
 
-def print_tables(screen: Screen, snapshot: Snapshot) -> None:
+def print_tables(screen: Screen, snapshot: SchemaSnapshot) -> None:
     fields = [_row(name, field) for name, field in snapshot.fields.items()]
     screen.table(f"{snapshot.name}, version {snapshot.version}", COLUMNS, fields)
     family = list(snapshot.family())
@@ -42,13 +42,13 @@ def _row(name: str, field: Field) -> tuple[str, ...]:
     return name, kind, default, field.reducer, ", ".join(field.markers), field.source
 
 
-def mermaid(snapshot: Snapshot) -> str:
+def mermaid(snapshot: SchemaSnapshot) -> str:
     """A flowchart of an agent with its engines, tools and children."""
     ids = (f"n{number}" for number in count())
     return "\n    ".join(["flowchart LR", *_chart(snapshot, next(ids), ids)])
 
 
-def _chart(agent: Snapshot, own: str, ids: Iterator[str]) -> Iterator[str]:
+def _chart(agent: SchemaSnapshot, own: str, ids: Iterator[str]) -> Iterator[str]:
     yield f"{own}[{_label(f'{agent.agent}: {agent.name}')}]"
     drawn = set(agent.children)
     for name, engine in agent.engines.items():
@@ -63,7 +63,7 @@ def _chart(agent: Snapshot, own: str, ids: Iterator[str]) -> Iterator[str]:
         yield f"{own} ==>|{_label('by ' + ', '.join(keys))}| {at}" if (keys := _keys(child)) else f"{own} ==> {at}"
 
 
-def _keys(snapshot: Snapshot) -> list[str]:
+def _keys(snapshot: SchemaSnapshot) -> list[str]:
     return [name for name, field in snapshot.fields.items() if "Key" in field.markers]
 
 

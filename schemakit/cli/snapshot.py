@@ -37,7 +37,7 @@ class EngineInfo(BaseModel):
     output: str | None
 
 
-class Snapshot(BaseModel):
+class SchemaSnapshot(BaseModel):
     format: Literal[1]
     name: str
     version: int
@@ -49,16 +49,16 @@ class Snapshot(BaseModel):
     plugins: list[str] = []
     engines: dict[str, EngineInfo] = {}
     tool_routes: dict[str, str] = {}
-    children: dict[str, Snapshot] = {}
+    children: dict[str, SchemaSnapshot] = {}
 
-    def family(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Snapshot]]:
+    def family(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], SchemaSnapshot]]:
         """This one and its descendants, each with the names that lead to it."""
         yield (path := (*path, self.agent or self.name)), self
         for child in self.children.values():
             yield from child.family(path)
 
 
-def snapshot_of(subject: BaseAgent[Any, Any] | type[StateSchema]) -> Snapshot:
+def snapshot_of(subject: BaseAgent[Any, Any] | type[StateSchema]) -> SchemaSnapshot:
     if not isinstance(subject, BaseAgent):
         return _of_schema(subject)
     engines = subject.engines.values()
@@ -74,14 +74,14 @@ def snapshot_of(subject: BaseAgent[Any, Any] | type[StateSchema]) -> Snapshot:
     return _of_schema(subject.schema).model_copy(update=about)
 
 
-def read_snapshot(path: Path) -> Snapshot:
+def read_snapshot(path: Path) -> SchemaSnapshot:
     try:
-        return Snapshot.model_validate(read_json(path))
+        return SchemaSnapshot.model_validate(read_json(path))
     except ValidationError as error:
         raise BadInput(f"{path} is not a snapshot from `schemakit show --json`: {problems(error)}.") from None
 
 
-def _of_schema(schema: type[StateSchema]) -> Snapshot:
+def _of_schema(schema: type[StateSchema]) -> SchemaSnapshot:
     layout, describer, fields = layout_of(schema), Describer(), {}
     for name, kind, default, reducer, _, source in field_rows(layout.fields):
         spec = layout.fields[name]
@@ -95,7 +95,7 @@ def _of_schema(schema: type[StateSchema]) -> Snapshot:
             owner=spec.owner,
             stored=describer.form(spec.shape) if spec.stored else None,
         )
-    return Snapshot(
+    return SchemaSnapshot(
         format=1,
         name=layout.name,
         version=layout.version,

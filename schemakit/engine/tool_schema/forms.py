@@ -17,31 +17,33 @@ def _same(value: Any) -> Any:
 
 
 @dataclass(frozen=True, slots=True)
-class Form:
-    """How one value travels."""
+class Portable:
+    """A schema that every provider takes, with the conversion of values to and from it."""
 
     schema: Schema
     express: Convert = _same
+    """Turns a value that the original schema accepts into one that `schema` accepts."""
     restore: Convert = _same
+    """Turns what a model sent into the original's form. What it does not recognise is left for validation."""
 
     @property
     def converts(self) -> bool:
         return self.express is not _same or self.restore is not _same
 
-    def saying(self, *sentences: str | None) -> Form:
-        return Form(noted(self.schema, *sentences), self.express, self.restore) if any(sentences) else self
+    def saying(self, *sentences: str | None) -> Portable:
+        return Portable(noted(self.schema, *sentences), self.express, self.restore) if any(sentences) else self
 
 
-def boxed(form: Form, key: str) -> Form:
+def boxed(form: Portable, key: str) -> Portable:
     """A value as the one field of an object, where it survives what would empty it elsewhere."""
-    return Form(
+    return Portable(
         {"type": "object", "properties": {key: form.schema}, "required": [key]},
         lambda value: {key: form.express(value)},
         lambda value: form.restore(value[key] if isinstance(value, dict) and value.keys() == {key} else value),
     )
 
 
-def as_entries(form: Form) -> Form:
+def as_entries(form: Portable) -> Portable:
     """A dict as a list of keys and values."""
 
     def express(value: Any) -> Any:
@@ -55,16 +57,16 @@ def as_entries(form: Form) -> Form:
 
     fields = {"key": {"type": "string"}, "value": form.schema}
     entry = {"type": "object", "properties": fields, "required": ["key", "value"]}
-    return Form({"type": "array", "items": entry, "description": "A mapping, one entry per key."}, express, restore)
+    return Portable({"type": "array", "items": entry, "description": "A mapping, one entry per key."}, express, restore)
 
 
 def _is_entry(value: Any) -> bool:
     return isinstance(value, dict) and value.keys() == {"key", "value"} and isinstance(value["key"], str)
 
 
-def wrapped(scalars: Sequence[str]) -> Form:
+def wrapped(scalars: Sequence[str]) -> Portable:
     """Any value. Where a string is valid too, a wrapper keeps "12" from being taken for 12."""
-    wrapper = boxed(Form({"type": "string", "description": "The value, written as JSON."}, spell), "as_json")
+    wrapper = boxed(Portable({"type": "string", "description": "The value, written as JSON."}, spell), "as_json")
 
     def express(value: Any) -> Any:
         return value if scalars and isinstance(value, str | int | float) else wrapper.express(value)
@@ -74,14 +76,14 @@ def wrapped(scalars: Sequence[str]) -> Form:
         return _parsed(value["as_json"]) if is_wrapped else value
 
     branches = [*({"type": kind} for kind in scalars), wrapper.schema]
-    return Form({"anyOf": branches} if scalars else wrapper.schema, express, restore)
+    return Portable({"anyOf": branches} if scalars else wrapper.schema, express, restore)
 
 
-def by_kind(schema: Schema, forms: dict[str, Form]) -> Form:
+def by_kind(schema: Schema, forms: dict[str, Portable]) -> Portable:
     """A union in which the JSON type of a value tells which form converts it."""
     if not forms:
-        return Form(schema)
-    return Form(
+        return Portable(schema)
+    return Portable(
         schema,
         lambda value: forms[kind].express(value) if (kind := type_of(value)) in forms else value,
         lambda value: forms[kind].restore(value) if (kind := type_of(value)) in forms else value,
@@ -133,4 +135,4 @@ def only_objects(restore: Convert) -> Convert:
     return _same if restore is _same else lambda args: found if isinstance(found := restore(args), dict) else args
 
 
-AS_TEXT = Form({"type": "string"}, spell, _parsed)
+AS_TEXT = Portable({"type": "string"}, spell, _parsed)

@@ -13,13 +13,12 @@ Most of a schema passes through. What some provider refuses or empties travels i
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 from schemakit.engine.tool_schema.forms import (
     AS_TEXT,
-    Form,
+    Portable,
     as_entries,
     boxed,
     by_field,
@@ -57,15 +56,6 @@ _MAX_COUNT = 1000  # llama.cpp unrolls a count into its grammar, and fails on a 
 _MAX_DEPTH = 10  # A level takes up to three in the portable form, and Gemini allows 32.
 
 
-@dataclass(frozen=True)
-class Portable:
-    schema: dict[str, Any]
-    restore: Callable[[dict[str, Any]], dict[str, Any]]
-    """Turns what a model sent into the original's form. What it does not recognise is left for validation."""
-    express: Callable[[dict[str, Any]], dict[str, Any]]
-    """Turns arguments that the original accepts into arguments that `schema` accepts."""
-
-
 def portable(tool_name: str, schema: dict[str, Any]) -> Portable:
     """Rewrite a tool's JSON schema. The result accepts more, so validate restored arguments against the original."""
     inliner = Inliner(tool_name, schema)
@@ -79,10 +69,10 @@ def portable(tool_name: str, schema: dict[str, Any]) -> Portable:
     else:
         form = _described(_object(root, "root", 0), root)
     result = noted(headed(whole.get("description"), form.schema), *inliner.glossary())
-    return Portable(result, only_objects(form.restore), form.express)
+    return Portable(result, form.express, only_objects(form.restore))
 
 
-def _form(schema: Schema, place: _Place, depth: int) -> Form:
+def _form(schema: Schema, place: _Place, depth: int) -> Portable:
     found = shapes(without(schema, "description", "default"))
     form = _shape(found[0], place, depth) if len(found) == 1 else _union(found, place, depth)
     result = headed(schema.get("description"), form.schema)
@@ -90,24 +80,24 @@ def _form(schema: Schema, place: _Place, depth: int) -> Form:
         # The trip through text copies the default, and turns an infinity, which JSON lacks, into null.
         default = json.loads(spell(schema["default"]), parse_constant=lambda _: None)
         result["default"] = None if default is None else form.express(default)
-    return Form(result, form.express, form.restore)
+    return Portable(result, form.express, form.restore)
 
 
-def _shape(shape: Schema, place: _Place, depth: int) -> Form:
+def _shape(shape: Schema, place: _Place, depth: int) -> Portable:
     kind = shape.get("type")
     if kind is None or "$ref" in shape or (kind in CONTAINERS and depth >= _MAX_DEPTH):
         return _opaque([shape], place)
     if kind == "object" and shape.get("properties"):
-        form: Form | None = _object(shape, place, depth)
+        form: Portable | None = _object(shape, place, depth)
     elif kind in CONTAINERS:
         form = _entries(shape, depth) if kind == "object" else _array(shape, depth)
     else:
-        form = Form(_kept(shape))
+        form = Portable(_kept(shape))
     return _described(form, shape) if form else _opaque([shape], place)
 
 
-def _described(form: Form, shape: Schema) -> Form:
-    return Form(headed(shape.get("description"), form.schema), form.express, form.restore).saying(*rules(shape))
+def _described(form: Portable, shape: Schema) -> Portable:
+    return Portable(headed(shape.get("description"), form.schema), form.express, form.restore).saying(*rules(shape))
 
 
 def _kept(shape: Schema) -> Schema:
@@ -123,7 +113,7 @@ def _kept(shape: Schema) -> Schema:
     return kept | {key: shape[key] for key in _COUNTS.get(kind, ()) if key in shape and shape[key] <= _MAX_COUNT}
 
 
-def _object(shape: Schema, place: _Place, depth: int) -> Form:
+def _object(shape: Schema, place: _Place, depth: int) -> Portable:
     needed, declared = shape.get("required", []), shape.get("properties", {})
     fields = declared | {name: {} for name in needed if name not in declared}
     names = field_names(list(fields))
@@ -145,10 +135,10 @@ def _object(shape: Schema, place: _Place, depth: int) -> Form:
     changed = {name: form for name, form in forms.items() if form.converts or names[name] != name}
     outward = {name: (names[name], form.express) for name, form in changed.items()}
     inward = {key: (name, form.restore) for name, form in changed.items() for key in (name, names[name])}
-    return Form(schema, by_field(outward), by_field(inward, blanks))
+    return Portable(schema, by_field(outward), by_field(inward, blanks))
 
 
-def _entries(shape: Schema, depth: int) -> Form | None:
+def _entries(shape: Schema, depth: int) -> Portable | None:
     """A dict as a list of keys and values, if its values have a type to show."""
     values = shape.get("additionalProperties")
     if not isinstance(values, dict) or _is_free(values) or shape.keys() & {"patternProperties", "required"}:
@@ -156,7 +146,7 @@ def _entries(shape: Schema, depth: int) -> Form | None:
     return as_entries(_form(values, "field", depth + 1))
 
 
-def _array(shape: Schema, depth: int) -> Form | None:
+def _array(shape: Schema, depth: int) -> Portable | None:
     """An array with one schema for all its items, if they have a type to show."""
     places, rest = shape.get("prefixItems", []), shape.get("items", True)
     if isinstance(rest, list):  # Before draft 2020, this is how a tuple is written.
@@ -167,7 +157,7 @@ def _array(shape: Schema, depth: int) -> Form | None:
     if not options or _is_free(items):
         return None
     item = _form(items, "item", depth + 1)
-    form = Form({**_kept(shape), "items": item.schema}, by_item(item.express), by_item(item.restore))
+    form = Portable({**_kept(shape), "items": item.schema}, by_item(item.express), by_item(item.restore))
     if not places:
         return form
     order = ", ".join(each.get("title") or spell(each) for each in places)
@@ -179,9 +169,9 @@ def _is_free(schema: Schema) -> bool:
     return any("type" not in shape for shape in shapes(schema))
 
 
-def _union(found: list[Schema], place: _Place, depth: int) -> Form:
+def _union(found: list[Schema], place: _Place, depth: int) -> Portable:
     if not found:
-        return Form({"type": "string", "description": "No value is valid here, so leave this out."})
+        return Portable({"type": "string", "description": "No value is valid here, so leave this out."})
     if any("type" not in shape for shape in found):
         return _opaque(found, place)
     # Among items, or beside null, Gemini's adapter keeps only one branch.
@@ -203,12 +193,12 @@ def _union(found: list[Schema], place: _Place, depth: int) -> Form:
     return by_kind(schema, by_type)
 
 
-def _flattened(found: list[Schema], objects: list[Schema], place: _Place, depth: int) -> Form:
+def _flattened(found: list[Schema], objects: list[Schema], place: _Place, depth: int) -> Portable:
     others = [shape for shape in found if shape not in objects]
     return _union([*others, flatten(objects)], place, depth) if others else _shape(flatten(objects), place, depth)
 
 
-def _by_type(found: list[Schema], forms: list[Form]) -> dict[str, Form] | None:
+def _by_type(found: list[Schema], forms: list[Portable]) -> dict[str, Portable] | None:
     """The branch that converts each JSON type, or None if the type of a value does not tell its branch."""
     claims = [{shape["type"], form.schema["type"]} for shape, form in zip(found, forms, strict=True)]
     table = {kind: form for kinds, form in zip(claims, forms, strict=True) if form.converts for kind in kinds}
@@ -226,7 +216,7 @@ def _hoisted(branches: list[Schema], place: _Place) -> Schema:
     return noted({"anyOf": [without(branch, "description") for branch in branches]}, *said)
 
 
-def _opaque(found: list[Schema], place: _Place) -> Form:
+def _opaque(found: list[Schema], place: _Place) -> Portable:
     """A value whose structure no portable schema can hold. It travels as JSON text, and its schema as prose."""
     is_one = len(found) == 1
     wanted = without(found[0], "description") if is_one else {"anyOf": found}

@@ -18,13 +18,13 @@ _WIDER = {("int", "float"), ("date", "datetime"), ("bytes", "bytearray"), ("byte
 _SETS = ("set", "frozenset")
 
 
-class Fitting:
+class Compatibility:
     def __init__(self, old: Mapping[str, Form], new: Mapping[str, Form]) -> None:
         """`old` and `new` are the definitions that each side's forms refer to."""
         self._old, self._new = old, new
         self._open: set[tuple[int, int]] = set()
         """The pairs being compared. A form is known by its `parts`, which its copies share."""
-        self._within_old = self if old is new else Fitting(old, old)
+        self._within_old = self if old is new else Compatibility(old, old)
 
     def problems(self, old: Form, new: Form, path: str) -> list[str]:
         """Why some value that was stored as `old` would be refused, or misread, as `new`."""

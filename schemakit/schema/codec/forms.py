@@ -14,7 +14,7 @@ from schemakit.schema.codec.containers import Entries, Fixed, Items
 from schemakit.schema.codec.records import Choice, Member, Record
 from schemakit.schema.codec.scalars import Spelled
 from schemakit.schema.codec.unions import Nullable, OneOf
-from schemakit.schema.codec.wrappers import Constrained, Custom, OrDefault, Wrapper
+from schemakit.schema.codec.wrappers import Constrained, OrDefault, PydanticType, Wrapper
 
 BOUNDS = ("gt", "ge", "lt", "le", "multiple_of", "max_digits", "decimal_places", "allow_inf_nan")
 LENGTHS = ("min_length", "max_length")
@@ -76,7 +76,7 @@ class Describer:
                 return Form(kind="message", values=sorted(shape.by_type), **about)
             case Anything():
                 return Form(kind="any", **about)
-            case Custom():
+            case PydanticType():
                 return Form(kind="custom", **about)
         if shape.label in ("bool", "NoneType"):
             return Form(kind="choice", values=[False, True] if shape.label == "bool" else [None], **about)

@@ -38,7 +38,7 @@ from schemakit.schema.codec.containers import DICT_KINDS, Entries, Fixed, Items
 from schemakit.schema.codec.records import Choice, DataRecord, DictRecord, Member, ModelRecord, Record, TupleRecord
 from schemakit.schema.codec.scalars import INTEGER, SCALARS, TEXT
 from schemakit.schema.codec.unions import Nullable, OneOf, one_of
-from schemakit.schema.codec.wrappers import Constrained, Custom, OrDefault, Wrapper
+from schemakit.schema.codec.wrappers import Constrained, OrDefault, PydanticType, Wrapper
 from schemakit.schema.hints import (
     complete,
     constraints_in,
@@ -82,7 +82,7 @@ class Inference:
         except Misfit as misfit:
             if isinstance(misfit, SecretMisfit) or not any(map(converts, metadata)):
                 raise
-            return Custom(Annotated[(annotation, *metadata)], getattr(annotation, "__name__", "a value"))
+            return PydanticType(Annotated[(annotation, *metadata)], getattr(annotation, "__name__", "a value"))
         if not (validated or any(map(transforms, flattened(metadata)))) and (found := constraints_in(metadata)):
             shape = Constrained(shape, found)
         if default is not PydanticUndefined and not _admits(shape, default):
@@ -199,7 +199,7 @@ class Inference:
                 self._fill_record(record)
             return record
         if hasattr(cls, "__get_pydantic_core_schema__"):
-            return Custom(annotation, name)
+            return PydanticType(annotation, name)
         raise Misfit(f"a {name} cannot be stored")
 
     def _fill_model(self, record: ModelRecord) -> None:

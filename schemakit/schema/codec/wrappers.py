@@ -14,7 +14,7 @@ from schemakit.schema.codec.base import USE_LIVE, Misfit, SecretMisfit, Shape, t
 from schemakit.schema.readonly import kind_of
 
 
-class Custom(Shape):
+class PydanticType(Shape):
     """A type that teaches pydantic to handle it, such as a URL. It is stored only if it survives its own JSON."""
 
     def __init__(self, annotation: Any, label: str) -> None:

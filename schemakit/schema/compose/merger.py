@@ -16,8 +16,9 @@ from pydantic.fields import FieldInfo
 from pydantic_core import PydanticUndefined
 
 from schemakit.schema.codec.base import Misfit
+from schemakit.schema.codec.constraints import excludes, tightest
 from schemakit.schema.codec.infer import default_of, fixed_default
-from schemakit.schema.compose.subtypes import LOWER_BOUNDS, UPPER_BOUNDS, is_narrower_type, tightest, with_rules_of
+from schemakit.schema.compose.subtypes import is_narrower_type, with_rules_of
 from schemakit.schema.fields import FieldSpec, reducer_in, type_name
 from schemakit.schema.hints import VALIDATORS, constraints_in, flattened
 from schemakit.schema.markers import Key, Live, Private, Progress, Shared, Source
@@ -142,7 +143,7 @@ class Merger:
         kept = tightest([item for _, item in found])
         for spec, item in found:
             for other_spec, other in found:
-                if _excludes(item, other):
+                if excludes(item, other):
                     both = f"{item!r} in {spec.sources[0]} and {other!r} in {other_spec.sources[0]}"
                     self.conflicts.append(f"{self.name!r} must meet {both}, which no value does. Loosen one.")
         steps = [item for item in kept if isinstance(item, MultipleOf) and isinstance(item.multiple_of, int)]
@@ -186,14 +187,6 @@ def relabelled_info(info: FieldInfo, *, add: Sequence[Any], drop: Sequence[Any] 
 def _pattern_validator(pattern: Any) -> AfterValidator:
     adapter: TypeAdapter[Any] = TypeAdapter(Annotated[str | None, pattern])
     return AfterValidator(lambda value: adapter.validate_python(value))
-
-
-def _excludes(low: Any, high: Any) -> bool:
-    below, above = LOWER_BOUNDS.get(type(low)), UPPER_BOUNDS.get(type(high))
-    if not below or not above or ("length" in below) != ("length" in above):
-        return False
-    least, most = getattr(low, below), getattr(high, above)
-    return bool(least > most or (least == most and (below == "gt" or above == "lt")))
 
 
 def _fits(value: Any, spec: FieldSpec) -> bool:

@@ -4,23 +4,19 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from annotated_types import Ge, Gt, Le, Lt, MaxLen, MinLen
 from pydantic import Discriminator, Tag
 from pydantic.fields import FieldInfo
 from typing_inspection.introspection import is_union_origin
 
+from schemakit.schema.codec.constraints import implies, tightest
 from schemakit.schema.hints import annotated, flattened, resolved, with_arguments
-
-LOWER_BOUNDS = {Gt: "gt", Ge: "ge", MinLen: "min_length"}
-UPPER_BOUNDS = {Lt: "lt", Le: "le", MaxLen: "max_length"}
 
 
 def is_narrower(narrow: Any, wide: Any) -> bool:
     """True for equal types too. Containers are covariant, which is sound because a state is read-only."""
     (narrow, narrow_rules), (wide, wide_rules) = _split(narrow), _split(wide)
     if is_union_origin(get_origin(narrow)):
-        members = [Annotated[(m, *narrow_rules)] if narrow_rules else m for m in get_args(narrow)]
-        return all(is_narrower(member, Annotated[(wide, *wide_rules)] if wide_rules else wide) for member in members)
+        return all(is_narrower(annotated(m, *narrow_rules), annotated(wide, *wide_rules)) for m in get_args(narrow))
     if not all(any(implies(mine, rule) for mine in narrow_rules) for rule in wide_rules):
         return False
     if wide is Any or wide is object or narrow == wide:
@@ -28,8 +24,7 @@ def is_narrower(narrow: Any, wide: Any) -> bool:
     if get_origin(narrow) is Literal and len(get_args(narrow)) > 1:
         return all(is_narrower(Literal[option], wide) for option in get_args(narrow))
     if is_union_origin(get_origin(wide)):
-        narrow = Annotated[(narrow, *narrow_rules)] if narrow_rules else narrow
-        return any(is_narrower(narrow, member) for member in get_args(wide))
+        return any(is_narrower(annotated(narrow, *narrow_rules), member) for member in get_args(wide))
     if get_origin(narrow) is Literal:
         (option,) = get_args(narrow)
         return option in get_args(wide) if get_origin(wide) is Literal else is_narrower(type(option), wide)
@@ -59,29 +54,8 @@ def with_rules_of(narrow: Any, wide: Any) -> Any:
     return annotated(bare, *tightest([*own, *rules]))
 
 
-def tightest(rules: list[Any]) -> list[Any]:
-    """The rules, without those that another one implies."""
-    kept: list[Any] = []
-    for rule in rules:
-        if not any(implies(other, rule) for other in kept):
-            kept = [*(other for other in kept if not implies(rule, other)), rule]
-    return kept
-
-
 def _without_rules(annotation: Any) -> Any:
     return with_arguments(_split(annotation)[0], lambda _, arg: _without_rules(arg))
-
-
-def implies(one: Any, other: Any) -> bool:
-    """Whether a value that meets one constraint meets the other."""
-    kind = type(one)
-    if kind is not type(other):
-        return False
-    if name := LOWER_BOUNDS.get(kind):
-        return bool(getattr(one, name) >= getattr(other, name))
-    if name := UPPER_BOUNDS.get(kind):
-        return bool(getattr(one, name) <= getattr(other, name))
-    return bool(one == other or getattr(one, "__dict__", one) == getattr(other, "__dict__", other))
 
 
 def _split(annotation: Any) -> tuple[Any, list[Any]]:

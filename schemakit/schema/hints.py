@@ -23,6 +23,8 @@ from pydantic.fields import FieldInfo
 from typing_extensions import Format, ReadOnly, get_annotations, get_type_hints
 from typing_inspection.introspection import is_union_origin
 
+from schemakit.schema.internals import has_resolved_fields, rebuild
+
 VALIDATORS = (AfterValidator, BeforeValidator, PlainValidator, WrapValidator)
 _NO_CONVERSION: Any = (AfterValidator, BeforeValidator, WrapValidator, InstanceOf, SerializeAsAny, SkipValidation)
 _BOUNDS = (Gt, Ge, Lt, Le, MinLen, MaxLen, MultipleOf, AllowInfNan)
@@ -127,8 +129,8 @@ def resolved(alias: Any) -> Any:
 
 def complete(model: Any, *, again: bool = False) -> None:
     """Resolve a pydantic model's forward references, or raise `NameError`."""
-    if again or not model.__pydantic_fields_complete__:
-        model.model_rebuild(force=again, _types_namespace=names_near(model))
+    if again or not has_resolved_fields(model):
+        rebuild(model, names_near(model), force=again)
 
 
 def names_near(cls: Any) -> dict[str, Any]:

@@ -13,10 +13,10 @@ from pydantic.json_schema import SkipJsonSchema
 
 from schemakit.errors import SchemaError, problems, quoted
 from schemakit.schema.changes import default_for, settled
-from schemakit.schema.codec.anything import new_model
 from schemakit.schema.codec.base import Misfit
 from schemakit.schema.fields import FieldSpec
 from schemakit.schema.hints import annotated
+from schemakit.schema.internals import new_model
 from schemakit.schema.markers import RUNTIME, Live, PerRun, Private
 from schemakit.schema.readonly import read_only
 from schemakit.schema.reducers import merge, messages

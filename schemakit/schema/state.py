@@ -17,6 +17,7 @@ from schemakit.schema.channels import annotation_for_langgraph, deferred_annotat
 from schemakit.schema.display import NotebookTable
 from schemakit.schema.fields import FieldSpec, Unresolved
 from schemakit.schema.hints import complete, own_annotations
+from schemakit.schema.internals import has_resolved_fields
 from schemakit.schema.layout import Layout
 from schemakit.schema.markers import RUNTIME, Live, Owned
 from schemakit.schema.readonly import read_only, refuse_mutation
@@ -59,7 +60,7 @@ class StateSchema(BaseModel):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
-        if cls.__pydantic_fields_complete__:
+        if has_resolved_fields(cls):
             _try_to_settle(cls)
         if "__layout__" not in vars(cls):
             later = {name: deferred_annotation(partial(_spec_of, cls, name)) for name in cls.model_fields}

@@ -10,8 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, PlainValidator, WrapValida
 from pydantic_core.core_schema import no_info_before_validator_function
 
 from schemakit.errors import SchemaError
-from schemakit.schema.codec.anything import new_model
 from schemakit.schema.hints import VALIDATORS, annotated, names_near, resolved
+from schemakit.schema.internals import new_model, rebuild
 
 Check = Callable[[Any, Mapping[str, Any]], Any]
 """Takes a value and the state's values, and returns the validated value."""
@@ -47,7 +47,7 @@ def checker(name: str, annotation: Any, metadata: Sequence[Any], config: Any, cl
         config["extra"] = "forbid"
     model = create_model("State", __config__=config, **declared)
     if not model.__pydantic_complete__:
-        model.model_rebuild(_types_namespace={key: each for cls in classes for key, each in names_near(cls).items()})
+        rebuild(model, {key: each for cls in classes for key, each in names_near(cls).items()})
     assign = model.__pydantic_validator__.validate_assignment
     sees_state = bool(rules_in(declared[name]))
 

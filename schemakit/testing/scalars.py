@@ -180,12 +180,7 @@ SCALARS: dict[str, Callable[[Node], Strategy]] = {
     "enum": lambda node: st.sampled_from(node["members"]),
     "is-subclass": lambda node: st.just(node["cls"]),
     "callable": lambda node: st.just(lambda *args, **kwargs: None),
+    "email": lambda node: st.builds("{}@{}.example.com".format, WORDS, WORDS),
+    "pattern": lambda node: WORDS.map(re.compile),
+    "zone": lambda node: st.timezones(),
 }
-
-BY_VALIDATOR: dict[str, Strategy] = {
-    "EmailStr._validate": st.builds("{}@{}.example.com".format, WORDS, WORDS),
-    "pattern_either_validator": WORDS.map(re.compile),
-    "pattern_str_validator": WORDS.map(re.compile),
-    "validate_str_is_valid_iana_tz": st.timezones(),
-}
-"""Pydantic's types whose schema is only a function, by that function's name."""

@@ -19,10 +19,11 @@ from langchain_core.messages import BaseMessage
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import SchemaValidator, to_json
 
+from schemakit.schema.internals import TYPE_BY_VALIDATOR
 from schemakit.testing.conversations import messages_of
 from schemakit.testing.inference import is_registered
 from schemakit.testing.records import fields_of, inside, is_optional, key_of, nested, records, unshared
-from schemakit.testing.scalars import BY_VALIDATOR, SCALARS, WORDS, Node, Strategy, Unknown
+from schemakit.testing.scalars import SCALARS, WORDS, Node, Strategy, Unknown
 
 _CONSTRAINTS = {"ge", "gt", "le", "lt", "multiple_of", "min_length", "max_length", "pattern", "max_digits"}
 _COLLECTIONS: dict[str, Any] = {"list": list, "set": set, "frozenset": frozenset, "deque": deque, "generator": list}
@@ -135,8 +136,8 @@ class _Reader:
 
     def _function(self, node: Node, place: _Place) -> Strategy:
         function = node["function"]["function"]
-        if (name := getattr(function, "__qualname__", "")) in BY_VALIDATOR:
-            return BY_VALIDATOR[name]
+        if (name := getattr(function, "__qualname__", "")) in TYPE_BY_VALIDATOR:
+            return SCALARS[TYPE_BY_VALIDATOR[name]](node)
         core = inside(node)
         if core["type"] in _RECORDS and "ref" in node:  # These are the record's own model validators.
             return self._record(node, core, place)

@@ -17,24 +17,12 @@ from pydantic import BaseModel
 from schemakit.schema.codec.base import TAG, USE_LIVE, Misfit, SecretMisfit, Shape, each, tag_of, tagged, unmarked
 from schemakit.schema.codec.containers import DICT_KINDS, Entries, Items, checksum
 from schemakit.schema.codec.scalars import INTEGER, SCALARS, SPELLED, TEXT, Spelled
+from schemakit.schema.internals import new_model as new_model
 from schemakit.schema.readonly import kind_of
 
-_set = object.__setattr__
-# A `RootModel` hides these two slots behind class attributes, so setting them by name would add to its fields.
-_set_extra, _set_private = (vars(BaseModel)[f"__pydantic_{name}__"].__set__ for name in ("extra", "private"))
 _ATOMS = frozenset({type(None), bool, float, bytes})
 _LOADED = _ATOMS | {str, int}
 """The types whose stored form is the value itself."""
-
-
-def new_model(cls: Any, values: dict[str, Any], given: set[str], extra: Any = None, private: Any = None) -> Any:
-    """A pydantic instance around values that are known to be valid."""
-    model = object.__new__(cls)
-    _set(model, "__dict__", values)
-    _set(model, "__pydantic_fields_set__", given)
-    _set_extra(model, extra)
-    _set_private(model, private)
-    return model
 
 
 class Anything(Shape):

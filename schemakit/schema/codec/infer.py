@@ -51,6 +51,7 @@ from schemakit.schema.hints import (
     resolved,
     transforms,
 )
+from schemakit.schema.internals import is_placeholder, stands_for
 from schemakit.schema.markers import Live, Owned
 
 _CONCRETE: dict[Any, tuple[type, ...]] = {
@@ -112,8 +113,8 @@ class Inference:
             return TEXT
         if hasattr(origin, "__supertype__"):
             return self.shape(origin.__supertype__)
-        if hasattr(origin, "type_ref"):
-            return self._enclosing(origin.type_ref)
+        if is_placeholder(origin):
+            return self._enclosing(origin)
         if origin in _ABSTRACT:
             return OneOf(list({shape: None for kind, shape in SCALARS.items() if issubclass(kind, origin)}))
         if shape := SCALARS.get(type(None) if origin is None else origin):
@@ -171,10 +172,10 @@ class Inference:
             self._variables = dict(zip(parameters, map(self.shape, get_args(base)), strict=False)) | self._variables
             self._bind_bases(get_origin(base))
 
-    def _enclosing(self, reference: str) -> Shape:
-        """A generic model that contains itself has a placeholder there, which holds the id of its origin."""
+    def _enclosing(self, placeholder: Any) -> Shape:
+        """The shape of the generic model that contains itself at this place."""
         for cls, record in reversed(self.classes.items()):
-            if f":{id(getattr(cls, '__pydantic_generic_metadata__', {}).get('origin') or cls)}[" in reference:
+            if stands_for(placeholder, cls):
                 return record
         raise Misfit("a model that is not fully defined cannot be stored")
 

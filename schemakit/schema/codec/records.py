@@ -12,8 +12,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from schemakit.schema.codec.anything import ANY, new_model
+from schemakit.schema.codec.anything import ANY
 from schemakit.schema.codec.base import TAG, Misfit, Shape, unmarked
+from schemakit.schema.internals import new_model
 from schemakit.schema.readonly import kind_of
 
 _filled: ContextVar[list[str] | None] = ContextVar("filled", default=None)

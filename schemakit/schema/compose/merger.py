@@ -21,6 +21,7 @@ from schemakit.schema.codec.infer import default_of, fixed_default
 from schemakit.schema.compose.subtypes import is_narrower_type, with_rules_of
 from schemakit.schema.fields import FieldSpec, reducer_in, type_name
 from schemakit.schema.hints import VALIDATORS, constraints_in, flattened
+from schemakit.schema.internals import copy_of
 from schemakit.schema.markers import Key, Live, Private, Progress, Shared, Source
 from schemakit.schema.reducers import twin_of
 from schemakit.schema.validators import rule_of
@@ -176,9 +177,7 @@ def relabelled(spec: FieldSpec, source: str, *, add: Sequence[Any] = (), drop: S
 
 
 def relabelled_info(info: FieldInfo, *, add: Sequence[Any], drop: Sequence[Any] = ()) -> FieldInfo:
-    twin = FieldInfo.__new__(FieldInfo)
-    for slot in FieldInfo.__slots__:  # `copy` takes several times as long.
-        setattr(twin, slot, getattr(info, slot))
+    twin = copy_of(info)
     kept = [item for item in info.metadata if not isinstance(item, Source) and not any(item is d for d in drop)]
     twin.metadata = [*kept, *add]
     return twin

@@ -17,7 +17,6 @@ from pydantic_core import PydanticUndefined
 from typing_extensions import ReadOnly, TypedDict, is_typeddict
 
 from schemakit.errors import SchemaError
-from schemakit.schema.codec.anything import new_model
 from schemakit.schema.fields import FieldSpec
 from schemakit.schema.hints import (
     annotated,
@@ -28,6 +27,7 @@ from schemakit.schema.hints import (
     union_of,
     with_arguments,
 )
+from schemakit.schema.internals import new_model
 from schemakit.schema.reducers import empty_of
 from schemakit.schema.rules import Rule, as_rule, changed_by, rules_of
 from schemakit.schema.state import StateSchema, layout_of

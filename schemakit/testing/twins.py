@@ -8,13 +8,12 @@ from typing import Any
 
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import BaseMessage
-from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 
 from schemakit.agent.base import BaseAgent
 from schemakit.agent.protocol.plugin import Plugin
 from schemakit.engine.engine import Engine, Inherit
-from schemakit.engine.providers.clients import name_of_model
+from schemakit.engine.providers.clients import layers_of, name_of_model
 from schemakit.engine.tools.sources import as_tool
 from schemakit.testing.fakes import ANSWER, Stubs
 from schemakit.testing.scripted_model import ScriptedModel
@@ -63,7 +62,7 @@ class Twins:
             return self.stubs.engine(thing, _fake(self.answer(thing), _name_of(thing.model)))
         if isinstance(thing, BaseAgent):
             return self.of(thing)
-        if _is_model(thing):
+        if isinstance(layers_of(thing)[0], BaseLanguageModel):
             return _fake(lambda prompt, offered: ANSWER, _name_of(thing))
         if depth and type(thing) in (list, tuple, dict):
             parts = thing if isinstance(thing, dict) else dict(enumerate(thing))
@@ -93,16 +92,5 @@ def _fake(voice: Voice, name: str) -> ScriptedModel:
     return model
 
 
-def _unwrapped(model: Any) -> Any:
-    """The model inside `bind`, `with_retry` and `with_fallbacks`."""
-    held = vars(model) if isinstance(model, Runnable) else {}
-    inner = held.get("bound") or held.get("runnable")
-    return model if inner is None else _unwrapped(inner)
-
-
-def _is_model(thing: Any) -> bool:
-    return isinstance(_unwrapped(thing), BaseLanguageModel)
-
-
 def _name_of(model: Any) -> str:
-    return name_of_model(_unwrapped(model), "scripted")
+    return name_of_model(layers_of(model)[0], "scripted")

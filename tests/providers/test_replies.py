@@ -4,6 +4,7 @@ import anthropic
 import openai
 import pytest
 from langchain_core.messages import HumanMessage
+from langchain_openai.chat_models.base import BaseChatOpenAI
 
 from schemakit import Agent, Engine, RunStopped
 from schemakit.events import Token
@@ -110,6 +111,15 @@ def test_a_stream_from_a_compatible_server_is_counted_unless_that_is_turned_off(
     provider.script += ["Done."]
     *_, result = Agent(Engine(provider.openai(stream_usage=setting))).stream("Go.")
     assert result.usage.total_tokens == counted
+
+
+def test_a_stream_is_counted_when_the_client_class_has_lost_its_private_chunk_reader(provider, monkeypatch):
+    name, model = "_convert_chunk_to_generation_chunk", provider.openai(stream_usage=None)
+    vars(model)[name] = getattr(model, name)  # The client itself still needs it.
+    monkeypatch.delattr(BaseChatOpenAI, name)
+    provider.script += ["Done."]
+    *_, result = Agent(Engine(model)).stream("Go.")
+    assert (result.output, result.usage.total_tokens) == ("Done.", 15)
 
 
 def test_a_stream_is_counted_when_the_model_is_wrapped(provider):

@@ -1,10 +1,10 @@
-"""What an engine needs to know about particular chat model clients."""
+"""What an engine needs to know about chat model clients. The one module that uses their private names."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from langchain_core.runnables import RunnableBinding, RunnableWithFallbacks
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableWithFallbacks
 from pydantic import SecretStr
 
 _READ_CHUNK = "_convert_chunk_to_generation_chunk"
@@ -14,7 +14,8 @@ def ready_to_stream(model: Any) -> Any:
     """The model, or a copy of OpenAI's client whose streams say all that its whole replies do.
 
     Given a `base_url`, that client does not ask for a stream's usage, so a budget would count nothing. And it drops
-    the text of a streamed refusal, which leaves what looks like an empty reply.
+    the text of a streamed refusal, which leaves what looks like an empty reply. Only the second needs a private
+    method, so usage is still counted if that is gone.
     """
     if isinstance(model, RunnableBinding):
         return model.model_copy(update={"bound": ready_to_stream(model.bound)})
@@ -22,7 +23,7 @@ def ready_to_stream(model: Any) -> Any:
         first, *others = map(ready_to_stream, model.runnables)
         return model.model_copy(update={"runnable": first, "fallbacks": others})
     if (read := getattr(type(model), _READ_CHUNK, None)) is None or not hasattr(model, "stream_usage"):
-        return model
+        return model.model_copy(update={"stream_usage": True}) if getattr(model, "stream_usage", 0) is None else model
     twin = model.model_copy(update={"stream_usage": model.stream_usage is not False})
 
     def read_with_refusal(chunk: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
@@ -42,18 +43,15 @@ def name_of_model(model: Any, default: str) -> str:
 
 
 def always_streams(model: Any) -> bool:
-    return any(vars(client).get("streaming") for client in _clients_in(model))
+    return any(vars(client).get("streaming") for client in layers_of(model))
 
 
 def secrets_of(model: Any) -> list[SecretStr]:
-    return [value for client in _clients_in(model) for value in vars(client).values() if isinstance(value, SecretStr)]
+    return [value for client in layers_of(model) for value in vars(client).values() if isinstance(value, SecretStr)]
 
 
-def _clients_in(model: Any) -> list[Any]:
-    """The model, or those that it wraps through `bind`, `with_retry` or `with_fallbacks`."""
-    held = vars(model)
-    if "bound" in held:
-        return _clients_in(held["bound"])
-    if "fallbacks" in held and "runnable" in held:
-        return [client for each in (held["runnable"], *held["fallbacks"]) for client in _clients_in(each)]
-    return [model]
+def layers_of(model: Any) -> list[Any]:
+    """The model with all that it wraps through `bind`, `with_retry` or `with_fallbacks`. The main client is first."""
+    held = vars(model) if isinstance(model, Runnable) else {}
+    inner = (held.get("bound"), held.get("runnable"), *(held.get("fallbacks") or ()))
+    return [*(layer for each in inner if isinstance(each, Runnable) for layer in layers_of(each)), model]

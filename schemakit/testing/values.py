@@ -21,8 +21,8 @@ from pydantic_core import SchemaValidator, to_json
 
 from schemakit.schema.internals import TYPE_BY_VALIDATOR
 from schemakit.testing.conversations import messages_of
-from schemakit.testing.inference import is_registered
 from schemakit.testing.records import fields_of, inside, is_optional, key_of, nested, records, unshared
+from schemakit.testing.registry import is_registered
 from schemakit.testing.scalars import SCALARS, WORDS, Node, Strategy, Unknown
 
 _CONSTRAINTS = {"ge", "gt", "le", "lt", "multiple_of", "min_length", "max_length", "pattern", "max_digits"}

@@ -1,5 +1,6 @@
 import dataclasses
 import runpy
+import subprocess
 import sys
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
@@ -284,6 +285,21 @@ def test_the_inference_hook_leaves_other_users_of_hypothesis_alone(monkeypatch):
         monkeypatch.delitem(sys.modules, name)
     runpy.run_path(inference.__file__)["install"]()
     assert find(st.from_type(Point), lambda point: True) == Point(0)
-    assert "schemakit" not in sys.modules
+    assert "schemakit.schema" not in sys.modules
     monkeypatch.undo()
     inference.install()
+
+
+def test_the_inference_hook_does_not_load_langgraph():
+    program = "import sys, hypothesis; from schemakit.testing.inference import install; install(); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"langgraph", "langchain_core"} & set(loaded)
+
+
+def test_states_are_drawn_when_hypothesis_has_moved_its_tables(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.delattr("hypothesis.strategies._internal.types._global_extra_lookup")
+        patch.delattr("hypothesis.strategies._internal.types._global_type_lookup")
+        inference.install()
+        drawn = states(holding(Point))
+    assert isinstance(find(drawn, lambda state: True).value, Point)

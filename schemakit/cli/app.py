@@ -144,8 +144,8 @@ def run(
 def threads(db: Db, json: Json = False) -> None:
     """List a database's threads, the latest first. Nothing is written."""
     out = Screen(sys.stdout)
-    with aside(Screen(sys.stderr)), read_only(db) as database:
-        summaries = [summary_of(database.saver, thread) for thread in database.threads]
+    with aside(Screen(sys.stderr)), read_only(db) as (saver, ids):
+        summaries = [summary_of(saver, thread) for thread in ids]
     summaries.sort(key=lambda summary: summary["updated"], reverse=True)
     if json:
         out.json(summaries)
@@ -157,10 +157,10 @@ def threads(db: Db, json: Json = False) -> None:
 def inspect(db: Db, thread: Annotated[str, Argument(help="A thread's id.")], json: Json = False) -> None:
     """Show what each step of a thread changed and who wrote it, its children, pauses and usage. Nothing is written."""
     out = Screen(sys.stdout)
-    with aside(Screen(sys.stderr)), read_only(db) as database:
-        if (stored := thread if thread in database.threads else thread_key(thread)) not in database.threads:
-            raise BadInput(f"there is no thread {thread!r}. {one_line(suggest(thread, database.threads), 200)}")
-        report = report_of(database.saver, stored)
+    with aside(Screen(sys.stderr)), read_only(db) as (saver, ids):
+        if (stored := thread if thread in ids else thread_key(thread)) not in ids:
+            raise BadInput(f"there is no thread {thread!r}. {one_line(suggest(thread, ids), 200)}")
+        report = report_of(saver, stored)
     if json:
         out.json({"thread": thread, **report})
     else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import signal
 import threading
@@ -19,6 +18,7 @@ from schemakit.agent.events import Custom, Event, Pause, StateChange, Token, Too
 from schemakit.agent.result import Result
 from schemakit.cli.targets import BadInput, read_json
 from schemakit.cli.terminal import Screen, as_json, one_line, usage_line
+from schemakit.engine.tool_schema.forms import json_or_text
 from schemakit.plugins import StallGuard
 from schemakit.schema.state import layout_of
 
@@ -108,7 +108,7 @@ def _answer_to(screen: Screen, pause: Pause) -> dict[str, Any] | None:
     if not (isinstance(value, dict) and value.keys() == {"tool", "args"} and value["tool"] == pause.tool):
         screen.line(f"{asker} asks: {value if isinstance(value, str) else as_json(value)}", "yellow")
         text = screen.ask("Answer (JSON or text): ")
-        return None if text is None else {pause.id: _json_or_text(text)}
+        return None if text is None else {pause.id: json_or_text(text)}
     screen.line(f"{asker} wants to call {pause.tool} with {as_json(value['args'])}", "yellow")
     while (text := screen.ask("Approve? y | n [reason] | e <arguments as JSON>: ")) is not None:
         word, _, rest = text.partition(" ")
@@ -118,15 +118,8 @@ def _answer_to(screen: Screen, pause: Pause) -> dict[str, Any] | None:
             case "n" | "no" | "reject":
                 return {pause.id: {"type": "reject", "message": rest.strip()}}
             case "e" | "edit":
-                return {pause.id: {"type": "edit", "args": _json_or_text(rest or screen.ask("Arguments: ") or "")}}
+                return {pause.id: {"type": "edit", "args": json_or_text(rest or screen.ask("Arguments: ") or "")}}
     return None
-
-
-def _json_or_text(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError:
-        return text
 
 
 def as_report(result: Result[Any, Any]) -> dict[str, Any]:

@@ -6,7 +6,6 @@ import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +14,11 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from schemakit.cli.targets import BadInput
 
+Database = tuple[BaseCheckpointSaver[Any], list[str]]
+"""A saver, and the ids of its threads."""
+
 _THREADS = "SELECT DISTINCT thread_id FROM checkpoints ORDER BY thread_id"
 _PASSWORD = re.compile(r"://[^:/@]*:(.*)@|password=([^&]*)")
-
-
-@dataclass(frozen=True)
-class Database:
-    saver: BaseCheckpointSaver[Any]
-    threads: list[str]
 
 
 @contextmanager
@@ -52,8 +48,7 @@ def _sqlite(target: str, serde: JsonPlusSerializer) -> Iterator[Database]:
     try:
         uri = f"{path.as_uri()}?mode=ro&immutable={int(idle)}"
         with closing(sqlite3.connect(uri, uri=True, timeout=60, check_same_thread=False)) as connection:
-            threads = [row[0] for row in connection.execute(_THREADS)]
-            yield Database(SqliteSaver(connection, serde=serde), threads)
+            yield SqliteSaver(connection, serde=serde), [row[0] for row in connection.execute(_THREADS)]
     except sqlite3.DatabaseError as error:
         raise BadInput(f"{target} is not a database of threads: {error}.") from None
 
@@ -69,8 +64,7 @@ def _postgres(url: str, serde: JsonPlusSerializer) -> Iterator[Database]:
     try:
         with psycopg.connect(url, autocommit=True, row_factory=dict_row) as connection:
             connection.execute("SET default_transaction_read_only = on")
-            threads = [row["thread_id"] for row in connection.execute(_THREADS)]
-            yield Database(PostgresSaver(connection, serde=serde), threads)
+            yield PostgresSaver(connection, serde=serde), [row["thread_id"] for row in connection.execute(_THREADS)]
     except psycopg.Error as error:
         reason = "it holds no threads" if isinstance(error, psycopg.errors.UndefinedTable) else error
         raise BadInput(without_password(f"{url} cannot be read: {reason}", url)) from None

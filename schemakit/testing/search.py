@@ -9,7 +9,7 @@ import hypothesis
 from hypothesis import HealthCheck, Phase, Verbosity
 from pydantic import BaseModel
 
-from schemakit.errors import SchemaError
+from schemakit.plugins import options
 from schemakit.schema.readonly import kind_of
 from schemakit.testing.scalars import Strategy
 
@@ -26,15 +26,13 @@ class _SmallEnough(BaseException):
 
 def search(examples: Strategy, check: Callable[[Any], None], max_examples: int, seed: int) -> None:
     """Raise the `Finding` of the smallest failing example. The caller's Hypothesis profile plays no part."""
-    if type(max_examples) is not int or max_examples < 1:
-        raise SchemaError(f"max_examples must be a whole number from 1, not {max_examples!r}.")
     smallest: Finding | None = None
     shrinks = 0
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
         hypothesis.settings.get_profile("default"),
-        max_examples=max_examples,
+        max_examples=options.count("max_examples", max_examples, 1),
         database=None,
         deadline=None,
         phases=[Phase.generate, Phase.shrink],

@@ -73,7 +73,7 @@ def wrapped(scalars: Sequence[str]) -> Portable:
 
     def restore(value: Any) -> Any:
         is_wrapped = isinstance(value, dict) and value.keys() == {"as_json"} and isinstance(value["as_json"], str)
-        return _parsed(value["as_json"]) if is_wrapped else value
+        return json_or_text(value["as_json"]) if is_wrapped else value
 
     branches = [*({"type": kind} for kind in scalars), wrapper.schema]
     return Portable({"anyOf": branches} if scalars else wrapper.schema, express, restore)
@@ -96,13 +96,13 @@ def unquoting(places: list[Schema], restore: Convert) -> Convert:
 
     def unquote(value: Any) -> Any:
         if isinstance(value := restore(value), list):
-            return [_parsed(each) if index in bare else each for index, each in enumerate(value)]
+            return [json_or_text(each) if index in bare else each for index, each in enumerate(value)]
         return value
 
     return unquote if bare else restore
 
 
-def _parsed(value: Any) -> Any:
+def json_or_text(value: Any) -> Any:
     try:
         return json.loads(value) if isinstance(value, str) else value
     except (ValueError, RecursionError):
@@ -135,4 +135,4 @@ def only_objects(restore: Convert) -> Convert:
     return _same if restore is _same else lambda args: found if isinstance(found := restore(args), dict) else args
 
 
-AS_TEXT = Portable({"type": "string"}, spell, _parsed)
+AS_TEXT = Portable({"type": "string"}, spell, json_or_text)

@@ -156,9 +156,8 @@ class Message(Shape):
         if (blanks := self.blanks.get(type(value))) is None:
             raise Misfit(f"expected one of LangChain's own message classes, found {type(value).__name__}")
         parts = {k: v for k, v in value.__dict__.items() if k in blanks and (v is not None) and blanks[k] != v}
-        return _convert_values(
-            parts | value.__pydantic_extra__ if value.__pydantic_extra__ else parts, ANY.dump, _ATOMS
-        )
+        extra = value.__pydantic_extra__
+        return _convert_values(parts | extra if extra else parts, ANY.dump, _ATOMS)
 
     def load(self, plain: Any) -> Any:
         if type(plain) is dict and plain.get(TAG) == "message":

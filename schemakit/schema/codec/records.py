@@ -50,7 +50,7 @@ class Record(Shape):
         return {name: getattr(value, name) for name in self.fields if hasattr(value, name)}
 
     def assemble(self, parts: dict[str, Any], plain: dict[str, Any]) -> Any:
-        raise NotImplementedError
+        return parts
 
     def check_class(self, value: Any) -> None:
         if type(value) is self.cls:
@@ -144,9 +144,6 @@ class DictRecord(Record):
         if missing := self.fields.keys() - self.optional - value.keys():
             raise Misfit("missing").at(min(missing))
         return value  # type: ignore[no-any-return]
-
-    def assemble(self, parts: dict[str, Any], plain: dict[str, Any]) -> Any:
-        return parts
 
 
 class TupleRecord(Record):

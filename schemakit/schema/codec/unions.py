@@ -9,13 +9,11 @@ from typing import Any
 from schemakit.schema.codec.base import TAG, Misfit, SecretMisfit, Shape, tag_of, tagged
 from schemakit.schema.codec.containers import checksum
 from schemakit.schema.codec.records import Record
+from schemakit.schema.codec.wrappers import Wrapper
 from schemakit.schema.readonly import kind_of
 
 
-class Nullable(Shape):
-    def __init__(self, inner: Shape) -> None:
-        self.inner, self.label, self.native = inner, inner.label, inner.native
-
+class Nullable(Wrapper):
     def dump(self, value: Any) -> Any:
         if value is None:
             return None

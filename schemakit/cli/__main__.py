@@ -1,3 +1,5 @@
+"""`python -m schemakit.cli`."""
+
 from schemakit.cli import main
 
 raise SystemExit(main())

@@ -53,7 +53,7 @@ def input_of(agent: BaseAgent[Any, Any], text: str | None, file: Path | None) ->
 
 
 class Conversation:
-    """Shows a run's progress, and resumes it with each answer until it ends or nobody answers."""
+    """A run at the terminal, shown as it goes and resumed with each answer until it ends or nobody answers."""
 
     def __init__(self, agent: BaseAgent[Any, Any], screen: Screen, thread: str, context: Any) -> None:
         self.agent, self.screen, self.thread, self.context = agent, screen, thread, context

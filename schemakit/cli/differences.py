@@ -15,6 +15,8 @@ Verdict = Literal["safe", "migrated", "needs migration"]
 
 @dataclass(frozen=True)
 class Difference:
+    """One change between two snapshots, with what it means for stored threads."""
+
     state: str
     """The state's name, or the path of the child whose state it is."""
     field: str

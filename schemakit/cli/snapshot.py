@@ -19,6 +19,8 @@ from schemakit.schema.state import StateSchema, layout_of
 
 
 class Field(BaseModel):
+    """One field of a snapshot."""
+
     type: str
     default: str
     reducer: str
@@ -32,12 +34,16 @@ class Field(BaseModel):
 
 
 class EngineInfo(BaseModel):
+    """One engine of a snapshot."""
+
     model: str
     tools: list[str]
     output: str | None
 
 
 class SchemaSnapshot(BaseModel):
+    """A description of a state, and of the agent that has it if there is one."""
+
     format: Literal[1]
     name: str
     version: int

@@ -110,7 +110,7 @@ class Screen:
 
 
 class _Through:
-    """Stands in for a standard stream."""
+    """A stand-in for a standard stream, which writes to a screen."""
 
     def __init__(self, screen: Screen) -> None:
         self._screen = screen

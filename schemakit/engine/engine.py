@@ -30,7 +30,7 @@ OutputT = TypeVar("OutputT", default=str)
 
 @dataclass(frozen=True)
 class Inherit:
-    """Stands for a parent's model or tool of this name."""
+    """A stand-in for a parent's model or tool of this name."""
 
     name: str
 

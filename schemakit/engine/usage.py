@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Usage(BaseModel):
-    """Counts that add up. Cached tokens are part of the input, and reasoning tokens part of the output."""
+    """Counts of tokens, calls and cost. Cached tokens are part of the input, reasoning tokens of the output."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 

@@ -1,3 +1,5 @@
+"""Asking a person before a tool runs."""
+
 from __future__ import annotations
 
 from collections.abc import Iterable
@@ -8,7 +10,7 @@ from schemakit.plugins import options
 
 
 class Approval(Plugin):
-    """Pauses before each call of a listed tool or child, with `value={"tool": ..., "args": ...}`.
+    """A plugin that pauses before each call of a listed tool or child, with `value={"tool": ..., "args": ...}`.
 
     Answer `{"type": "approve"}`, `{"type": "edit", "args": ...}` or `{"type": "reject", "message": ...}`.
     """

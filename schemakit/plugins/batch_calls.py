@@ -1,8 +1,10 @@
+"""Asking the model for fewer turns."""
+
 from schemakit.agent.protocol.plugin import Blueprint, Plugin
 
 
 class BatchCalls(Plugin):
-    """Asks the model to send independent calls together. Each turn resends the transcript, so fewer cost less."""
+    """A plugin that asks the model to send independent calls together, since each turn resends the transcript."""
 
     instructions = (
         "When tool calls do not depend on each other's results, make them together in one reply, not one at a time."

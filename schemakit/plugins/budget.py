@@ -1,3 +1,5 @@
+"""Limits on a run's tokens, calls and cost."""
+
 from __future__ import annotations
 
 import logging
@@ -22,7 +24,7 @@ _warning = threading.Lock()
 
 
 class Price(NamedTuple):
-    """For a million tokens. Cached input costs as much as other input, unless it is given."""
+    """A model's price for a million tokens. Cached input costs as much as other input, unless it is given."""
 
     input: float
     output: float
@@ -30,7 +32,7 @@ class Price(NamedTuple):
 
 
 class Budget(Plugin):
-    """Stops with `budget_exhausted` once a run, with its children, has reached a limit.
+    """A plugin that stops with `budget_exhausted` once a run, with its children, has reached a limit.
 
     `calls` counts model calls. `cost` is in US dollars, by the prices in the `genai-prices` package; `prices` gives
     your own, by model name.

@@ -1,3 +1,5 @@
+"""Limits on which tools run, and on which of them write a field."""
+
 from __future__ import annotations
 
 import logging
@@ -13,7 +15,7 @@ log = logging.getLogger("schemakit")
 
 
 class Guard(Plugin):
-    """Withholds the tools and children in `deny`, and lets only the listed `writers` write a field.
+    """A plugin that withholds the tools and children in `deny`, and lets only the listed `writers` write a field.
 
     `when(state)` limits the guard to a phase. If it raises, the guard holds.
     """

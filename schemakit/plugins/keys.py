@@ -1,3 +1,5 @@
+"""Lasting memory for children."""
+
 from __future__ import annotations
 
 import json
@@ -15,13 +17,15 @@ from schemakit.schema.markers import Key, PerRun, Private
 
 
 class Keys(Plugin):
-    """Gives children lasting memory: one for each value of a child's `Key` fields.
+    """A plugin that gives children lasting memory: one for each value of a child's `Key` fields.
 
     `by="name"` gives each child a single memory. `by=` also takes a function of the call, which returns the key, or
     None for a call that starts fresh.
     """
 
     class State(BaseModel, defer_build=True):
+        """The ids of this turn's calls that would share a memory."""
+
         key_clashes: Annotated[set[str], PerRun, Private] = set()
 
     def __init__(self, by: Literal["name"] | Callable[[Call], str | None] | None = None) -> None:

@@ -1,3 +1,5 @@
+"""Stopping a model that repeats a call."""
+
 from __future__ import annotations
 
 import json
@@ -13,12 +15,14 @@ from schemakit.schema.reducers import merge
 
 
 class LoopGuard(Plugin):
-    """Runs the same tool with the same arguments `repeats` times in a run, and gives further calls an error.
+    """A plugin that lets a run call a tool with the same arguments `repeats` times, and then gives an error.
 
     More than `skips` such errors stop the run with `degenerate_loop`.
     """
 
     class State(BaseModel, defer_build=True):
+        """How often each call was made, and which were held back."""
+
         loop_counts: Annotated[dict[str, int], merge, PerRun, Private] = {}
         loop_held_back: Annotated[list[str], PerRun, Private] = []
         loop_skips: Annotated[int, PerRun, Private] = 0

@@ -1,3 +1,5 @@
+"""Deciding when a plan is reviewed."""
+
 from __future__ import annotations
 
 import asyncio
@@ -20,7 +22,7 @@ Predicate = Callable[[StepResult], bool | Awaitable[bool]]
 
 
 class ReplanTrigger(PlanPlugin):
-    """Says after which steps a `PlanAgent` reviews its plan: on `"failure"`, `"always"`, or as a predicate decides.
+    """A plugin that says when a `PlanAgent` reviews its plan: on `"failure"`, `"always"`, or by a predicate.
 
     If the predicate raises, is cancelled or outlives `timeout` seconds, the failure rule decides.
     """
@@ -61,7 +63,7 @@ class ReplanTrigger(PlanPlugin):
 
 
 class _Daemons(ThreadPoolExecutor):
-    """Gives each job a daemon thread. Python joins a real pool's threads at exit, even one that blocks for ever."""
+    """An executor with a daemon thread for each job. Python joins a real pool's threads at exit, even a stuck one."""
 
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()

@@ -1,3 +1,5 @@
+"""Stopping a run that makes no progress."""
+
 from __future__ import annotations
 
 from typing import Annotated, Any
@@ -11,9 +13,11 @@ from schemakit.schema.markers import PerRun, Private, Progress, Tally
 
 
 class StallGuard(Plugin):
-    """Stops with `stalled` after `steps` steps in a row in which no `Progress` field changed. 0 turns it off."""
+    """A plugin that stops with `stalled` after `steps` steps in a row change no `Progress` field. 0 turns it off."""
 
     class State(BaseModel, defer_build=True):
+        """The count of changes to `Progress` fields, and of the steps since the last."""
+
         stall_changes: Annotated[int, Tally(Progress), PerRun, Private] = 0
         stall_changes_seen: Annotated[int, PerRun, Private] = 0
         stall_steps: Annotated[int, PerRun, Private] = 0

@@ -37,6 +37,8 @@ _SHALLOW = 24
 
 @dataclass(slots=True)
 class Change:
+    """One validated write to one field."""
+
     spec: FieldSpec
     op: Op
     value: Any

@@ -34,6 +34,8 @@ def deferred_annotation(find_spec: Callable[[], FieldSpec]) -> Any:
 
 def _channel_class(find_spec: Callable[[], FieldSpec]) -> type:
     class Channel(LastValue[Any]):
+        """A channel class that makes whichever channel the field needs."""
+
         def __new__(cls, typ: Any) -> Any:
             return _channel_for(find_spec())
 
@@ -47,6 +49,8 @@ def _channel_for(spec: FieldSpec) -> BaseChannel[Any, Any, Any]:
     reducer = add_messages if spec.reducer is messages else spec.reducer
 
     class FromDefault(BinaryOperatorAggregate[Any]):
+        """A reducer's channel that starts from the field's default."""
+
         def __init__(self, typ: Any, operator: Any) -> None:
             super().__init__(typ, operator)
             if not spec.required and not spec.info.default_factory_takes_validated_data:

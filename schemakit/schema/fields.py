@@ -35,11 +35,13 @@ Lifetime = Literal["thread", "step", "run", "live"]
 
 
 class Unresolved(SchemaError):
-    """An annotation names a class that is not defined, or not yet."""
+    """The error for an annotation that names a class that is not defined, or not yet."""
 
 
 @dataclass(eq=False, repr=False)
 class FieldSpec:
+    """One field of a state: its type, default, reducer, markers and validators."""
+
     name: str
     info: FieldInfo
     decorators: tuple[Any, ...] = ()
@@ -217,7 +219,7 @@ class FieldSpec:
 
 @dataclass(frozen=True)
 class _Batched:
-    """A `DeltaChannel`'s reducer takes a list of writes."""
+    """A `DeltaChannel`'s reducer, which takes a list of writes, as one that takes a single write."""
 
     reducer: Callable[[Any, Sequence[Any]], Any]
 

@@ -52,6 +52,8 @@ def visible(values: Values) -> Values:
 
 
 class Layout:
+    """A state class's fields by role, with its model validators and migrations."""
+
     def __init__(self, cls: Any) -> None:
         self.cls = cls
         self.name: str = cls.__name__

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, repr=False)
 class Marker:
+    """A named flag on a field, such as `Live`."""
+
     name: str
 
     def __repr__(self) -> str:
@@ -34,21 +36,21 @@ PerRun = Marker("PerRun")
 
 @dataclass(frozen=True)
 class Tally:
-    """Marks an int that goes up whenever a field with `marker` changes its value."""
+    """A marker for an int that goes up whenever a field with `marker` changes its value."""
 
     marker: Marker
 
 
 @dataclass(frozen=True)
 class Owned:
-    """Marks a field that only the runtime, or one plugin, writes."""
+    """A marker for a field that only the runtime, or one plugin, writes."""
 
     by: str
 
 
 @dataclass(frozen=True)
 class Source:
-    """Where a composed field was declared."""
+    """A marker that says where a composed field was declared."""
 
     names: tuple[str, ...]
 

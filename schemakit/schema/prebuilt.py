@@ -18,6 +18,8 @@ from schemakit.schema.state import ByRuntime, StateSchema
 
 
 class MessagesState(StateSchema):
+    """A state with a conversation."""
+
     messages: Annotated[list[AnyMessage], add_messages] = []
 
     @property
@@ -41,6 +43,8 @@ class MessagesState(StateSchema):
 
 @dataclass(frozen=True)
 class ToolMetadata:
+    """A description of one tool or child."""
+
     description: str
     engine: str
     args_schema: dict[str, Any]
@@ -55,6 +59,8 @@ class ToolMetadata:
 
 
 class ToolState(MessagesState):
+    """A state with a conversation and the tools on offer."""
+
     tools: Annotated[Sequence[Any], Live, ByRuntime] = []
     tool_instances: Annotated[Mapping[str, Any], Live, ByRuntime] = {}
     tool_routes: Annotated[Mapping[str, Route], Live, ByRuntime] = {}
@@ -62,10 +68,14 @@ class ToolState(MessagesState):
 
 
 class LLMState(ToolState):
+    """A state that also counts what its model calls use."""
+
     usage: Annotated[Usage, add, ByRuntime] = Usage()
 
 
 class ReactAgentState(LLMState):
+    """The state of an agent that calls tools until it has an answer."""
+
     step_count: Annotated[int, PerRun, ByRuntime] = 0
     """The model calls of the current run."""
     stop_reason: Annotated[str | None, PerRun, ByRuntime] = None
@@ -77,6 +87,8 @@ def merge_or_clear(old: dict[str, str], new: Mapping[str, str | None]) -> dict[s
 
 
 class MultiAgentState(LLMState):
+    """The state of a team, with each member's state, output and error."""
+
     agents: Annotated[Mapping[str, Any], Live, ByRuntime] = {}
     agent_states: Annotated[dict[str, Any], merge, ByRuntime] = {}
     agent_outputs: Annotated[dict[str, Any], merge, ByRuntime] = {}

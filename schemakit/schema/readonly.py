@@ -19,6 +19,8 @@ def _refuse(self: Any, *args: Any, **kwargs: Any) -> NoReturn:
 
 
 class ReadOnlyList(list[Any]):
+    """A list that refuses to be changed."""
+
     __slots__ = ("field", "positions")
     field: str
     positions: dict[Any, int]
@@ -32,6 +34,8 @@ class ReadOnlyList(list[Any]):
 
 
 class ReadOnlyDict(dict[Any, Any]):
+    """A dict that refuses to be changed."""
+
     __slots__ = ("field",)
     field: str
 
@@ -42,6 +46,8 @@ class ReadOnlyDict(dict[Any, Any]):
 
 
 class ReadOnlySet(set[Any]):
+    """A set that refuses to be changed."""
+
     __slots__ = ("field",)
     field: str
 

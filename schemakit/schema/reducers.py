@@ -25,6 +25,8 @@ _TEXTS = (str, bytes, bytearray)
 
 @dataclass(frozen=True, repr=False)
 class Reducer:
+    """A built-in way to combine a field's value with a write."""
+
     name: str
     kind: type = field(compare=False)
     """The kind of field that it can reduce."""

@@ -20,7 +20,7 @@ _KINDS: Any = {"before": BeforeValidator, "after": AfterValidator, "plain": Plai
 
 
 class _ReadsMessages:
-    """Lets pydantic take the short spellings of a message that the reducer takes."""
+    """An `Annotated` item that lets pydantic take the short spellings of a message that the reducer takes."""
 
     def __get_pydantic_core_schema__(self, source: Any, handler: Callable[[Any], Any]) -> Any:
         return no_info_before_validator_function(self._read, handler(source))

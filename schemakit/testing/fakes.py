@@ -20,7 +20,7 @@ ANSWER = "Done."
 
 
 class Stubs:
-    """Replaces each tool that is not `real` with one that has its name and arguments, and does nothing."""
+    """Stand-ins for the tools that are not `real`. Each has its tool's name and arguments, and does nothing."""
 
     def __init__(self, real: Collection[str] = ()) -> None:
         self.real = real

@@ -27,7 +27,7 @@ _ZONES = st.sampled_from([UTC, timezone(timedelta(hours=5, minutes=30)), timezon
 
 
 class Unknown(Exception):
-    """No strategy is known for a type. The argument names it."""
+    """The error for a type with no known strategy. The argument names it."""
 
 
 def _accepted(values: Strategy, node: Any) -> Strategy:

@@ -63,6 +63,8 @@ class Break:
 
 @dataclass(frozen=True)
 class Scenario:
+    """The inputs, replies and answers of one thread."""
+
     inputs: list[Any]
     context: Any
     scripts: Mapping[Path, list[Move]]

@@ -26,7 +26,7 @@ _lock = threading.Lock()
 
 
 class ScriptExhausted(AssertionError):
-    pass
+    """The error for a call of a model whose script has run out."""
 
 
 def call(name: str, /, **args: Any) -> ToolCall:
@@ -35,7 +35,7 @@ def call(name: str, /, **args: Any) -> ToolCall:
 
 
 class ScriptedModel(BaseChatModel):
-    """Plays a list of replies in order, or asks a function of the prompt for each.
+    """A chat model that plays a list of replies in order, or asks a function of the prompt for each.
 
     A new model carries on where an earlier one stopped: if its first prompt holds replies of this same script, it
     starts after the last of them. For parallel children, whose order is not fixed, use a function.

@@ -21,7 +21,7 @@ class Finding(AssertionError):
 
 
 class _SmallEnough(BaseException):
-    """Hypothesis would shrink for up to five minutes."""
+    """The signal to stop shrinking, which Hypothesis would go on with for up to five minutes."""
 
 
 def search(examples: Strategy, check: Callable[[Any], None], max_examples: int, seed: int) -> None:

@@ -26,7 +26,7 @@ Voice = Callable[[list[BaseMessage], list[str]], Any]
 
 
 class Twins:
-    """`play` speaks for each agent's own model. `answer` gives the voice of any other engine."""
+    """A maker of agents' twins. `play` speaks for each agent's own model, and `answer` for any other engine."""
 
     def __init__(self, stubs: Stubs, play: Voice, answer: Callable[[Engine[Any]], Voice]) -> None:
         self.stubs, self.play, self.answer = stubs, play, answer

@@ -36,6 +36,8 @@ _MAX_RECURSION = 3
 
 @dataclass(frozen=True)
 class _Place:
+    """Where in a type a value is drawn: how deep, and under which config."""
+
     nesting: int = 0
     recursion: int = 0
     needs_instance: bool = False
@@ -58,6 +60,8 @@ def json_of(annotation: Any) -> Strategy:
 
 @dataclass
 class _Reader:
+    """A reader of one core schema, which makes a strategy of each node."""
+
     as_json: bool = False
     text: str | None = None
     _definitions: dict[str, Node] = field(default_factory=dict)

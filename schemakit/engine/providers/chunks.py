@@ -12,7 +12,7 @@ from langchain_core.runnables import RunnableConfig
 
 
 class Chunks(BaseCallbackHandler):
-    """Keeps the arguments of streamed calls as they were sent."""
+    """A callback that keeps the arguments of streamed calls as they were sent."""
 
     run_inline = True
 

@@ -33,7 +33,7 @@ def sendable(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
 
 
 class History:
-    """Repairs a growing thread, doing the work for each message once."""
+    """A growing thread's messages, repaired for sending. The work for each message is done once."""
 
     def __init__(self) -> None:
         self._forget()

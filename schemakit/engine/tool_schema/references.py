@@ -22,7 +22,7 @@ _MAX_UNFOLDED_IF_RECURSIVE = 3
 
 
 class Inliner:
-    """Copies a schema with its references unfolded. One that leads back to itself keeps its `$ref`."""
+    """A copier of one schema that unfolds its references. One that leads back to itself keeps its `$ref`."""
 
     def __init__(self, tool_name: str, root: Schema) -> None:
         self._tool_name = tool_name

@@ -26,7 +26,7 @@ _LOADED = _ATOMS | {str, int}
 
 
 class Anything(Shape):
-    """Standard-library values, messages and documents, and instances of the `known` classes."""
+    """The shape of `Any`: standard-library values, messages, documents, and instances of the `known` classes."""
 
     native = True
 

@@ -14,7 +14,7 @@ USE_LIVE = "mark the field Live and pass it through context="
 
 
 class Misfit(ValueError):
-    """A value, or its stored form, is not what the annotation says."""
+    """The error for a value, or a stored form, that is not what the annotation says."""
 
     def __init__(self, reason: str) -> None:
         self.reason = reason
@@ -29,10 +29,12 @@ class Misfit(ValueError):
 
 
 class SecretMisfit(Misfit):
-    """A secret is somewhere that would be stored."""
+    """The error for a secret in a place that would be stored."""
 
 
 class Shape:
+    """A converter between the values of one type and their stored form."""
+
     label = "a value"
     native = False
     """Whether the stored form alone shows the type, as it does for a list and not for a tuple."""

@@ -19,6 +19,8 @@ _SETS = ("set", "frozenset")
 
 
 class Compatibility:
+    """A comparison of the types that values were stored as with those that will read them."""
+
     def __init__(self, old: Mapping[str, Form], new: Mapping[str, Form]) -> None:
         """`old` and `new` are the definitions that each side's forms refer to."""
         self._old, self._new = old, new

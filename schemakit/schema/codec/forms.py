@@ -21,6 +21,8 @@ LENGTHS = ("min_length", "max_length")
 
 
 class Form(BaseModel):
+    """A description of how one type is stored."""
+
     kind: Literal[
         "any", "scalar", "text", "custom", "choice", "message", "items", "fixed", "entries", "record", "union", "named"
     ]
@@ -43,6 +45,8 @@ class Form(BaseModel):
 
 
 class Describer:
+    """A maker of forms from shapes, which collects the definitions that they refer to."""
+
     def __init__(self) -> None:
         self.definitions: dict[str, Form] = {}
         self._names: dict[Shape, str] = {}

@@ -66,7 +66,7 @@ _ABSTRACT = (AnyUrl, PurePath, os.PathLike, tzinfo, numbers.Number, numbers.Real
 
 
 class Inference:
-    """Builds shapes, and notes the user's classes that it meets. Raises `Misfit` for a type that cannot be stored."""
+    """A builder of shapes, which notes the user's classes. It raises `Misfit` for a type that cannot be stored."""
 
     def __init__(self, *, enum_values: bool = False, whole_states: bool = False) -> None:
         """With `whole_states`, a state with live fields of the user's is refused, not stored without them."""

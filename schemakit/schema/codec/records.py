@@ -138,6 +138,8 @@ class DataRecord(Record):
 
 
 class DictRecord(Record):
+    """A `TypedDict`."""
+
     def parts(self, value: Any) -> Mapping[str, Any]:
         if kind_of(value) is not dict:
             raise self.misfit(value)
@@ -147,12 +149,14 @@ class DictRecord(Record):
 
 
 class TupleRecord(Record):
+    """A `NamedTuple`."""
+
     def assemble(self, parts: dict[str, Any], plain: dict[str, Any]) -> Any:
         return tuple.__new__(self.cls, [parts[name] for name in self.fields])
 
 
 class ModelRecord(Record):
-    """Private attributes are stored with the fields, since `model_post_init` is not run again.
+    """A pydantic model. Private attributes are stored with the fields, since `model_post_init` is not run again.
 
     If some fields were never set, a last key `$` holds a bit for each, by its place among the stored keys.
     """

@@ -41,6 +41,8 @@ class Native(Shape):
 
 
 class _Text(Shape):
+    """A string."""
+
     label, native, exact = "str", True, True
 
     def dump(self, value: Any) -> Any:
@@ -62,6 +64,8 @@ class _Text(Shape):
 
 
 class _Integer(Shape):
+    """An int, stored as text if it needs more than 64 bits."""
+
     label, native, exact = "int", True, True
 
     def dump(self, value: Any) -> Any:
@@ -78,7 +82,7 @@ class _Integer(Shape):
 
 
 class _Float(Native):
-    """An int is a fine float to pydantic, which leaves a default such as `0` as it is."""
+    """A float, or an int in its place: pydantic leaves a default such as `0` as it is."""
 
     def dump(self, value: Any) -> Any:
         return INTEGER.dump(value) if type(value) is int else super().dump(value)

@@ -14,6 +14,8 @@ from schemakit.schema.readonly import kind_of
 
 
 class Nullable(Wrapper):
+    """A type or None."""
+
     def dump(self, value: Any) -> Any:
         if value is None:
             return None
@@ -30,7 +32,7 @@ class Nullable(Wrapper):
 
 
 class OneOf(Shape):
-    """The mark is a checksum of the member's name, its position, and the checksums of its rivals.
+    """A union. A value's mark is a checksum of its member's name, its position, and the checksums of its rivals.
 
     So the members may be renamed or reordered, and one that was removed is not mistaken for another.
     """

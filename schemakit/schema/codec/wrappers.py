@@ -48,6 +48,8 @@ class PydanticType(Shape):
 
 
 class Wrapper(Shape):
+    """A shape that hands its work to another. On its own, it is a type alias."""
+
     def __init__(self, inner: Shape) -> None:
         self.inner, self.label, self.native = inner, inner.label, inner.native
 
@@ -92,6 +94,8 @@ class Constraints:
 
 
 class Constrained(Wrapper):
+    """A type whose constraints are checked when a value is loaded."""
+
     def __init__(self, inner: Shape, declared: Sequence[Any]) -> None:
         super().__init__(inner)
         self.constraints = Constraints(declared)
@@ -103,7 +107,7 @@ class Constrained(Wrapper):
 
 
 class OrDefault(Wrapper):
-    """Pydantic does not check defaults, so `name: str = None` holds a value that its type does not admit."""
+    """A type, or a default that it does not admit: pydantic lets `name: str = None` pass."""
 
     def __init__(self, inner: Shape, default: Any) -> None:
         super().__init__(inner)

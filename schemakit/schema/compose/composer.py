@@ -29,7 +29,7 @@ StateT = TypeVar("StateT", bound=BaseModel, default=ToolState)
 
 
 class SchemaComposer(Generic[StateT]):
-    """Builds a subclass of `base` that also has `messages`, `engines` and the tool fields.
+    """A builder of a subclass of `base` that also has `messages`, `engines` and the tool fields.
 
     Sources that agree merge, and a narrower type or tighter constraint wins. `build` raises one `SchemaError` that
     lists every real conflict.

@@ -40,7 +40,7 @@ _NOTES = (
 
 
 class Merger:
-    """Merges the declarations of one name. `settled` is the base state's own, if it has one."""
+    """The declarations of one name, to be merged. `settled` is the base state's own, if it has one."""
 
     def __init__(self, declarations: Sequence[FieldSpec], settled: FieldSpec | None) -> None:
         self.all = list(declarations)

@@ -14,7 +14,7 @@ from schemakit.graph import (
     Task,
 )
 from schemakit.modes import ASYNC, SYNC, Mode, drive
-from schemakit.schema.codec.anything import new_model
+from schemakit.schema.internals import new_model
 
 Dispatch = Callable[[Mode, Task | None, str, object], Awaitable[object]]
 """Runs a tool of this name on this input, for a task."""

@@ -17,7 +17,7 @@ from pydantic import BaseModel
 from schemakit.schema.codec.base import TAG, USE_LIVE, Misfit, SecretMisfit, Shape, each, tag_of, tagged, unmarked
 from schemakit.schema.codec.containers import DICT_KINDS, Entries, Items, checksum
 from schemakit.schema.codec.scalars import INTEGER, SCALARS, SPELLED, TEXT, Spelled
-from schemakit.schema.internals import new_model as new_model
+from schemakit.schema.internals import new_model
 from schemakit.schema.readonly import kind_of
 
 _ATOMS = frozenset({type(None), bool, float, bytes})

@@ -1,7 +1,5 @@
 """The context that a user's code runs in. LangChain and LangGraph find the current config there."""
 
-from __future__ import annotations
-
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from contextvars import copy_context

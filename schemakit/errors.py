@@ -1,7 +1,5 @@
 """The errors that schemakit raises, and the wording that they share."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from difflib import get_close_matches
 

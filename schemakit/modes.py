@@ -4,8 +4,6 @@ Logic is written once, as a coroutine that awaits only through a `Mode`. Under `
 Under `SYNC` none of those awaits suspends, so `drive` runs it to its end on the calling thread, with no loop.
 """
 
-from __future__ import annotations
-
 import asyncio
 import os
 import threading

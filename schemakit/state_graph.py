@@ -1,7 +1,5 @@
 """Hand-built graphs: a gated `StateGraph` whose state has engines and tools, and whose nodes may be agents."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, Generic, Self
 

@@ -1,7 +1,5 @@
 """The agent that calls tools until it can answer."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

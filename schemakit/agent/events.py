@@ -3,8 +3,6 @@
 `path` names the agents from the root to the one that the event is about. A keyed child is `"child:key"`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """The agent that plans first. It is the ordinary loop in four phases, so plugins, keys and resumes work as ever."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from typing import Annotated, Any, Literal
 

@@ -1,7 +1,5 @@
 """A team: agents that take turns, or work side by side, on one conversation."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
 from typing import Annotated, Any, Literal
 

@@ -1,7 +1,5 @@
 """Running an agent on a thread, and reading the thread back."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any

@@ -1,7 +1,5 @@
 """The commands, their arguments and their exit codes."""
 
-from __future__ import annotations
-
 import os
 import shlex
 import sys

@@ -1,7 +1,5 @@
 """`run`: an agent at the terminal."""
 
-from __future__ import annotations
-
 import os
 import signal
 import threading

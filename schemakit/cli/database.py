@@ -1,7 +1,5 @@
 """A database of threads, opened so that nothing can be written to it."""
 
-from __future__ import annotations
-
 import re
 import sqlite3
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """`diff`: what the changes between two snapshots mean for stored threads."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal

@@ -1,7 +1,5 @@
 """`show`: a snapshot as tables, or as a picture."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from itertools import count

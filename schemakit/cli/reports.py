@@ -1,7 +1,5 @@
 """What a thread's checkpoints say, read without the code that wrote them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any

@@ -1,7 +1,5 @@
 """`threads` and `inspect`: reports as tables."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What the command's arguments name: objects in the user's code, and JSON files."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys

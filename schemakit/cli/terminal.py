@@ -1,7 +1,5 @@
 """All that the command prints passes here, so that text from models, tools and users is only ever text."""
 
-from __future__ import annotations
-
 import io
 import json
 import re

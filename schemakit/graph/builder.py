@@ -1,7 +1,5 @@
 """Building a graph. It is LangGraph's builder, and compiles to LangGraph's nodes with the gate among their writers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any

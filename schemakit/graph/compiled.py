@@ -1,7 +1,5 @@
 """The compiled graph: LangGraph's own, with a gate at each way in."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing
 from types import SimpleNamespace

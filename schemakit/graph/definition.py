@@ -1,7 +1,5 @@
 """What every run of one compiled graph shares."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """`Send`, and what is done to one before it is stored."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta

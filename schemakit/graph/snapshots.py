@@ -1,7 +1,5 @@
 """Reading a graph's threads, and the memories of its keyed children, whose namespaces LangGraph does not know of."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple

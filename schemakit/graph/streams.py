@@ -1,7 +1,5 @@
 """LangGraph sees one channel. Its streams are made to show fields, as they do for any graph."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import aclosing
 from dataclasses import replace

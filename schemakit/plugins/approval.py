@@ -1,7 +1,5 @@
 """Asking a person before a tool runs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

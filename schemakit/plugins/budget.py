@@ -1,7 +1,5 @@
 """Limits on a run's tokens, calls and cost."""
 
-from __future__ import annotations
-
 import logging
 import threading
 from collections.abc import Mapping

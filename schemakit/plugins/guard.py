@@ -1,7 +1,5 @@
 """Limits on which tools run, and on which of them write a field."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Collection, Iterable, Mapping
 from inspect import iscoroutinefunction

@@ -1,7 +1,5 @@
 """Lasting memory for children."""
 
-from __future__ import annotations
-
 import json
 from collections import defaultdict
 from collections.abc import Callable, Set

@@ -1,7 +1,5 @@
 """Stopping a model that repeats a call."""
 
-from __future__ import annotations
-
 import json
 from hashlib import blake2b
 from typing import Annotated, Any

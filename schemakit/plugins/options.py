@@ -1,7 +1,5 @@
 """Checks on a plugin's options, so that a slip never turns a guard off."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from decimal import Decimal
 from math import inf

@@ -1,7 +1,5 @@
 """Deciding when a plan is reviewed."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import threading

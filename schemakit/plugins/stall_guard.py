@@ -1,7 +1,5 @@
 """Stopping a run that makes no progress."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any
 
 from pydantic import BaseModel

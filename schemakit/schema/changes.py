@@ -3,8 +3,6 @@
 Every refusal here is a `Misfit` with the value's path. The gate adds who wrote it.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress

@@ -4,8 +4,6 @@ It reads the class's annotations, takes a reducer only from the last place in `A
 type's empty value. A channel class in the annotation settles all three.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Annotated, Any
 

@@ -1,7 +1,5 @@
 """Schemas and states as tables."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from types import MethodType

@@ -1,7 +1,5 @@
 """Everything that one field's declaration says."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

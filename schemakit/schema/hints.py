@@ -1,7 +1,5 @@
 """Reading declarations: their annotations, their metadata and aliases, and the names that they refer to."""
 
-from __future__ import annotations
-
 import dataclasses
 import inspect
 import sys

@@ -1,7 +1,5 @@
 """The one module that uses pydantic's private names. Each use has a plain way, for a release that drops the name."""
 
-from __future__ import annotations
-
 from copy import copy
 from inspect import signature
 from typing import Any

@@ -1,7 +1,5 @@
 """A state class as the rest of schemakit sees it: its fields by role, and a fast way to make an instance."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from copy import copy
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The limits on one write. They are checked first, so that nothing slower ever sees a value past them."""
 
-from __future__ import annotations
-
 from collections import UserString
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import fields, is_dataclass

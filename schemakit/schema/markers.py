@@ -1,7 +1,5 @@
 """Markers that a field carries in `Annotated`, in any order."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 

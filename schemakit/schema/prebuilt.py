@@ -1,7 +1,5 @@
 """States to subclass. Each adds to the one before it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any

@@ -1,7 +1,5 @@
 """The list, dict and set that a state hands out. A copy of one is an ordinary container."""
 
-from __future__ import annotations
-
 from typing import Any, NoReturn
 
 from schemakit.errors import UpdateError

@@ -1,7 +1,5 @@
 """The built-in reducers. Each is an ordinary `(old, new)` callable that changes neither argument."""
 
-from __future__ import annotations
-
 import operator
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set

@@ -1,7 +1,5 @@
 """Model validators, run on values that have passed their fields' own validation."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace

@@ -1,7 +1,5 @@
 """A field's validators, and running pydantic on one field alone."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, get_args
 

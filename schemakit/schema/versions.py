@@ -1,7 +1,5 @@
 """A state's version, and the migrations that lead to it."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from functools import partial

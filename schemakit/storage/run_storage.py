@@ -1,7 +1,5 @@
 """The saver as one run and all of its children reach it."""
 
-from __future__ import annotations
-
 import os
 import re
 import time

@@ -1,7 +1,5 @@
 """`check_agent`: Hypothesis plays the model."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """The arguments that a model might send to a tool."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

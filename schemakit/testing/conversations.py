@@ -1,7 +1,5 @@
 """Well-formed conversations: drawing one, and saying what is wrong with one that is not."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import count
 from typing import Any

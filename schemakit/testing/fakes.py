@@ -1,7 +1,5 @@
 """Stand-ins for whatever reaches outside the process: models and tools."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping
 from copy import copy
 from functools import partial

@@ -1,7 +1,5 @@
 """Teaches `st.from_type` about states. As a Hypothesis entry point, it loads no state until asked about one."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

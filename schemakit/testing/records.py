@@ -1,7 +1,5 @@
 """Models, dataclasses and typed dicts: reading their fields, and drawing those until they are valid together."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Strategies for the leaves of a pydantic core schema. Constraints are met by construction, not by filtering."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """Everything that Hypothesis decides about one thread. It is drawn ahead, since a run spans several OS threads."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """`check_schema`: the properties that every state must have."""
 
-from __future__ import annotations
-
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress

@@ -1,7 +1,5 @@
 """A chat model that says what it is told to."""
 
-from __future__ import annotations
-
 import re
 import threading
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Looking for the smallest example that fails a check."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The innermost middleware of a twin. Imported only for an agent that has middleware."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

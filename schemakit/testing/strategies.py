@@ -1,7 +1,5 @@
 """Hypothesis strategies for a state's values, and for writes to it."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Collection, Mapping
 from contextlib import suppress

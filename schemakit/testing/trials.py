@@ -1,7 +1,5 @@
 """Playing one scenario on an agent's twins, and judging each result."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy

@@ -1,7 +1,5 @@
 """An agent's twin: the same state, plugins and children, with nothing in it that reaches outside the process."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from copy import copy
 from typing import Any

@@ -4,8 +4,6 @@ The type is read as pydantic's core schema, in which generics, aliases, referenc
 drawn has yet to meet the type's own validators, so whoever validates it runs each of them once.
 """
 
-from __future__ import annotations
-
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress

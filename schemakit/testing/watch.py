@@ -1,7 +1,5 @@
 """A callback handler that watches each tool of a run, and stops any real model before it is called."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy

@@ -1,7 +1,5 @@
 """`Command`s and lists of them, which can hold several writes to one field."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace

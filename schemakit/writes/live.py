@@ -1,7 +1,5 @@
 """The values that a run has and a thread never does."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 

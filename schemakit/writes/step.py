@@ -1,7 +1,5 @@
 """The end of a step: its tasks' writes are applied in order, and checked together."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 

@@ -1,7 +1,5 @@
 """What a node may return, as the writes that it stands for."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
 from typing import Any

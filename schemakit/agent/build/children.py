@@ -1,7 +1,5 @@
 """A child agent as its parent sees it: a tool, and some fields of the parent's state."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from typing import Annotated
 

@@ -1,7 +1,5 @@
 """Composing an agent's schema, and describing the agent to its plugins."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import Any

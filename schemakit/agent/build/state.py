@@ -1,7 +1,5 @@
 """The fields that every agent's state has."""
 
-from __future__ import annotations
-
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict

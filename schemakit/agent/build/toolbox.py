@@ -1,7 +1,5 @@
 """An agent's tools by name, checked against its state."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args, get_origin

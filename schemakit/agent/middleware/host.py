@@ -1,7 +1,5 @@
 """The host that runs LangChain's agent middleware, unchanged, inside the loop."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product

@@ -1,7 +1,5 @@
 """LangChain middleware's `wrap_model_call` and `wrap_tool_call`, chained around the loop's own calls."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Sequence
 from copy import deepcopy
 from typing import Any

@@ -1,7 +1,5 @@
 """An agent's plugins, checked and sorted by the hooks that they have."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches

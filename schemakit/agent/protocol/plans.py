@@ -1,7 +1,5 @@
 """Plans, what their steps came to, and when to think again."""
 
-from __future__ import annotations
-
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator

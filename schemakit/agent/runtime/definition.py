@@ -1,7 +1,5 @@
 """How an agent's graph takes input, starts a run, and settles calls whose writes clash."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What becomes of an error in a tool or child: a result for the model, or the end of the run."""
 
-from __future__ import annotations
-
 from traceback import format_exception
 
 from langgraph.errors import GraphBubbleUp, is_invalid_resume

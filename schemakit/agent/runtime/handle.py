@@ -1,7 +1,5 @@
 """A tool as `state.tools` holds it: a LangChain tool whose every call goes through the dispatcher."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable
 from typing import Any, Self
 

@@ -1,7 +1,5 @@
 """One call of the model: what it is sent, its tokens on their way, and what it cost."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage

@@ -1,7 +1,5 @@
 """An agent's pauses: approvals and their answers, who asks, and what a paused child has used."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Annotated, Any, Literal

@@ -1,7 +1,5 @@
 """A task of an agent, or of a hand-built graph with tools."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property

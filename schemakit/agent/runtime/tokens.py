@@ -1,7 +1,5 @@
 """A reply's tokens, on their way through LangGraph's stream."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """What a node of an agent has at hand."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 

@@ -1,7 +1,5 @@
 """A reply's calls, on their way from the `model` node to the dispatcher."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from langgraph.types import Command, Send

@@ -1,7 +1,5 @@
 """Running a function, a class or a LangChain tool, once the dispatcher has let the call through."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 

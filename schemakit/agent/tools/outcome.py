@@ -1,7 +1,5 @@
 """What a tool returned, sorted into its result and its writes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any

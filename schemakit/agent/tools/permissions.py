@@ -1,7 +1,5 @@
 """What plugins say about a call: whether its tool is allowed, whether it may run, and what it may write."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace

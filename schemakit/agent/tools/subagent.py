@@ -1,7 +1,5 @@
 """Calling a child agent, and recording in its parent what it did."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 

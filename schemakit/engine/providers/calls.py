@@ -1,7 +1,5 @@
 """Repairs to the calls of one reply: their ids, their names and their arguments."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Container, Sequence

@@ -1,7 +1,5 @@
 """Listening to a reply while it streams."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

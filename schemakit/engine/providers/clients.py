@@ -1,7 +1,5 @@
 """What an engine needs to know about chat model clients. The one module that uses their private names."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableWithFallbacks

@@ -4,8 +4,6 @@ The stored messages are never changed. A message that needs no repair is sent as
 on the messages before it, so the start of the prompt stays the same from turn to turn and prompt caches hit.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Container, Sequence
 from typing import Any

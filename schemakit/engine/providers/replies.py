@@ -1,7 +1,5 @@
 """Reading a model's reply, whichever provider gave it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, Literal
 

@@ -1,7 +1,5 @@
 """Names for tools and their fields that every provider takes."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Container

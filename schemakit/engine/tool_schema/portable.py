@@ -10,8 +10,6 @@ Most of a schema passes through. What some provider refuses or empties travels i
     a field named "content-type"             "content_type"
 """
 
-from __future__ import annotations
-
 import json
 from dataclasses import replace
 from typing import Any, Literal

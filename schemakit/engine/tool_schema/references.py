@@ -1,7 +1,5 @@
 """Unfolding a JSON schema's references, and refusing one that is malformed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import reduce
 from typing import Any

@@ -3,8 +3,6 @@
 What comes out may accept more than what went in, never less. A rule that is dropped moves into the description.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable
 from typing import Any

@@ -1,7 +1,5 @@
 """Which of a tool's parameters the runtime fills, and the model never sees."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, get_args, get_origin
 

@@ -1,7 +1,5 @@
 """Invoking a LangChain tool as it is at the time of the call. All that is private to LangChain's tools is here."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from copy import copy
 from functools import wraps

@@ -1,7 +1,5 @@
 """One description for every kind of tool: its name, its route, its arguments and what it wants injected."""
 
-from __future__ import annotations
-
 import inspect
 import re
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """A node's cached writes, in the same plain form as a checkpoint's."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """Between the checkpoints and pending writes that LangGraph works with, and those that a saver is given."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any

@@ -1,7 +1,5 @@
 """Opening a thread that plain LangGraph wrote. It has a channel for each field."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Reading stored checkpoints as today's graph sees them: typed, migrated, or moved in from another library."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The savers of a run and of an edit. They decide when each checkpoint and write is stored."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Mapping
 from typing import Any, Protocol

@@ -1,7 +1,5 @@
 """The saver that one graph sees. It stores changes as plain data, and gives back typed values."""
 
-from __future__ import annotations
-
 import random
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Calling a graph from a task: in a namespace of its own, and with lasting memory if it has a key."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace

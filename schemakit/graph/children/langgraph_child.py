@@ -3,8 +3,6 @@
 The notes are kept in one more channel of the child, and so last through its pauses like the rest of its state.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from typing import Any, Self

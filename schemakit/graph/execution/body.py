@@ -1,7 +1,5 @@
 """Runnables whose logic is written once for sync and async callers."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The parts of a run's input: its live values, what a child takes from its parent, and the answers of a resume."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass

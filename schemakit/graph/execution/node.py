@@ -1,7 +1,5 @@
 """What LangGraph runs for a task: the node's function on a typed state, then the gate, then the node's routes."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """A conditional edge. It sees the state with its own node's writes, and callbacks see no live value."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from langchain_core.runnables import RunnableConfig

@@ -1,7 +1,5 @@
 """One run of one graph, from reserving its thread to releasing it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace

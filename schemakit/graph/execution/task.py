@@ -1,7 +1,5 @@
 """One attempt at one node."""
 
-from __future__ import annotations
-
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Values whose annotation says nothing. Their stored form names the type, from a closed list."""
 
-from __future__ import annotations
-
 from collections import ChainMap, Counter, UserList, UserString, deque
 from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import suppress

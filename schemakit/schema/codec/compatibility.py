@@ -1,7 +1,5 @@
 """Whether every value that one type stores can be read as another. It mirrors what `Shape.load` does."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 from typing import Any

@@ -1,7 +1,5 @@
 """Whether values that met one set of constraints meet another."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from operator import ge, gt, le, lt

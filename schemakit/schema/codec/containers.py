@@ -1,7 +1,5 @@
 """Lists, sets, tuples and dicts."""
 
-from __future__ import annotations
-
 from collections import OrderedDict, UserDict, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, compress, count, repeat

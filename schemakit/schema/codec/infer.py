@@ -1,7 +1,5 @@
 """From an annotation to its shape."""
 
-from __future__ import annotations
-
 import dataclasses
 import numbers
 import os

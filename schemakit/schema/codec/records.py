@@ -1,7 +1,5 @@
 """The user's own classes. Each is stored as its fields or its value, and rebuilt without calling its code."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar

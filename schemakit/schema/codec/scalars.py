@@ -1,7 +1,5 @@
 """The standard library's single values, and pydantic's URLs."""
 
-from __future__ import annotations
-
 import ipaddress
 import re
 from array import array

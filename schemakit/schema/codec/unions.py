@@ -1,7 +1,5 @@
 """Unions. A value is marked with its member only if another member would read it differently."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any

@@ -1,7 +1,5 @@
 """Shapes that add something to another: constraints, a default, or a type's own conversion."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Annotated, Any

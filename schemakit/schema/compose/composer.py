@@ -1,7 +1,5 @@
 """Building a state from models, engines and single fields."""
 
-from __future__ import annotations
-
 import keyword
 import re
 from collections import Counter, defaultdict

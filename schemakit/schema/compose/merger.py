@@ -1,7 +1,5 @@
 """Several declarations of one field become one, or a list of conflicts. Their order never matters."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Reading field declarations out of pydantic models, TypedDicts and dataclasses."""
 
-from __future__ import annotations
-
 import dataclasses
 import inspect
 import sys

@@ -1,7 +1,5 @@
 """Whether every value of one type is a value of another."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import Discriminator, Tag

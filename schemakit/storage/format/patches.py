@@ -4,8 +4,6 @@
 is `[start, stop]` for a slice of the old list, or `[item]` for a new item.
 """
 
-from __future__ import annotations
-
 from itertools import chain
 from typing import Any
 

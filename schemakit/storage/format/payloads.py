@@ -1,7 +1,5 @@
 """The stored form of what no field describes: a `Send`'s argument, a pause's value, an answer, a `@task`'s result."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass

@@ -5,8 +5,6 @@ counters. It keeps each checkpoint that it passes, and stops at the first that h
 So on a saver that can prune, a whole record is given counters, and a patch is given another source.
 """
 
-from __future__ import annotations
-
 from typing import Any, Final
 
 from langgraph.checkpoint.base import BaseCheckpointSaver

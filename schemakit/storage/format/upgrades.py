@@ -1,7 +1,5 @@
 """Migrating writes. A migration takes whole states, so it is given the state without a write and with it."""
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import Any
 

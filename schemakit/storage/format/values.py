@@ -1,7 +1,5 @@
 """Between a state's typed values and their plain form. Types are checked here, once, when a thread is opened."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from copy import copy
 from operator import is_

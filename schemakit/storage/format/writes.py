@@ -1,7 +1,5 @@
 """The stored form of writes that are not yet part of a checkpoint: `[field, operation, plain value]`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any

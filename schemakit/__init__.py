@@ -5,87 +5,62 @@ from typing import TYPE_CHECKING
 from schemakit.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from schemakit.agent.agent import Agent
-    from schemakit.agent.keyed import keyed
-    from schemakit.agent.planner import PlanAgent
-    from schemakit.agent.protocol.plugin import Plugin, Stop
-    from schemakit.agent.result import Result
-    from schemakit.agent.team import MultiAgent
-    from schemakit.engine.engine import Engine, Inherit
-    from schemakit.engine.tools.tool import Update
-    from schemakit.engine.usage import Usage
+    from schemakit.agent.agent import Agent as Agent
+    from schemakit.agent.keyed import keyed as keyed
+    from schemakit.agent.planner import PlanAgent as PlanAgent
+    from schemakit.agent.protocol.plugin import Plugin as Plugin, Stop as Stop
+    from schemakit.agent.result import Result as Result
+    from schemakit.agent.team import MultiAgent as MultiAgent
+    from schemakit.engine.engine import Engine as Engine, Inherit as Inherit
+    from schemakit.engine.tools.tool import Update as Update
+    from schemakit.engine.usage import Usage as Usage
     from schemakit.errors import (
-        Refused,
-        RunStopped,
-        SchemaError,
-        SchemakitError,
-        StoredStateError,
-        ThreadBusy,
-        UpdateError,
+        Refused as Refused,
+        RunStopped as RunStopped,
+        SchemaError as SchemaError,
+        SchemakitError as SchemakitError,
+        StoredStateError as StoredStateError,
+        ThreadBusy as ThreadBusy,
+        UpdateError as UpdateError,
     )
-    from schemakit.graph.sends import Send
-    from schemakit.schema.compose.composer import SchemaComposer
-    from schemakit.schema.markers import Key, Live, Private, Progress, Shared
-    from schemakit.schema.prebuilt import LLMState, MessagesState, MultiAgentState, ReactAgentState, ToolState
-    from schemakit.schema.state import StateSchema
-    from schemakit.schema.versions import migration
-    from schemakit.state_graph import StateGraph
+    from schemakit.graph.sends import Send as Send
+    from schemakit.schema.compose.composer import SchemaComposer as SchemaComposer
+    from schemakit.schema.markers import (
+        Key as Key,
+        Live as Live,
+        Private as Private,
+        Progress as Progress,
+        Shared as Shared,
+    )
+    from schemakit.schema.prebuilt import (
+        LLMState as LLMState,
+        MessagesState as MessagesState,
+        MultiAgentState as MultiAgentState,
+        ReactAgentState as ReactAgentState,
+        ToolState as ToolState,
+    )
+    from schemakit.schema.state import StateSchema as StateSchema
+    from schemakit.schema.versions import migration as migration
+    from schemakit.state_graph import StateGraph as StateGraph
 else:
-    __getattr__, __dir__ = on_first_use(
-        globals(),
-        {
-            "agent.agent": "Agent",
-            "state_graph": "StateGraph",
-            "agent.keyed": "keyed",
-            "agent.planner": "PlanAgent",
-            "agent.protocol.plugin": "Plugin Stop",
-            "agent.result": "Result",
-            "agent.team": "MultiAgent",
-            "engine.engine": "Engine Inherit",
-            "engine.tools.tool": "Update",
-            "engine.usage": "Usage",
-            "errors": "Refused RunStopped SchemaError SchemakitError StoredStateError ThreadBusy UpdateError",
-            "graph.sends": "Send",
-            "schema.compose.composer": "SchemaComposer",
-            "schema.markers": "Key Live Private Progress Shared",
-            "schema.prebuilt": "LLMState MessagesState MultiAgentState ReactAgentState ToolState",
-            "schema.state": "StateSchema",
-            "schema.versions": "migration",
-        },
-    )
-
-__all__ = [
-    "Agent",
-    "Engine",
-    "Inherit",
-    "Key",
-    "LLMState",
-    "Live",
-    "MessagesState",
-    "MultiAgent",
-    "MultiAgentState",
-    "PlanAgent",
-    "Plugin",
-    "Private",
-    "Progress",
-    "ReactAgentState",
-    "Refused",
-    "Result",
-    "RunStopped",
-    "SchemaComposer",
-    "SchemaError",
-    "SchemakitError",
-    "Send",
-    "Shared",
-    "StateGraph",
-    "StateSchema",
-    "Stop",
-    "StoredStateError",
-    "ThreadBusy",
-    "ToolState",
-    "Update",
-    "UpdateError",
-    "Usage",
-    "keyed",
-    "migration",
-]
+    _HOMES = {
+        "agent.agent": "Agent",
+        "state_graph": "StateGraph",
+        "agent.keyed": "keyed",
+        "agent.planner": "PlanAgent",
+        "agent.protocol.plugin": "Plugin Stop",
+        "agent.result": "Result",
+        "agent.team": "MultiAgent",
+        "engine.engine": "Engine Inherit",
+        "engine.tools.tool": "Update",
+        "engine.usage": "Usage",
+        "errors": "Refused RunStopped SchemaError SchemakitError StoredStateError ThreadBusy UpdateError",
+        "graph.sends": "Send",
+        "schema.compose.composer": "SchemaComposer",
+        "schema.markers": "Key Live Private Progress Shared",
+        "schema.prebuilt": "LLMState MessagesState MultiAgentState ReactAgentState ToolState",
+        "schema.state": "StateSchema",
+        "schema.versions": "migration",
+    }
+    __getattr__, __dir__ = on_first_use(globals(), _HOMES)
+    __all__ = sorted(" ".join(_HOMES.values()).split())

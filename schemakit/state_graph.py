@@ -13,12 +13,7 @@ from schemakit.agent.runtime.definition import EquippedDefinition
 from schemakit.agent.runtime.task import compiled
 from schemakit.agent.tools.dispatcher import Dispatcher
 from schemakit.engine.engine import Engine, by_name
-from schemakit.graph import (
-    ChildNode,
-    CompiledGraph,
-    Graph,
-    GraphBuilder,
-)
+from schemakit.graph import ChildNode, CompiledGraph, Graph, GraphBuilder
 from schemakit.schema.compose.composer import engines_of
 from schemakit.schema.state import StateSchema
 

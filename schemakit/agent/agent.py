@@ -10,9 +10,7 @@ from schemakit.agent.result import OutputT, StateT
 from schemakit.agent.tools.dispatcher import Dispatcher
 from schemakit.engine.engine import Engine, by_name
 from schemakit.errors import SchemaError
-from schemakit.graph import (
-    GraphBuilder,
-)
+from schemakit.graph import GraphBuilder
 from schemakit.schema.compose.composer import SchemaComposer, output_field
 from schemakit.schema.layout import Values
 from schemakit.storage.backends.store import Target

@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import (
-    AsyncIterator,
-    Iterator,
-    Mapping,
-    Sequence,
-)
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing
 from copy import copy
 from functools import cached_property
@@ -19,7 +14,6 @@ from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.build.children import child_tool
 from schemakit.agent.build.schema import blueprint_of, check_template, composer_for, depth_of, needs_parent
 from schemakit.agent.build.toolbox import own_entries
-from schemakit.agent.events import Event
 from schemakit.agent.protocol.hooks import Hooks
 from schemakit.agent.result import OutputT, Result, Snapshot, StateT
 from schemakit.agent.runtime.definition import AgentDefinition
@@ -31,10 +25,8 @@ from schemakit.engine.engine import Engine, by_name, refuse_duplicates
 from schemakit.engine.tool_schema.portable import check_tool_name
 from schemakit.engine.tools.tool import Tool
 from schemakit.errors import SchemaError, suggest
-from schemakit.graph import (
-    CompiledGraph,
-    GraphBuilder,
-)
+from schemakit.events import Event
+from schemakit.graph import CompiledGraph, GraphBuilder
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.schema.compose.composer import SchemaComposer, engines_of
 from schemakit.schema.layout import Values

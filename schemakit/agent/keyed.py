@@ -16,13 +16,7 @@ from schemakit.agent.runtime.run import AgentRun, new_run
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.context import current_config
 from schemakit.errors import SchemaError, UpdateError
-from schemakit.graph import (
-    Graph,
-    GraphDefinition,
-    LangGraphChild,
-    call_child,
-    checked_key,
-)
+from schemakit.graph import Graph, GraphDefinition, LangGraphChild, call_child, checked_key
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.schema.layout import Values
 

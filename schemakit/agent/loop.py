@@ -13,7 +13,6 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
 
 from schemakit.agent.build.assembly import Assembly
-from schemakit.agent.events import ToolResult
 from schemakit.agent.runtime.model_call import ask_model
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.runtime.turn import Turn
@@ -22,10 +21,8 @@ from schemakit.agent.tools.dispatcher import Dispatcher
 from schemakit.agent.tools.permissions import allowed
 from schemakit.engine.engine import with_system
 from schemakit.engine.providers.replies import calls_of, cut_short, has_media, last_exchange
-from schemakit.graph import (
-    GraphBuilder,
-    TaskNode,
-)
+from schemakit.events import ToolResult
+from schemakit.graph import GraphBuilder, TaskNode
 from schemakit.modes import Mode
 from schemakit.schema.changes import Validated
 from schemakit.schema.markers import RUNTIME

@@ -29,9 +29,7 @@ from schemakit.agent.tools.permissions import allowed
 from schemakit.engine.engine import Engine
 from schemakit.engine.tools.tool import BadArguments, Tool, output_tool
 from schemakit.errors import SchemaError, suggest
-from schemakit.graph import (
-    GraphBuilder,
-)
+from schemakit.graph import GraphBuilder
 from schemakit.modes import SYNC, drive
 from schemakit.schema.changes import Validated
 from schemakit.schema.compose.composer import SchemaComposer

@@ -6,9 +6,9 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
-from schemakit.agent.events import Pause
 from schemakit.engine.usage import Usage
 from schemakit.errors import RunStopped
+from schemakit.events import Pause
 from schemakit.schema.display import html_table
 from schemakit.schema.prebuilt import ReactAgentState
 

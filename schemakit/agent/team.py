@@ -24,11 +24,7 @@ from schemakit.agent.tools.subagent import ANSWERED_BY, call_subagent
 from schemakit.engine.engine import Engine
 from schemakit.engine.tools.tool import BadArguments
 from schemakit.errors import RunStopped, SchemaError, UpdateError, quoted, suggest
-from schemakit.graph import (
-    GraphBuilder,
-    Opened,
-    TaskNode,
-)
+from schemakit.graph import GraphBuilder, Opened, TaskNode
 from schemakit.modes import Mode
 from schemakit.schema.changes import Replace, Validated
 from schemakit.schema.compose.composer import SchemaComposer, output_field

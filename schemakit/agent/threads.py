@@ -9,12 +9,12 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
 from schemakit.agent.build.assembly import Assembly
-from schemakit.agent.events import Custom, Event
 from schemakit.agent.result import Snapshot
 from schemakit.agent.runtime.pauses import as_pause
 from schemakit.agent.runtime.run import AgentRun
 from schemakit.agent.runtime.tokens import Tokens
 from schemakit.errors import StoredStateError, UpdateError
+from schemakit.events import Custom, Event
 from schemakit.modes import Mode
 from schemakit.schema.layout import Values
 from schemakit.storage.backends.store import Store, thread_key

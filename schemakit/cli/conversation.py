@@ -12,11 +12,11 @@ from langchain_core.messages import HumanMessage
 from langgraph.errors import is_invalid_resume
 
 from schemakit.agent.base import BaseAgent
-from schemakit.agent.events import Custom, Event, Pause, StateChange, Token, ToolCall, ToolResult
 from schemakit.agent.result import Result
 from schemakit.cli.targets import BadInput, read_json
 from schemakit.cli.terminal import Screen, as_json, one_line, usage_line
 from schemakit.engine.tool_schema.forms import json_or_text
+from schemakit.events import Custom, Event, Pause, StateChange, Token, ToolCall, ToolResult
 from schemakit.plugins import StallGuard
 from schemakit.schema.state import layout_of
 

@@ -22,8 +22,7 @@ from schemakit.schema.codec.containers import Items
 from schemakit.schema.codec.infer import Inference, fixed_default
 from schemakit.schema.codec.unions import one_of
 from schemakit.schema.codec.wrappers import Constraints
-from schemakit.schema.hints import VALIDATORS, constraints_in, members_of, unwrapped
-from schemakit.schema.hints import annotated as annotated
+from schemakit.schema.hints import VALIDATORS, annotated as annotated, constraints_in, members_of, unwrapped
 from schemakit.schema.markers import Key, Live, Marker, Owned, Private, Progress, Shared, Source, Tally
 from schemakit.schema.reducers import Reducer, messages, twin_of, unfit_for
 from schemakit.schema.validators import Check, checker, rule_of, rules_in

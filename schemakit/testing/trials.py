@@ -9,12 +9,12 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 
 from schemakit.agent.base import BaseAgent
-from schemakit.agent.events import Pause
 from schemakit.agent.protocol.plans import Blocked
 from schemakit.agent.result import Result
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.team import MultiAgent
 from schemakit.errors import SchemakitError
+from schemakit.events import Pause
 from schemakit.schema.state import layout_of
 from schemakit.testing.conversations import stray_result, unsendable
 from schemakit.testing.fakes import ANSWER

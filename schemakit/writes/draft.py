@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from langgraph.types import Overwrite
@@ -100,8 +101,17 @@ class Draft:
                 ) from misfit.__cause__
         self._checked = self.values
 
-    def all_or_nothing(self, author: str | None = None) -> Attempt:
-        return Attempt(self, author)
+    @contextmanager
+    def all_or_nothing(self, author: str | None = None) -> Iterator[None]:
+        """Undo the writes of the block, unless all of them are valid together."""
+        values, count = self.values, len(self.changes)
+        try:
+            yield
+            self.check(author)
+        except BaseException:
+            self.values = values
+            del self.changes[count:]
+            raise
 
     def batch(self) -> Batch:
         self.check()
@@ -129,29 +139,6 @@ def _differs(change: Change, old: Any, new: Any) -> bool:
     if old is not None and change.reducer == merge:
         return any(key not in old or old[key] != new[key] for key in change.value or ())
     return new is not old and bool(new != old)
-
-
-class Attempt:
-    """A block of writes to a draft, which are undone unless all of them are valid together."""
-
-    __slots__ = ("author", "count", "draft", "values")
-
-    def __init__(self, draft: Draft, author: str | None) -> None:
-        self.draft, self.author, self.values, self.count = draft, author, draft.values, len(draft.changes)
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, failure: object, *details: object) -> None:
-        valid = False
-        try:
-            if failure is None:
-                self.draft.check(self.author)
-                valid = True
-        finally:
-            if not valid:
-                self.draft.values = self.values
-                del self.draft.changes[self.count :]
 
 
 def ordered(update: Mapping[str, Any], layout: Layout) -> Iterable[tuple[str, Any]]:

@@ -5,8 +5,7 @@ from collections import Counter
 from contextlib import aclosing, closing, suppress
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from langchain.agents.middleware import after_model, before_model
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tools import tool

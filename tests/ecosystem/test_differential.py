@@ -8,8 +8,7 @@ from typing import Annotated, Any, NotRequired
 import pytest
 from deepagents.middleware import FilesystemMiddleware
 from deepagents.middleware.patch_tool_calls import PatchToolCallsMiddleware
-from langchain.agents import create_agent
-from langchain.agents import middleware as lc
+from langchain.agents import create_agent, middleware as lc
 from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 from langchain_core.decisions import BaseDecisionModel, ClassifierResponse
 from langchain_core.messages import AIMessage, HumanMessage

@@ -6,8 +6,13 @@ from typing import Annotated, NotRequired
 
 import pytest
 from deepagents.backends import StateBackend
-from deepagents.middleware import FilesystemMiddleware, MemoryMiddleware, SkillsMiddleware, SubAgentMiddleware
-from deepagents.middleware import SummarizationMiddleware as OffloadingSummarization
+from deepagents.middleware import (
+    FilesystemMiddleware,
+    MemoryMiddleware,
+    SkillsMiddleware,
+    SubAgentMiddleware,
+    SummarizationMiddleware as OffloadingSummarization,
+)
 from langchain.agents import middleware as lc
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.tools import tool

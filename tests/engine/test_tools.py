@@ -16,9 +16,7 @@ from langchain_core.tools import (
     ToolException,
     tool,
 )
-from langgraph.graph import END, START
-from langgraph.graph import MessagesState as PlainState
-from langgraph.graph import StateGraph as PlainGraph
+from langgraph.graph import END, START, MessagesState as PlainState, StateGraph as PlainGraph
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command

@@ -9,8 +9,7 @@ from typing import Annotated, Generic, TypeVar
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START
-from langgraph.graph import StateGraph as LangGraph
+from langgraph.graph import START, StateGraph as LangGraph
 from langgraph.managed import RemainingSteps
 from pydantic import BaseModel, Field, SecretStr, TypeAdapter
 

@@ -4,8 +4,7 @@ from itertools import permutations
 from typing import Annotated, Any, Literal, NotRequired
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, create_model
 from typing_extensions import TypeAliasType, TypedDict
 

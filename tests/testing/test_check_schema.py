@@ -6,16 +6,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field, SecretStr, field_validator, model_validator
 from pydantic_core import core_schema
 
-from schemakit import (
-    Live,
-    LLMState,
-    MessagesState,
-    MultiAgentState,
-    Private,
-    ReactAgentState,
-    StateSchema,
-    ToolState,
-)
+from schemakit import Live, LLMState, MessagesState, MultiAgentState, Private, ReactAgentState, StateSchema, ToolState
 from schemakit.reducers import add, append, merge, union, upsert
 from schemakit.testing import check_schema
 

@@ -11,7 +11,6 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.types import Command
 
-from schemakit.agent.events import Token
 from schemakit.agent.protocol.plugin import Call
 from schemakit.agent.runtime.failures import ending_the_run, is_fatal
 from schemakit.agent.runtime.handle import ToolHandle
@@ -27,6 +26,7 @@ from schemakit.engine.providers.clients import ready_to_stream
 from schemakit.engine.tools.sources import as_tool
 from schemakit.engine.tools.tool import BadArguments, Tool
 from schemakit.errors import RunStopped, SchemaError
+from schemakit.events import Token
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.schema.layout import Values
 from schemakit.writes.commands import AnyCommand

@@ -8,9 +8,7 @@ from langchain_core.tools import BaseTool
 from pydantic import ConfigDict
 
 from schemakit.engine.tools.tool import Tool
-from schemakit.graph import (
-    Task,
-)
+from schemakit.graph import Task
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.schema.internals import new_model
 

@@ -6,7 +6,6 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
 
-from schemakit.agent.events import Token
 from schemakit.agent.protocol.plugin import ModelCall
 from schemakit.agent.runtime.tokens import Tokens
 from schemakit.agent.runtime.turn import Turn
@@ -16,6 +15,7 @@ from schemakit.engine.providers.chunks import Chunks
 from schemakit.engine.providers.clients import always_streams
 from schemakit.engine.usage import Usage
 from schemakit.errors import UpdateError
+from schemakit.events import Token
 from schemakit.modes import Mode
 from schemakit.schema.codec.anything import simplified
 from schemakit.schema.layout import Values

@@ -10,14 +10,12 @@ from langgraph.types import Interrupt, interrupt
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
-from schemakit.agent.events import Pause
 from schemakit.agent.protocol.plugin import Call
 from schemakit.engine.tools.tool import BadArguments, Tool
 from schemakit.engine.usage import Usage
 from schemakit.errors import problems
-from schemakit.graph import (
-    BadAnswer,
-)
+from schemakit.events import Pause
+from schemakit.graph import BadAnswer
 from schemakit.schema.codec.anything import simplified
 from schemakit.schema.layout import Values
 

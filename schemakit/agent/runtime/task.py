@@ -9,12 +9,12 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Checkpointer
 
-from schemakit.agent.events import Custom, Event, StateChange
 from schemakit.agent.protocol.plugin import Call
 from schemakit.agent.runtime.definition import EquippedDefinition, tool_fields
 from schemakit.agent.runtime.pauses import Answer, sign
 from schemakit.agent.runtime.run import AgentRun
 from schemakit.context import current_config
+from schemakit.events import Custom, Event, StateChange
 from schemakit.graph import CompiledGraph, GraphBuilder, Task
 from schemakit.modes import Mode
 from schemakit.storage.backends.store import Target

@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from schemakit.agent.events import Event, Token
 from schemakit.agent.runtime.run import AgentRun
 from schemakit.engine.providers.chunks import Chunks
+from schemakit.events import Event, Token
 
 
 class Tokens(Chunks):

@@ -4,9 +4,9 @@ from typing import Any
 
 from langgraph.types import Command, Send
 
-from schemakit.agent.events import ToolCall, ToolResult
 from schemakit.agent.runtime.turn import Turn
 from schemakit.agent.tools.dispatcher import Dispatcher
+from schemakit.events import ToolCall, ToolResult
 from schemakit.schema.layout import Values
 from schemakit.writes.commands import AnyCommand
 

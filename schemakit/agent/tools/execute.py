@@ -5,8 +5,10 @@ from typing import Any
 
 from langchain_core.messages import ToolCall
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import get_async_callback_manager_for_config as async_callbacks
-from langchain_core.runnables.config import get_callback_manager_for_config as sync_callbacks
+from langchain_core.runnables.config import (
+    get_async_callback_manager_for_config as async_callbacks,
+    get_callback_manager_for_config as sync_callbacks,
+)
 
 from schemakit.agent.protocol.plugin import Call
 from schemakit.agent.runtime.failures import without_secrets

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import sqlite3
+import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet, WeakValueDictionary
 
 from filelock import FileLock, Timeout
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -17,6 +20,36 @@ from schemakit.modes import one_at_a_time
 from schemakit.storage.backends.store import Release, Store, Target, busy, digest
 
 _FILE = "SELECT file FROM pragma_database_list WHERE name = 'main'"
+
+# A saver lets one caller in at a time, so each has one of these threads. There are no more, however many agents.
+_LANES = [one_at_a_time() for _ in range(8)]
+_savers: WeakValueDictionary[tuple[int, str, int], _SharedSaver] = WeakValueDictionary()
+
+
+class _SharedSaver(SqliteSaver):
+    """A process's one connection to a file, and the stores that use it."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(sqlite3.connect(path, timeout=60, check_same_thread=False))
+        # The garbage collector may end an abandoned run, which saves, in the middle of another's save.
+        self.lock = threading.RLock()  # type: ignore[assignment]
+        self.stores: WeakSet[Store] = WeakSet()
+        self.is_open = True
+        # A checkpoint is 1 to 2 kB, so a third of each page of the default size would stay empty.
+        self.conn.execute("PRAGMA page_size = 1024")
+        self.setup()
+
+    def admit(self, store: Store) -> bool:
+        with self.lock:
+            self.stores.add(store)
+            return self.is_open
+
+    def dismiss(self, store: Store) -> None:
+        with self.lock:
+            self.stores.discard(store)
+            if not self.stores:
+                self.is_open = False
+                self.conn.close()
 
 
 class SqliteStore(Store):
@@ -31,19 +64,23 @@ class SqliteStore(Store):
         else:
             super().__init__(None)
             self._path = str(Path(target).expanduser().resolve())
-        self.lane = one_at_a_time()
+        self.lane = _LANES[hash(self._path or target) % len(_LANES)]
 
     def _connect(self) -> BaseCheckpointSaver[Any]:
+        path = str(self._path)
         try:
             # Two processes that both switch a new database to WAL fail at once, whatever their timeout.
-            with FileLock(f"{self._path}.locks/setup"):
-                saver = SqliteSaver(sqlite3.connect(str(self._path), timeout=60, check_same_thread=False))
-                # A checkpoint is 1 to 2 kB, so a third of each page of the default size would stay empty.
-                saver.conn.execute("PRAGMA page_size = 1024")
-                saver.setup()
+            with FileLock(f"{path}.locks/setup"):
+                saver = _savers.get(_identity(path)) if os.path.exists(path) else None
+                if saver is None or not saver.admit(self):
+                    (saver := _SharedSaver(path)).admit(self)
+                    _savers[_identity(path)] = saver
         except (sqlite3.DatabaseError, OSError) as error:
             raise StoredStateError(f"{self._path} cannot be opened as a SQLite database: {error}.") from error
         return saver
+
+    def _disconnect(self, saver: Any) -> None:
+        saver.dismiss(self)
 
     def _lock(self, thread: str) -> Release:
         saver = self.inner
@@ -57,13 +94,21 @@ class SqliteStore(Store):
             lock.acquire()
         except Timeout:
             raise busy(thread) from None
+        owner = os.getpid()
 
         def release() -> None:
+            if os.getpid() != owner:  # A forked process is unwinding its parent's run.
+                return
             with suppress(OSError):  # While it is held: `filelock` sees that a file it has just locked is deleted.
                 file.unlink()
             lock.release()
 
         return release
+
+
+def _identity(path: str) -> tuple[int, str, int]:
+    """A connection serves neither a forked process nor a file that has replaced its own."""
+    return os.getpid(), path, os.stat(path).st_ino
 
 
 def _file_of(saver: Any) -> str:

@@ -19,7 +19,11 @@ from schemakit.storage.backends.bridge import Bridge, Renamed
 from schemakit.storage.backends.recent import Recent
 
 Release = Callable[[], None]
+Lock = Callable[[str], Release]
 Target = str | os.PathLike[str] | BaseCheckpointSaver[Any]
+
+SAVES = ("put", "put_writes", "delete_thread")
+"""The operations that a thread's lock covers."""
 
 _DIGEST = "$id:"
 _is_text = re.compile(r"[^\x00\ud800-\udfff]+").fullmatch
@@ -60,13 +64,12 @@ class Store(Bridge):
             saver = saver.with_allowlist(self._allowed)
         return saver if stored_as == thread else Renamed(saver, thread, stored_as)
 
-    def reserve(self, thread: str) -> Release:
-        """Take the thread, or raise `ThreadBusy`. It never waits for another run."""
+    def _reserve(self, thread: str, lock: Lock) -> Release:
         token, taken, thread = object(), self._busy, storable_id(thread)
         if taken.setdefault(thread, token) is not token:
             raise busy(thread)
         try:
-            unlock = self._lock(thread)
+            unlock = lock(thread)
         except BaseException:
             del taken[thread]
             raise
@@ -80,10 +83,11 @@ class Store(Bridge):
         return release
 
     async def take(self, mode: Mode, thread: str) -> Release:
-        """`reserve`, off the event loop if that would block it."""
+        """Reserve the thread, or raise `ThreadBusy`. It waits for no other run, and does not block an event loop."""
+        lock = await self._locker(mode)
         if not (mode.is_async and self.blocks):
-            return self.reserve(thread)
-        reserving = asyncio.ensure_future(mode.call(self.reserve, thread))
+            return self._reserve(thread, lock)
+        reserving = asyncio.ensure_future(mode.call(self._reserve, thread, lock))
         try:
             release: Release = await asyncio.shield(reserving)
         except asyncio.CancelledError:  # The worker goes on, and nobody would release what it takes.
@@ -119,7 +123,7 @@ class Store(Bridge):
         with self._opening:
             saver, self._saver = self._saver, self.given
         if saver is not self.given:
-            saver.conn.close()
+            self._disconnect(saver)
 
     def after_fork(self) -> None:
         """A forked process must neither use its parent's connections nor close them."""
@@ -130,8 +134,15 @@ class Store(Bridge):
     def _connect(self) -> BaseCheckpointSaver[Any]:
         raise NotImplementedError
 
+    def _disconnect(self, saver: Any) -> None:
+        raise NotImplementedError
+
     def _saver_for(self, thread: str) -> BaseCheckpointSaver[Any]:
         return self.inner  # type: ignore[no-any-return]
+
+    async def _locker(self, mode: Mode) -> Lock:
+        """The function that locks a thread, for a store that must ask its saver something first."""
+        return self._lock
 
     def _lock(self, thread: str) -> Release:
         """Keep other processes off the thread."""

@@ -1,0 +1,1 @@
+"""Threads in PostgreSQL, for workers on many machines."""

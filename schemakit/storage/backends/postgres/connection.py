@@ -1,0 +1,198 @@
+"""One connection that holds advisory locks and saves in one round trip, directly or through a pooler."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Self
+from weakref import WeakSet
+
+import psycopg
+from psycopg.pq import TransactionStatus
+from psycopg.rows import dict_row
+
+HEARTBEAT = 0.5
+"""Seconds between the commits that keep a pooler and its server from taking a transaction for abandoned."""
+
+# By default the server would keep the locks of a machine that has vanished for two hours.
+_GREETING = """SELECT set_config(name, value, false)
+FROM (VALUES ('tcp_keepalives_idle', '30'), ('tcp_keepalives_interval', '10'), ('tcp_keepalives_count', '3'))
+AS wanted (name, value) WHERE pg_backend_pid() = %s"""
+_PATIENCE = "SET LOCAL idle_in_transaction_session_timeout = '60s'"
+
+_open: WeakSet[LockingConnection] = WeakSet()
+_forks = 0
+
+
+class LockingConnection(psycopg.Connection[Any]):
+    """A connection that holds the locks of any number of threads, and that callers use in turns.
+
+    A pooler lends a server's connection for one transaction, and closes it if the client dies inside one. So behind a
+    pooler this is in a transaction for as long as it holds a lock, and each commit starts the next.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.is_direct = False
+        self.users: set[object] = set()
+        self.batch: list[str] | None = None
+        self._keys: set[int] = set()
+        self._turns = threading.RLock()
+        self._is_in_turn = False
+        self._unlocked = threading.Event()
+
+    @classmethod
+    def to(cls, conninfo: str) -> Self:
+        for retries in (2, 1, 0):
+            forks = _forks
+            connection = cls.connect(conninfo, autocommit=True, row_factory=dict_row, cursor_factory=BatchingCursor)
+            _open.add(connection)
+            if forks == _forks or not retries:
+                break
+            connection.close()  # A process that was forked meanwhile has the socket, and does not know it.
+        # A pooler cannot tell a client which process will serve it, and makes an id up.
+        connection.is_direct = bool(connection.execute(_GREETING, (connection.info.backend_pid,)).fetchall())
+        if not connection.is_direct:
+            connection.prepare_threshold = None
+        return connection
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Sole use of the connection. A caller's failure leaves the locks of the others as they are."""
+        with self._turns:
+            if self._is_in_turn:
+                raise psycopg.OperationalError("an abandoned run was collected as garbage while another was saving.")
+            self._is_in_turn = True
+            try:
+                yield
+            except BaseException:
+                self._recover()
+                raise
+            finally:
+                self._is_in_turn = False
+
+    def try_lock(self, key: int) -> bool:
+        if key in self._keys:  # The server would grant it again.
+            return False
+        start = [] if self._keys else self._while_locked()[0]
+        try:
+            self._keys.add(key)
+            taken = bool(self._send(*start, f"SELECT WHERE pg_try_advisory_lock({key})").rowcount)
+        except BaseException:  # It may have been granted all the same.
+            self._recover()
+            self._unlock(key)
+            raise
+        if not taken:
+            self._forget(key)
+        elif len(self._keys) == 1 and not self.is_direct:
+            self._unlocked = threading.Event()
+            threading.Thread(target=self._beat, args=(self._unlocked,), name="schemakit-locks", daemon=True).start()
+        return taken
+
+    def unlock(self, key: int) -> None:
+        if self.closed:
+            return
+        try:
+            with self.turn():
+                self._unlock(key)
+        except BaseException as error:  # Ctrl-C has ended the wait, or the garbage collector is inside a turn.
+            threading.Thread(target=self.unlock, args=(key,), daemon=True).start()
+            if not isinstance(error, psycopg.Error):
+                raise
+
+    @contextmanager
+    def pipeline(self) -> Iterator[None]:  # type: ignore[override]
+        """Send the block's statements as one message and commit them. A real pipeline sends each on its own."""
+        statements = self.batch = []
+        try:
+            yield
+        finally:
+            self.batch = None
+        self.commit_with(*statements)
+
+    def commit_with(self, *statements: str) -> None:
+        is_pinned = self._keys and not self.is_direct
+        self._send(*statements, *(("COMMIT AND CHAIN", _PATIENCE) if is_pinned else ()))
+
+    def _while_locked(self) -> tuple[list[str], list[str]]:
+        """The statements that go before the first lock, and those that go after the last."""
+        if not self.is_direct:
+            return ["BEGIN ISOLATION LEVEL READ COMMITTED", _PATIENCE], ["COMMIT"]
+        if self.info.server_version < 140000:
+            return [], []
+        return ["SET idle_session_timeout = 0"], ["RESET idle_session_timeout"]
+
+    def _unlock(self, key: int) -> None:
+        try:
+            self._forget(key, f"SELECT pg_advisory_unlock({key})")
+        except BaseException as error:  # Nothing else is sure to free it.
+            self.close()
+            if not isinstance(error, psycopg.Error):
+                raise
+
+    def _forget(self, key: int, *statements: str) -> None:
+        self._keys.discard(key)
+        if not self._keys:
+            self._unlocked.set()
+            statements += tuple(self._while_locked()[1])
+        if statements:
+            self._send(*statements)
+
+    def _beat(self, unlocked: threading.Event) -> None:
+        while not unlocked.wait(HEARTBEAT) and not self.closed:
+            with suppress(psycopg.Error), self.turn():
+                self.commit_with()
+
+    def _recover(self) -> None:
+        if self.info.transaction_status == TransactionStatus.INERROR:
+            with suppress(psycopg.Error):
+                self._send(*(("ROLLBACK AND CHAIN", _PATIENCE) if self._keys else ("ROLLBACK",)))
+        expected = TransactionStatus.INTRANS if self._keys and not self.is_direct else TransactionStatus.IDLE
+        if self.info.transaction_status != expected:
+            self.close()
+
+    def _send(self, *statements: str) -> psycopg.Cursor[Any]:
+        """The result is the last statement's."""
+        cursor = self.execute(";".join(statements), prepare=False)
+        while cursor.nextset():
+            pass
+        return cursor
+
+
+class BatchingCursor(psycopg.Cursor[Any]):
+    """A cursor that adds its statements to the connection's batch, while there is one."""
+
+    connection: LockingConnection
+
+    def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
+        if self.connection.batch is None:
+            return super().execute(query, params, **options)
+        self.executemany(query, [params])
+        return self
+
+    def executemany(self, query: Any, params_seq: Iterable[Any], **options: Any) -> None:
+        if self.connection.batch is None:
+            super().executemany(query, params_seq, **options)
+        else:
+            cursor = psycopg.ClientCursor(self.connection)
+            self.connection.batch += [cursor.mogrify(query, params) for params in params_seq]
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+def _drop_sockets() -> None:
+    """A forked process's copy of a socket would keep its parent's locks after the parent's death."""
+    for connection in _open:
+        if not connection.closed:
+            with open(os.devnull, "wb") as nowhere:  # Closing says goodbye, which must not reach the server.
+                os.dup2(nowhere.fileno(), connection.fileno())
+            connection.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_count_fork, after_in_parent=_count_fork, after_in_child=_drop_sockets)

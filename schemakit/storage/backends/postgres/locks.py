@@ -1,0 +1,146 @@
+"""Threads' locks, on the few connections that all of a process's agents share."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+from weakref import WeakValueDictionary, finalize
+
+import psycopg
+
+from schemakit.storage.backends.postgres.connection import LockingConnection
+from schemakit.storage.backends.store import busy, digest
+
+T = TypeVar("T")
+Work = Callable[[LockingConnection], T]
+
+_shared: WeakValueDictionary[object, SharedConnections] = WeakValueDictionary()
+_sharing = threading.Lock()
+
+
+@dataclass(eq=False)
+class ThreadLock:
+    """An advisory lock on one thread. It lasts no longer than its connection."""
+
+    thread: str
+    key: int
+    connection: LockingConnection
+    is_released: bool = False
+
+    def run(self, work: Work[T]) -> T:
+        """Work on the lock's own connection, where nothing can be saved once another worker has the thread."""
+        lost = f"the lock on thread {self.thread!r} was lost with its connection. Resume the thread."
+        if self.connection.closed:
+            raise psycopg.OperationalError(lost)
+        try:
+            with self.connection.turn():
+                if self.is_released:  # The run was cancelled while this waited.
+                    raise psycopg.OperationalError(f"the run that held thread {self.thread!r} has ended.")
+                return work(self.connection)
+        except psycopg.Error as error:
+            if self.connection.closed:
+                raise psycopg.OperationalError(lost) from error
+            raise
+
+    def release(self) -> None:
+        self.is_released = True
+        try:
+            self.connection.unlock(self.key)
+        finally:
+            self.connection.users.discard(self)
+
+
+class SharedConnections:
+    """A process's connections to one database. Unlike a pool's, each serves many runs at once, so none waits for one.
+
+    Behind a pooler there is only one, since each that holds a lock takes a server's connection from everybody else.
+    """
+
+    def __init__(self, conninfo: str, size: int) -> None:
+        self.conninfo = conninfo
+        self._size = self._allowed = size
+        self._open: list[LockingConnection] = []
+        self.choosing = threading.RLock()
+        finalize(self, _close_unused, self._open)
+
+    def run(self, work: Work[T]) -> T:
+        """Work that needs no lock and may be repeated, as it is if the server has dropped an idle connection."""
+        retries = self._size
+        while True:
+            connection = self._least_used(user := object())
+            try:
+                with connection.turn():
+                    return work(connection)
+            except psycopg.Error:
+                if not connection.closed or not retries:
+                    raise
+                retries -= 1
+            finally:
+                connection.users.discard(user)
+
+    def lock(self, schema: str | None, thread: str) -> ThreadLock:
+        """Take the thread, or raise `ThreadBusy`."""
+        # Locks belong to the whole database. In `public`, version 0.1 has the same keys.
+        key = int((digest(thread) if schema in (None, "public") else digest(schema, thread))[:15], 16)
+
+        def attempt(connection: LockingConnection) -> ThreadLock | None:
+            if not connection.try_lock(key):
+                return None
+            connection.users.add(lock := ThreadLock(thread, key, connection))
+            return lock
+
+        # The server frees a killed process's locks a moment after its death.
+        for pause in (0, 0.01, 0.02, 0.04):
+            time.sleep(pause)
+            if lock := self.run(attempt):
+                return lock
+        raise busy(thread)
+
+    def close_unused(self) -> None:
+        with self.choosing:
+            _close_unused(self._open)
+
+    def _least_used(self, user: object) -> LockingConnection:
+        with self.choosing:
+            self._open[:] = [connection for connection in self._open if not connection.closed]
+            if not self._open:
+                self._allowed = self._size
+                self._open.append(LockingConnection.to(self.conninfo))
+            elif len(self._open) < self._allowed and all(each.users and each.is_direct for each in self._open):
+                try:
+                    self._open.append(LockingConnection.to(self.conninfo))
+                except psycopg.OperationalError:  # The server has no more to give.
+                    self._allowed = len(self._open)
+            connection = min(self._open, key=lambda each: len(each.users))
+            connection.users.add(user)
+            return connection
+
+
+def connections_to(conninfo: str, size: int) -> SharedConnections:
+    """They last for as long as something refers to them."""
+    defaults = frozenset((name, os.environ[name]) for name in os.environ if name.startswith("PG"))  # libpq reads these.
+    with _sharing:
+        if (connections := _shared.get(key := (conninfo, size, defaults))) is None:
+            connections = _shared[key] = SharedConnections(conninfo, size)
+        return connections
+
+
+def _close_unused(connections: list[LockingConnection]) -> None:
+    for connection in connections:
+        if not connection.users:
+            connection.close()
+
+
+def _after_fork() -> None:
+    global _sharing
+    _sharing = threading.Lock()
+    for connections in _shared.values():
+        connections.choosing = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,101 @@
+"""The store for a connection string."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import psycopg
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.postgres import PostgresSaver
+
+from schemakit.modes import SYNC, Mode, drive
+from schemakit.storage.backends.bridge import Bridge
+from schemakit.storage.backends.postgres.conninfo import checked
+from schemakit.storage.backends.postgres.locks import ThreadLock, connections_to
+from schemakit.storage.backends.postgres.tables import inlined, plain_connection, prepared_schema
+from schemakit.storage.backends.store import SAVES, Release, Store
+
+MAX_CONNECTIONS = 8
+
+_READS = ("get_tuple", "list", "get_delta_channel_history", "get_transcript")
+
+
+class PostgresStore(Store):
+    """Threads in PostgreSQL. A run saves on the connection that holds its lock, so the lock needs no check."""
+
+    blocks = True
+
+    def __init__(self, conninfo: str) -> None:
+        super().__init__(None)
+        self.connections = connections_to(checked(conninfo), MAX_CONNECTIONS)
+        self._unconnected = PostgresSaver(None)  # type: ignore[arg-type]
+        self._schema: str | None = None
+        self._locks: dict[str, ThreadLock] = {}
+
+    def schema(self) -> str:
+        """Where the tables are. The first call sees to it that they exist."""
+        schema = self._schema = self._schema or prepared_schema(self.connections)
+        return schema
+
+    def close(self) -> None:
+        self._schema = None
+        self.connections.close_unused()
+
+    def after_fork(self) -> None:
+        super().after_fork()
+        self._locks = {}
+
+    def _connect(self) -> BaseCheckpointSaver[Any]:
+        return _Routed(self._unconnected, self, None)
+
+    def _saver_for(self, thread: str) -> BaseCheckpointSaver[Any]:
+        return _Routed(self._unconnected, self, self._locks.get(thread))
+
+    def _lock(self, thread: str) -> Release:
+        lock = self._locks[thread] = self.connections.lock(self.schema(), thread)
+
+        def release() -> None:
+            self._locks.pop(thread, None)
+            lock.release()
+
+        return release
+
+
+class _Routed(Bridge):
+    """A saver that runs each of `PostgresSaver`'s operations on the connection that suits it."""
+
+    def __init__(self, inner: PostgresSaver, store: PostgresStore, lock: ThreadLock | None) -> None:
+        super().__init__(inner)
+        self._store, self._lock = store, lock
+
+    async def forward(self, mode: Mode, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if name == "put":
+            args = (args[0], inlined(args[1]), *args[2:])
+        return await mode.call(self._route, name, partial(self._call, name, args, kwargs))
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        drive(self.forward(SYNC, "copy_thread", source_thread_id, target_thread_id))
+
+    def prune(self, thread_ids: Sequence[str], **options: Any) -> None:
+        drive(self.forward(SYNC, "prune", thread_ids, **options))
+
+    def _route(self, name: str, work: Any) -> Any:
+        lock, connections = self._lock, self._store.connections
+        if lock and name in SAVES:
+            return lock.run(work)
+        if lock and name in _READS:
+            with suppress(psycopg.OperationalError):  # A read needs no lock, so it may try another connection.
+                return lock.run(work)
+        self._store.schema()
+        if name in (*SAVES, *_READS):
+            return connections.run(work)
+        with plain_connection(connections.conninfo) as connection:
+            return work(connection)
+
+    def _call(self, name: str, args: Any, kwargs: Any, connection: psycopg.Connection[Any]) -> Any:
+        saver = PostgresSaver(connection, serde=self.serde)
+        saver.supports_pipeline = True  # A `LockingConnection`'s needs nothing of libpq.
+        return drive(Bridge(saver).forward(SYNC, name, *args, **kwargs))

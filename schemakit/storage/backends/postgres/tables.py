@@ -1,0 +1,68 @@
+"""LangGraph's tables: where they are, making them if they are missing, and how a record is best kept in them."""
+
+from __future__ import annotations
+
+import time
+from base64 import b64encode
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+from langgraph.checkpoint.postgres import PostgresSaver
+from psycopg.errors import InsufficientPrivilege, ReadOnlySqlTransaction, UndefinedTable
+from psycopg.rows import dict_row
+
+from schemakit.storage.backends.postgres.locks import SharedConnections
+from schemakit.storage.format.records import STATE
+
+SCHEMA = """(SELECT nspname FROM pg_namespace JOIN pg_class ON relnamespace = pg_namespace.oid
+WHERE pg_class.oid = to_regclass('checkpoints'))"""
+"""The schema in which a connection finds its threads, or NULL."""
+
+_UP_TO_DATE = f"SELECT current_schema() FROM checkpoint_migrations WHERE v = %s AND current_schema() = {SCHEMA}"
+_TRY_SETUP = f"SELECT 1 WHERE pg_try_advisory_xact_lock({0x736368656D61})"
+_INLINE = 8192
+
+
+def prepared_schema(connections: SharedConnections) -> str:
+    """The schema of the tables. They are made or upgraded only if need be, which takes more rights than using them."""
+    latest = (len(PostgresSaver.MIGRATIONS) - 1,)
+    with suppress(UndefinedTable, InsufficientPrivilege):
+        if row := connections.run(lambda connection: connection.execute(_UP_TO_DATE, latest).fetchone()):
+            return str(row["current_schema"])
+    with plain_connection(connections.conninfo) as connection:
+        try:
+            _set_up(connection)
+        except (InsufficientPrivilege, ReadOnlySqlTransaction):
+            if _schema_of(connection) is None:
+                raise
+        return str(_schema_of(connection))
+
+
+def plain_connection(conninfo: str) -> psycopg.Connection[Any]:
+    """A connection for work that needs a transaction of its own."""
+    return psycopg.connect(conninfo, autocommit=True, row_factory=dict_row, prepare_threshold=None)
+
+
+def inlined(checkpoint: Any) -> Any:
+    """The savers keep text in a checkpoint's own row. Bytes go to another table, and cost a join for each read."""
+    channels = checkpoint["channel_values"]
+    if not isinstance(record := channels.get(STATE), bytes) or len(record) > _INLINE:
+        return checkpoint
+    return checkpoint | {"channel_values": channels | {STATE: b64encode(record).decode()}}
+
+
+def _set_up(connection: psycopg.Connection[Any]) -> None:
+    """In one transaction, since behind a pooler nothing longer can hold the lock."""
+    saver = PostgresSaver(connection)
+    saver.MIGRATIONS = [statement.replace(" CONCURRENTLY", "") for statement in saver.MIGRATIONS]
+    connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+    while True:
+        with connection.transaction():
+            if connection.execute(_TRY_SETUP).fetchone():
+                return saver.setup()
+        time.sleep(0.05)  # Waiting inside a statement would block a holder that builds an index concurrently.
+
+
+def _schema_of(connection: psycopg.Connection[Any]) -> Any:
+    return connection.execute(f"SELECT {SCHEMA} AS name").fetchall()[0]["name"]

@@ -1,6 +1,7 @@
 """A database of threads, opened so that nothing can be written to it."""
 
 import re
+import shlex
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -11,17 +12,20 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from schemakit.cli.targets import BadInput
+from schemakit.errors import SchemaError
+from schemakit.storage.backends.targets import is_keyword_string
 
 Database = tuple[BaseCheckpointSaver[Any], list[str]]
 """A saver, and the ids of its threads."""
 
 _THREADS = "SELECT DISTINCT thread_id FROM checkpoints ORDER BY thread_id"
-_PASSWORD = re.compile(r"://[^:/@]*:(.*)@|password=([^&]*)")
+_PASSWORD_IN_URL = re.compile(r"(://[^:/]*:)(.*)(?=@)|(password=)([^&]*)")
+_PASSWORD_IN_KEYWORDS = re.compile(r"(password\s*=\s*)('(?:\\.|[^'\\])*'|(?:\\.|\S)*)", re.I | re.S)
 
 
 @contextmanager
 def read_only(target: str) -> Iterator[Database]:
-    scheme, is_url, _ = target.partition("://")
+    scheme, is_url, _ = ("postgresql://" if is_keyword_string(target) else target).partition("://")
     if is_url and scheme not in ("postgresql", "postgres"):
         raise BadInput(f"a database is a SQLite path or a postgresql:// URL, not a {scheme}:// URL.")
     # By default LangGraph imports and calls whatever class a stored value names.
@@ -30,7 +34,13 @@ def read_only(target: str) -> Iterator[Database]:
 
 
 def without_password(text: str, url: str | None) -> str:
-    for password in filter(None, (part for found in _PASSWORD.findall(url or "") for part in found)):
+    """The text without the connection string's password, whether it is alone or in the string, quoted or not."""
+    if not url:
+        return text
+    pattern = _PASSWORD_IN_KEYWORDS if is_keyword_string(url) else _PASSWORD_IN_URL
+    shown = pattern.sub(lambda found: f"{found[1] or found[3]}***", url)
+    text = text.replace(shlex.quote(url), shlex.quote(shown) if shlex.quote(url) != url else shown).replace(url, shown)
+    for password in filter(None, (found[2] or found.groups()[-1] for found in pattern.finditer(url))):
         text = re.sub(rf"(?<=[:=\"']){re.escape(password)}", "***", text)
     return text
 
@@ -57,12 +67,18 @@ def _postgres(url: str, serde: JsonPlusSerializer) -> Iterator[Database]:
         import psycopg
         from langgraph.checkpoint.postgres import PostgresSaver
         from psycopg.rows import dict_row
+
+        from schemakit.storage.backends.postgres.conninfo import checked
     except ImportError:
         raise BadInput("a PostgreSQL URL needs schemakit's 'postgres' extra.") from None
     try:
-        with psycopg.connect(url, autocommit=True, row_factory=dict_row) as connection:
-            connection.execute("SET default_transaction_read_only = on")
-            yield PostgresSaver(connection, serde=serde), [row["thread_id"] for row in connection.execute(_THREADS)]
+        # Behind a pooler, a setting or a prepared statement that outlived the transaction would reach other clients.
+        with psycopg.connect(checked(url), row_factory=dict_row, prepare_threshold=None) as connection:
+            connection.read_only = True
+            threads = [row["thread_id"] for row in connection.execute(_THREADS)]
+            yield Database(PostgresSaver(connection, serde=serde), threads)
+    except SchemaError as error:
+        raise BadInput(str(error)) from None
     except psycopg.Error as error:
         reason = "it holds no threads" if isinstance(error, psycopg.errors.UndefinedTable) else error
         raise BadInput(without_password(f"{url} cannot be read: {reason}", url)) from None

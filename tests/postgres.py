@@ -1,4 +1,4 @@
-"""A temporary PostgreSQL on loopback, from the system's binaries."""
+"""A temporary PostgreSQL and PgBouncer on loopback, from the system's binaries, and a relay that counts."""
 
 import glob
 import os
@@ -6,15 +6,30 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 
 def find_binaries():
     found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
     return Path(found).resolve().parent if found else None
+
+
+def find_pgbouncer():
+    return shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def with_port(url, port):
+    return url.replace(f":{urlsplit(url).port}/", f":{port}/")
 
 
 class Server:
@@ -25,9 +40,7 @@ class Server:
         self.user = "nobody" if os.geteuid() == 0 else None
         if self.user:
             shutil.chown(folder, self.user)
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self._run("initdb", "--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C")
 
     def start(self):
@@ -72,3 +85,57 @@ def temporary_server(options="-c fsync=off"):
             yield server
         finally:
             server.stop()
+
+
+@contextmanager
+def pgbouncer(url, **settings):
+    """The URL of the same database through a pooler in transaction mode, which changes servers as often as it can."""
+    port, user = free_port(), "nobody" if os.geteuid() == 0 else None
+    settings |= {"listen_addr": "127.0.0.1", "listen_port": port, "unix_socket_dir": "", "auth_type": "any"}
+    settings |= {"pool_mode": "transaction", "server_round_robin": 1, "query_wait_timeout": 20}
+    lines = ["[databases]", f"* = host=127.0.0.1 port={urlsplit(url).port} user=postgres", "[pgbouncer]"]
+    with tempfile.NamedTemporaryFile("w") as file:
+        print(*lines, *(f"{name} = {value}" for name, value in settings.items()), sep="\n", file=file, flush=True)
+        os.chmod(file.name, 0o644)
+        with subprocess.Popen([find_pgbouncer(), "-q", file.name], user=user, cwd="/") as process:
+            try:
+                while not _listens(port):
+                    assert process.poll() is None, "PgBouncer did not start"
+                    time.sleep(0.005)
+                yield with_port(url, port)
+            finally:
+                process.kill()
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def counted(url):
+    """The URL of the same database through a relay, and a list that gains an item for each round trip."""
+    trips = []
+
+    def pump(source, sink, note):
+        sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with suppress(OSError), source:
+            while data := source.recv(1 << 20):
+                note(data)
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_RDWR)
+
+    def relay():
+        with suppress(OSError):
+            while near := listener.accept()[0]:
+                far = socket.create_connection(("127.0.0.1", urlsplit(url).port))
+                for args in ((near, far, trips.append), (far, near, len)):
+                    threading.Thread(target=pump, args=args, daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=relay, daemon=True).start()
+        try:
+            yield with_port(url, listener.getsockname()[1]), trips
+        finally:
+            with suppress(OSError):
+                listener.shutdown(socket.SHUT_RDWR)

@@ -76,7 +76,7 @@ def _postgres(url: str, serde: JsonPlusSerializer) -> Iterator[Database]:
         with psycopg.connect(checked(url), row_factory=dict_row, prepare_threshold=None) as connection:
             connection.read_only = True
             threads = [row["thread_id"] for row in connection.execute(_THREADS)]
-            yield Database(PostgresSaver(connection, serde=serde), threads)
+            yield PostgresSaver(connection, serde=serde), threads
     except SchemaError as error:
         raise BadInput(str(error)) from None
     except psycopg.Error as error:

@@ -1,22 +1,30 @@
 """The limits on one write. They are checked first, so that nothing slower ever sees a value past them."""
 
-from collections import UserString
-from collections.abc import Collection, Iterator, Mapping
+from array import array
+from collections import ChainMap, UserDict, UserList, UserString, deque
+from collections.abc import Collection, ItemsView, Iterator, KeysView, ValuesView
 from dataclasses import fields, is_dataclass
 from enum import Enum
+from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
+from pydantic import BaseModel
+
+from schemakit.schema.codec.arrays import is_numpy
 from schemakit.schema.codec.base import Misfit
+from schemakit.schema.codec.classes import is_client
 
 MAX_BYTES = 32 * 2**20
 MAX_VALUES = 2_000_000
 MAX_DEPTH = 100
 
 _ATOMS = frozenset({type(None), bool, float})
+_MAPPINGS = (dict, UserDict, ChainMap, MappingProxyType)
+_COLLECTIONS = (list, tuple, set, frozenset, deque, UserList, range, array, KeysView, ValuesView, ItemsView)
 
 
-def check_size(value: Any) -> int:
-    """Returns the value's depth."""
+def check_size(value: Any, *, iterators: bool = False) -> int:
+    """Returns the value's depth. An object that the codec does not take apart is one value, as `iterators` may be."""
     level, values, size = [value], 0, 0
     for depth in range(MAX_DEPTH + 1):
         below: list[Any] = []
@@ -27,10 +35,15 @@ def check_size(value: Any) -> int:
             elif kind is int:
                 size += item.bit_length() >> 6 << 3
             elif kind not in _ATOMS and ((kind is not list and kind is not dict) or item):
-                parts = item if kind is list else [*item, *item.values()] if kind is dict else _parts(item)
+                if kind is list or kind is dict:
+                    parts = item if kind is list else [*item, *item.values()]
+                elif kind.__module__ == "numpy" and is_numpy(item):
+                    size, parts = size + item.nbytes, item.ravel() if item.dtype.hasobject else ()
+                else:
+                    parts = _parts(item, iterators)
                 if (values := values + len(parts)) > MAX_VALUES:
                     raise Misfit(f"a write may hold at most {MAX_VALUES:,} values, and none may contain itself")
-                below += parts
+                below.extend(parts)
         if size > MAX_BYTES:
             raise Misfit(f"a write may hold at most {MAX_BYTES >> 20} MiB of text and bytes; store a reference")
         if not below:
@@ -39,20 +52,22 @@ def check_size(value: Any) -> int:
     raise Misfit(f"a write may be nested at most {MAX_DEPTH} deep, and may not contain itself")
 
 
-def _parts(item: Any) -> Collection[Any]:
-    if hasattr(item, "__pydantic_extra__") and not isinstance(item, type):
+def _parts(item: Any, iterators: bool) -> Collection[Any]:
+    if isinstance(item, BaseModel):
         others = (item.__pydantic_extra__, item.__pydantic_private__)
-        return [*item.__dict__.values(), *filter(None, others)]
-    if isinstance(item, Mapping):
+        return () if is_client(type(item)) else [*item.__dict__.values(), *filter(None, others)]
+    if isinstance(item, _MAPPINGS):
         return [*item, *item.values()]
-    if isinstance(item, Iterator):
+    if isinstance(item, Iterator) and not iterators:
         raise Misfit("an iterator has no known size; write a list")
-    if isinstance(item, Enum):  # A flag, like text, is a collection of itself.
+    if isinstance(item, Enum):
         return ()
     if isinstance(item, str | UserString):
         return [f"{item}"]
-    if isinstance(item, Collection):
+    if isinstance(item, _COLLECTIONS):
         return item
-    if is_dataclass(item) and not isinstance(item, type):
+    if type(item) is SimpleNamespace:
+        return [*vars(item).values()]
+    if is_dataclass(item) and not isinstance(item, type) and not is_client(type(item)):
         return [getattr(item, field.name, None) for field in fields(item)]
     return ()

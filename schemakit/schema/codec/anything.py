@@ -1,4 +1,4 @@
-"""Values whose annotation says nothing. Their stored form names the type, from a closed list."""
+"""Values whose annotation says nothing. Their stored form names the type, from a closed list, or the class."""
 
 from collections import ChainMap, Counter, UserList, UserString, deque
 from collections.abc import Callable, Container, Iterable, Mapping
@@ -12,8 +12,12 @@ from typing import Any, get_args
 from langchain_core.messages import AnyMessage, BaseMessage, RemoveMessage
 from pydantic import BaseModel
 
-from schemakit.schema.codec.base import TAG, USE_LIVE, Misfit, SecretMisfit, Shape, each, tag_of, tagged, unmarked
+from schemakit.schema.codec.arrays import dump_numpy, is_numpy, load_numpy
+from schemakit.schema.codec.base import LOOSE, TAG, Misfit, Shape, each, tag_of, tagged, unmarked
+from schemakit.schema.codec.classes import is_data_class
 from schemakit.schema.codec.containers import DICT_KINDS, Entries, Items, checksum
+from schemakit.schema.codec.objects import Held, as_builtin, dump_object, hold, is_holding, load_object, noting_misses
+from schemakit.schema.codec.references import INSTANCE, Instance, is_undeclared
 from schemakit.schema.codec.scalars import INTEGER, SCALARS, SPELLED, TEXT, Spelled
 from schemakit.schema.internals import new_model
 from schemakit.schema.readonly import kind_of
@@ -24,7 +28,7 @@ _LOADED = _ATOMS | {str, int}
 
 
 class Anything(Shape):
-    """The shape of `Any`: standard-library values, messages, documents, and instances of the `known` classes."""
+    """The shape of `Any`: the user's classes are stored with a reference, but for the `known` ones."""
 
     native = True
 
@@ -63,17 +67,27 @@ class Anything(Shape):
         if tag := self.tags.get(kind):
             plain = self.by_tag[tag].dump(value)
             return plain if tag_of(plain) == tag else tagged(tag, plain)
-        if isinstance(value, BaseMessage):
+        if kind in MESSAGE.blanks:
             return tagged("message", MESSAGE.dump(value))
-        if shape := self.known.get(kind):
-            return {**tagged("class", shape.dump(value)), "member": checksum(shape)}
-        if kind is _document():
+        if kind is _document() and kind not in self.known:
             return tagged("document", self.dump(value.__dict__))
-        if hasattr(value, "get_secret_value"):
-            raise SecretMisfit("a secret cannot be stored; give it a field of its own, which is then Live")
-        if isinstance(value, BaseModel | Enum) or is_dataclass(value):
-            raise Misfit(f"a {kind.__name__} can be stored only where an annotation names its class; else {USE_LIVE}")
-        raise Misfit(f"a {kind.__name__} cannot be stored; {USE_LIVE}")
+        if is_data_class(kind) and not hasattr(kind, "get_secret_value"):
+            return self._dump_instance(value)
+        if is_numpy(value):
+            return dump_numpy(value, self.dump)
+        return dump_object(value) if (builtin := as_builtin(value)) is None else self.dump(builtin)
+
+    def _dump_instance(self, value: Any) -> Any:
+        kind: Any = type(value)
+        if kind.__eq__ is object.__eq__ and is_holding():  # No copy of it would be equal.
+            return Held(value)
+        try:
+            with noting_misses():  # Where nothing is declared, nothing is missed.
+                if shape := self.known.get(kind):
+                    return {**tagged("class", shape.dump(value)), "member": checksum(shape)}
+                return _INSTANCE.dump(value)
+        except Misfit as misfit:
+            return hold(value, misfit)
 
     def _dump_dict(self, value: dict[Any, Any]) -> Any:
         if TAG in value or not all(type(key) is str and key.isascii() for key in value):
@@ -86,6 +100,8 @@ class Anything(Shape):
             return plain
         if kind is list:
             return each(self.load, plain)
+        if kind is Held:
+            return plain.value
         if kind is not dict:
             raise Misfit(f"a {kind.__name__} is not plain data")
         if TAG not in plain or TAG not in (plain := unmarked(plain)):
@@ -98,6 +114,14 @@ class Anything(Shape):
             return _document()(**self.load(plain["v"]))
         if tag == "class":
             return self._load_known(plain)
+        if tag == INSTANCE:
+            return _INSTANCE.load(plain)
+        if tag == LOOSE:
+            return self.load(plain["v"])
+        if tag == "numpy":
+            return load_numpy(plain, self.load)
+        if tag == "serialized":
+            return load_object(plain)
         raise Misfit(f"a value tagged {tag!r} needs its annotation to be read")
 
     def _load_known(self, plain: dict[str, Any]) -> Any:
@@ -142,9 +166,10 @@ class Message(Shape):
 
     label = "a message"
 
-    def __init__(self, classes: Iterable[Any]) -> None:
+    def __init__(self, classes: Iterable[Any], base: type | None = None) -> None:
         self.by_type = {cls.model_fields["type"].default: cls for cls in classes}
         self.blanks = {cls: _blanks(cls) for cls in self.by_type.values()}
+        self.subclasses = Instance(*([base] if base else self.blanks))
         self.containers = {
             cls: [(name, type(blank)) for name, blank in blanks.items() if type(blank) in (list, dict)]
             for cls, blanks in self.blanks.items()
@@ -152,8 +177,14 @@ class Message(Shape):
 
     def dump(self, value: Any) -> Any:
         if (blanks := self.blanks.get(type(value))) is None:
-            raise Misfit(f"expected one of LangChain's own message classes, found {type(value).__name__}")
-        parts = {k: v for k, v in value.__dict__.items() if k in blanks and (v is not None) and blanks[k] != v}
+            if not isinstance(value, self.subclasses.bases):
+                raise self.misfit(value)
+            return self.subclasses.dump(value)
+        parts = {
+            name: part
+            for name, part in value.__dict__.items()
+            if part is not None and name in blanks and (type(part) is not type(blank := blanks[name]) or part != blank)
+        }
         extra = value.__pydantic_extra__
         return _convert_values(parts | extra if extra else parts, ANY.dump, _ATOMS)
 
@@ -161,6 +192,8 @@ class Message(Shape):
         if type(plain) is dict and plain.get(TAG) == "message":
             plain = plain["v"]
         if type(plain) is not dict or "content" not in plain or not (cls := self.by_type.get(str(plain.get("type")))):
+            if is_undeclared(plain):
+                return self.subclasses.load(plain)
             raise self.misfit(plain)
         values = self.blanks[cls].copy()
         for name, kind in self.containers[cls]:
@@ -180,7 +213,8 @@ def _blanks(cls: type[BaseModel]) -> dict[str, Any]:
 
 
 ANY = Anything()
-MESSAGE = Message(MESSAGE_CLASSES)
+MESSAGE = Message(MESSAGE_CLASSES, BaseMessage)
+_INSTANCE = Instance(object)
 
 
 def simplified(value: Any) -> Any:

@@ -10,11 +10,17 @@ from schemakit.errors import path_of
 TAG = "$"
 """The key of a dict that stands for something else: `{"$": "date", "v": "2030-01-31"}`."""
 
+LOOSE = "loose"
+"""The tag around the `Any` form of a value that misses its hint."""
+
 USE_LIVE = "mark the field Live and pass it through context="
 
 
 class Misfit(ValueError):
     """The error for a value, or a stored form, that is not what the annotation says."""
+
+    is_firm = False
+    """Whether it comes from inside a strict class, so that a lenient shape around that may not forgive it."""
 
     def __init__(self, reason: str) -> None:
         self.reason = reason
@@ -30,6 +36,13 @@ class Misfit(ValueError):
 
 class SecretMisfit(Misfit):
     """The error for a secret in a place that would be stored."""
+
+
+class LiveMisfit(SecretMisfit):
+    """The error for a part that is marked `Live`, in a value that would be stored."""
+
+    def __init__(self, reason: str = "Live marks a whole field of a state, and cannot be part of a stored value"):
+        super().__init__(reason)
 
 
 class Shape:

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict, UserDict, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, compress, count, repeat
 from operator import is_, is_not
 from types import MappingProxyType
@@ -11,6 +12,7 @@ from zlib import crc32
 import ormsgpack
 
 from schemakit.schema.codec.base import TAG, Misfit, Shape, each, tag_of, tagged, unmarked
+from schemakit.schema.codec.objects import Held, dump_subclass, hold, load_held
 from schemakit.schema.readonly import kind_of
 
 
@@ -32,10 +34,13 @@ class Items(Shape):
 
     def dump(self, value: Any) -> Any:
         if kind_of(value) is not self.kind:
+            if self.kind is list:
+                return dump_subclass(self, value, list)
             raise self.misfit(value)
         plain = each(self.item.dump, value)
         if self.kind in (set, frozenset):
-            plain.sort(key=pack)
+            with suppress(TypeError):  # A held object cannot be packed, and its form needs no order.
+                plain.sort(key=pack)
         elif self.kind is deque and value.maxlen is not None:
             return {**tagged("deque", plain), "maxlen": value.maxlen}
         return plain
@@ -44,7 +49,7 @@ class Items(Shape):
         limit = None
         if type(plain) is not list:
             if tag_of(plain) != self.kind.__name__:
-                raise self.misfit(plain)
+                return load_held(self, plain, self.kind)
             plain, limit = plain["v"], plain.get("maxlen")
         items = each(self.item.load, plain)
         if self.kind is list:
@@ -115,21 +120,27 @@ class Entries(Shape):
 
     def dump(self, value: Any) -> Any:
         if kind_of(value) is not self.kind:
+            if self.kind is dict:
+                return dump_subclass(self, value, dict)
             raise self.misfit(value)
         plain = _as_plain(_convert(value.items(), self.key.dump, self.value.dump)) if value else {}
         if self.kind is not defaultdict:
             return plain
-        factory = next((name for name, kind in _FACTORIES.items() if kind is value.default_factory), None)
+        factory: str | Held | None = next(
+            (name for name, kind in _FACTORIES.items() if kind is value.default_factory), None
+        )
         if factory is None and value.default_factory is not None:
-            raise Misfit("a defaultdict can be stored only if its factory is a built-in type")
+            refusal = Misfit("a defaultdict can be stored only if its factory is a built-in type")
+            factory = hold(value.default_factory, refusal)
         return {**tagged("defaultdict", plain), "factory": factory}
 
     def load(self, plain: Any) -> Any:
         plain, factory = unmarked(plain), None
         if self.kind is not dict and tag_of(plain) == self.kind.__name__:
-            plain, factory = plain["v"], _FACTORIES.get(plain.get("factory"))
+            plain, named = plain["v"], plain.get("factory")
+            factory = named.value if type(named) is Held else _FACTORIES.get(named)
         if type(plain) is not dict or plain.get(TAG, "dict") != "dict":
-            raise self.misfit(plain)
+            return load_held(self, plain, self.kind)
         pairs = zip(plain["v"][::2], plain["v"][1::2], strict=True) if TAG in plain else plain.items()
         try:
             value = dict(_convert(pairs, self.key.load, self.value.load))

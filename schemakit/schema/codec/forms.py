@@ -11,7 +11,9 @@ from pydantic import BaseModel
 from schemakit.schema.codec.anything import Anything, Message
 from schemakit.schema.codec.base import Shape
 from schemakit.schema.codec.containers import Entries, Fixed, Items
+from schemakit.schema.codec.lenient import Loose
 from schemakit.schema.codec.records import Choice, Member, Record
+from schemakit.schema.codec.references import Instance
 from schemakit.schema.codec.scalars import Spelled
 from schemakit.schema.codec.unions import Nullable, OneOf
 from schemakit.schema.codec.wrappers import Constrained, OrDefault, PydanticType, Wrapper
@@ -54,6 +56,8 @@ class Describer:
     def form(self, shape: Shape) -> Form:
         about: dict[str, Any] = {"label": shape.label, "native": shape.native}
         match shape:
+            case Loose():
+                return self.form(shape.inner)
             case Constrained():
                 inner = self.form(shape.inner)
                 return inner.model_copy(update={"limits": inner.limits | _limits(shape.constraints.declared)})
@@ -80,7 +84,7 @@ class Describer:
                 return Form(kind="message", values=sorted(shape.by_type), **about)
             case Anything():
                 return Form(kind="any", **about)
-            case PydanticType():
+            case PydanticType() | Instance():
                 return Form(kind="custom", **about)
         if shape.label in ("bool", "NoneType"):
             return Form(kind="choice", values=[False, True] if shape.label == "bool" else [None], **about)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import tzinfo
 from enum import Enum
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import PurePath
 from typing import (
     Annotated,
@@ -31,10 +31,15 @@ from typing_extensions import ReadOnly, is_typeddict
 from typing_inspection.introspection import is_union_origin
 
 from schemakit.schema.codec.anything import ANY, MESSAGE, MESSAGE_CLASSES, Message
-from schemakit.schema.codec.base import Misfit, SecretMisfit, Shape
+from schemakit.schema.codec.base import LiveMisfit, Misfit, SecretMisfit, Shape
+from schemakit.schema.codec.classes import is_client, is_data_class
 from schemakit.schema.codec.containers import DICT_KINDS, Entries, Fixed, Items
+from schemakit.schema.codec.lenient import BestOf, Unstored, loosened
+from schemakit.schema.codec.loose_hints import loose_hints
+from schemakit.schema.codec.objects import keeping, strictly
 from schemakit.schema.codec.records import Choice, DataRecord, DictRecord, Member, ModelRecord, Record, TupleRecord
-from schemakit.schema.codec.scalars import INTEGER, SCALARS, TEXT
+from schemakit.schema.codec.references import Instance
+from schemakit.schema.codec.scalars import SCALARS, TEXT
 from schemakit.schema.codec.unions import Nullable, OneOf, one_of
 from schemakit.schema.codec.wrappers import Constrained, OrDefault, PydanticType, Wrapper
 from schemakit.schema.hints import (
@@ -64,42 +69,79 @@ _ABSTRACT = (AnyUrl, PurePath, os.PathLike, tzinfo, numbers.Number, numbers.Real
 
 
 class Inference:
-    """A builder of shapes, which notes the user's classes. It raises `Misfit` for a type that cannot be stored."""
+    """A builder of shapes, which notes the user's classes. A type that it has no shape for gets that of `Any`."""
 
-    def __init__(self, *, enum_values: bool = False, whole_states: bool = False) -> None:
-        """With `whole_states`, a state with live fields of the user's is refused, not stored without them."""
+    def __init__(self, *, enum_values: bool = False, whole_states: bool = False, lenient: bool = False) -> None:
+        """With `whole_states`, a state with live fields of the user's is refused, not stored without them.
+
+        A `lenient` shape keeps a value that misses its hint. A strict one cannot be built around a secret.
+        """
         self._whole_states = whole_states
         self.classes: dict[type, Shape] = {}
         self._named: dict[Any, Shape] = {}
         self._variables: dict[Any, Shape] = {}
         self._enum_values = enum_values
+        self._lenient = lenient
+        self._sees_locals = True
+        self._has_converter = False
+        """Whether metadata around the present type can store it, should it have no shape."""
 
     def field(self, annotation: Any, metadata: Sequence[Any], default: Any, *, validated: bool = False) -> Shape:
         """A `validated` field has a validator, whose result need not meet the constraints that came before it."""
-        try:
-            shape = self.shape(annotation)
-        except Misfit as misfit:
-            if isinstance(misfit, SecretMisfit) or not any(map(converts, metadata)):
-                raise
-            return PydanticType(Annotated[(annotation, *metadata)], getattr(annotation, "__name__", "a value"))
-        if not (validated or any(map(transforms, flattened(metadata)))) and (found := constraints_in(metadata)):
-            shape = Constrained(shape, found)
-        if default is not PydanticUndefined and not _admits(shape, default):
-            with suppress(Misfit):
-                return OrDefault(shape, default)
-        return shape
+        shape = self._field(annotation, metadata, default, validated=validated)
+        return loosened(shape) if self._lenient else shape
 
     def shape(self, annotation: Any) -> Shape:
+        return loosened(self._bare(annotation)) if self._lenient else self._bare(annotation)
+
+    def undeclared(self, cls: type) -> Shape:
+        """The shape of a class that a reference names. It is the same whenever it is built."""
+        self._sees_locals = False
+        return self._record(ModelRecord, cls, cls) if cls is BaseMessage else self._user_type(cls, cls, ())
+
+    def _field(self, annotation: Any, metadata: Sequence[Any], default: Any, *, validated: bool = False) -> Shape:
+        outer, has_converter = self._has_converter, any(map(converts, metadata))
+        self._has_converter |= has_converter
+        try:
+            shape = self._bare(annotation)
+        except Misfit as misfit:
+            if isinstance(misfit, SecretMisfit) or not has_converter:
+                raise
+            return PydanticType(Annotated[(annotation, *metadata)], getattr(annotation, "__name__", "a value"))
+        finally:
+            self._has_converter = outer
+        if not (validated or any(map(transforms, flattened(metadata)))) and (found := constraints_in(metadata)):
+            shape = Constrained(shape, found)
+        if default is not PydanticUndefined:
+            with keeping(False), suppress(Misfit):
+                return shape if _admits(shape, default) else OrDefault(shape, default)
+        return shape
+
+    def _bare(self, annotation: Any) -> Shape:
+        """A shape that refuses a value of another type, though it may be lenient about the value's parts."""
+        try:
+            return self._infer(annotation)
+        except Exception as error:
+            if not self._lenient or (self._has_converter and type(error) is Misfit):
+                raise
+            return Unstored() if isinstance(error, LiveMisfit) and not error.path else ANY
+
+    def _unknown(self, name: str) -> Shape:
+        if self._has_converter:
+            raise Misfit(f"a {name} cannot be stored")
+        return ANY
+
+    def _infer(self, annotation: Any) -> Shape:
         if annotation in (str, int, float, bool):
             return SCALARS[annotation]
         origin, args = get_origin(annotation) or annotation, get_args(annotation)
         if origin is Annotated:
             if Live in args[1:]:
-                raise SecretMisfit("Live marks a whole field of a state, and cannot be part of a stored value")
-            return self.field(args[0], args[1:], PydanticUndefined)
+                raise LiveMisfit
+            return self._field(args[0], args[1:], PydanticUndefined)
         if origin in (Required, NotRequired, ReadOnly):
-            return self.shape(args[0])
-        if origin in (Any, object, abc.Hashable) or isinstance(origin, ForwardRef | str):
+            return self._bare(args[0])
+        if origin in (Any, object, abc.Hashable) or isinstance(origin, ForwardRef | str | list | dict | set):
             return ANY
         if isinstance(origin, TypeVar):
             return self._variables.get(origin) or self._union(origin.__constraints__ or [origin.__bound__ or Any])
@@ -110,7 +152,7 @@ class Inference:
         if origin is LiteralString:
             return TEXT
         if hasattr(origin, "__supertype__"):
-            return self.shape(origin.__supertype__)
+            return self._bare(origin.__supertype__)
         if is_placeholder(origin):
             return self._enclosing(origin)
         if origin in _ABSTRACT:
@@ -125,7 +167,8 @@ class Inference:
         if all(cls in MESSAGE_CLASSES for cls in classes):
             shape: Shape = Message(classes) if len(classes) < len(MESSAGE_CLASSES) - 1 else MESSAGE
         else:
-            shape = one_of([self.shape(member) for member in present])
+            shapes = [self._bare(member) for member in present]
+            shape = BestOf(shapes) if self._lenient and len(shapes) > 1 else one_of(shapes)
         return Nullable(shape) if len(present) < len(members) else shape
 
     def _container(self, origin: Any, args: tuple[Any, ...]) -> Shape | None:
@@ -135,39 +178,42 @@ class Inference:
             item = self.shape(args[0]) if args else ANY
             return one_of([Items(kind, item) for kind in _CONCRETE[origin]])
         if origin is Counter:
-            return Entries(Counter, self.shape(args[0]) if args else ANY, INTEGER)
+            return Entries(Counter, self.shape(args[0]) if args else ANY, self.shape(int))
         if origin in (*DICT_KINDS, abc.Mapping, abc.MutableMapping):
-            key, value = map(self.shape, args or (Any, Any))
+            key, value = map(self.shape, args if len(args) == 2 else (Any, Any))
             return one_of([Entries(kind, key, value) for kind in ((origin,) if origin in DICT_KINDS else DICT_KINDS)])
         return ANY.by_tag[ANY.tags[origin]] if origin in ANY.tags else None
 
     def _user_type(self, annotation: Any, origin: Any, args: tuple[Any, ...]) -> Shape:
-        key = (origin, repr(args))
+        key = (origin, repr(args), self._lenient)
         if key in self._named:
             return self._named[key]
-        outer = self._variables, self._enum_values
+        outer = self._variables, self._enum_values, self._lenient
+        named, classes = len(self._named), len(self.classes)
         parameters = getattr(origin, "__type_params__", None) or getattr(origin, "__parameters__", ())
-        self._variables = dict(zip(parameters, map(self.shape, args), strict=False))
         try:
+            self._lenient &= not hasattr(origin, "__pydantic_validator__")
+            self._variables = dict(zip(parameters, map(self._bare, args), strict=False))
             self._bind_bases(origin)
             if hasattr(origin, "__value__"):  # A type alias, which may refer to itself.
                 alias = self._named[key] = Wrapper(ANY)
                 alias.label = origin.__name__
-                alias.inner = self.shape(resolved(origin))
+                alias.inner = self._bare(resolved(origin))
                 return alias
             return self._class(annotation, origin, key)
-        except (Misfit, NameError):
-            self._named.pop(key, None)
-            self.classes.pop(origin, None)
+        except Exception:  # What was built meanwhile may refer to the unfinished shape.
+            for built, count in ((self._named, named), (self.classes, classes)):
+                for each in list(built)[count:]:
+                    del built[each]
             raise
         finally:
-            self._variables, self._enum_values = outer
+            self._variables, self._enum_values, self._lenient = outer
 
     def _bind_bases(self, cls: Any) -> None:
         """A dataclass's inherited fields have the variables that `class Days(Page[date])` binds."""
         for base in getattr(cls, "__orig_bases__", ()):
             parameters = getattr(get_origin(base), "__parameters__", ())
-            self._variables = dict(zip(parameters, map(self.shape, get_args(base)), strict=False)) | self._variables
+            self._variables = dict(zip(parameters, map(self._bare, get_args(base)), strict=False)) | self._variables
             self._bind_bases(get_origin(base))
 
     def _enclosing(self, placeholder: Any) -> Shape:
@@ -184,27 +230,32 @@ class Inference:
                 f"a {name} cannot be part of a stored value; give it a field of its own, which is then Live"
             )
         if cls is BaseMessage or cls in MESSAGE_CLASSES:
-            return Message([known for known in MESSAGE_CLASSES if issubclass(known, cls)])
+            return Message([known for known in MESSAGE_CLASSES if issubclass(known, cls)], cls)
+        if cls is BaseModel:
+            return Instance(cls)
+        if isinstance(cls, type) and issubclass(cls, BaseModel) and is_client(cls):
+            return self._unknown(name)
         if isinstance(cls, type) and issubclass(cls, Enum):
             member = self.classes[cls] = Member(cls)
             return OneOf([member, Choice([each.value for each in cls])]) if self._enum_values else member
         if kind := _record_kind(cls):
-            record = self._named[key] = kind(cls)
-            if kind is not DictRecord:
-                self.classes[cls] = record
-            if isinstance(record, ModelRecord):
-                self._fill_model(record)
-            else:
-                self._fill_record(record)
-            return record
+            return self._record(kind, cls, key)
         if hasattr(cls, "__get_pydantic_core_schema__"):
             return PydanticType(annotation, name)
-        raise Misfit(f"a {name} cannot be stored")
+        return self._unknown(name)
+
+    def _record(self, kind: type[Record], cls: Any, key: Any) -> Record:
+        record = self._named[key] = kind(cls, lenient=self._lenient and kind is not ModelRecord)
+        if kind is not DictRecord:
+            self.classes[cls] = record
+        if isinstance(record, ModelRecord):
+            self._fill_model(record)
+        else:
+            self._fill_record(record)
+        return record
 
     def _fill_model(self, record: ModelRecord) -> None:
         cls = record.cls
-        if cls.model_config.get("arbitrary_types_allowed") and hasattr(cls, "invoke"):
-            raise Misfit(f"a {cls.__name__} is a client, and cannot be stored")
         complete(cls)
         self._enum_values = cls.model_config.get("use_enum_values", False)
         record.extra = ANY if cls.model_config.get("extra") == "allow" else None
@@ -215,7 +266,7 @@ class Inference:
             elif hasattr(cls, "input_model") and (owned or not self._whole_states):
                 record.live += (name,)
             else:
-                raise SecretMisfit("a Live field cannot be part of a stored value; move it to the state").at(name)
+                raise LiveMisfit("a Live field cannot be part of a stored value; move it to the state").at(name)
         for name, private in cls.__private_attributes__.items():
             record.fields[name] = ANY
             if private.default is PydanticUndefined and private.default_factory is None:
@@ -224,7 +275,7 @@ class Inference:
 
     def _fill_record(self, record: Record) -> None:
         cls = record.cls
-        hints = hints_of(cls)
+        hints = loose_hints(cls, with_locals=self._sees_locals) if self._lenient else hints_of(cls)
         if isinstance(record, DictRecord):
             optional = {name for name, hint in hints.items() if not is_required_key(cls, name, hint)}
             infos, record.optional = dict.fromkeys(hints, FieldInfo()), frozenset(optional)
@@ -246,6 +297,17 @@ class Inference:
             record.defaults[name] = partial(default_of, info)
 
 
+@lru_cache(maxsize=1024)
+def _undeclared(cls: type) -> Shape:
+    try:
+        return Inference(whole_states=True, lenient=cls is not BaseMessage).undeclared(cls)
+    except NameError as error:
+        raise Misfit(f"{cls.__name__} refers to {error.name!r}, which is not defined") from None
+
+
+Instance.shape_of = _undeclared
+
+
 def default_of(info: Any, data: dict[str, Any]) -> Any:
     return info.get_default(call_default_factory=True, validated_data=data)
 
@@ -258,13 +320,13 @@ def fixed_default(info: FieldInfo) -> Any:
 def _record_kind(cls: Any) -> type[Record] | None:
     if is_typeddict(cls):
         return DictRecord
-    if not isinstance(cls, type) or cls is BaseModel:
+    if not isinstance(cls, type) or not is_data_class(cls):
         return None
     if issubclass(cls, BaseModel):
         return ModelRecord
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         return TupleRecord
-    return DataRecord if dataclasses.is_dataclass(cls) else None
+    return DataRecord
 
 
 def _literal(options: Sequence[Any]) -> Shape:
@@ -277,6 +339,6 @@ def _literal(options: Sequence[Any]) -> Shape:
 
 def _admits(shape: Shape, value: Any) -> bool:
     try:
-        return type(shape.load(shape.dump(value))) is type(value)
+        return type(shape.load(strictly(shape.dump, value))) is type(value)
     except Misfit:
         return False

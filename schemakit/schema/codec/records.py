@@ -11,7 +11,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from schemakit.schema.codec.anything import ANY
-from schemakit.schema.codec.base import TAG, Misfit, Shape, unmarked
+from schemakit.schema.codec.base import LOOSE, TAG, Misfit, Shape, tag_of, unmarked
+from schemakit.schema.codec.objects import as_builtin, dump_subclass, load_held, strictly
+from schemakit.schema.codec.references import Instance, is_undeclared
 from schemakit.schema.internals import new_model
 from schemakit.schema.readonly import kind_of
 
@@ -39,37 +41,44 @@ class Record(Shape):
     defaults: dict[str, Callable[[dict[str, Any]], Any]] = field(default_factory=dict)
     optional: frozenset[str] = frozenset()
     extra: Shape | None = None
+    lenient: bool = False
 
     def __post_init__(self) -> None:
         self.label = self.cls.__name__
 
     def parts(self, value: Any) -> Mapping[str, Any]:
-        self.check_class(value)
         return {name: getattr(value, name) for name in self.fields if hasattr(value, name)}
 
     def assemble(self, parts: dict[str, Any], plain: dict[str, Any]) -> Any:
         return parts
 
-    def check_class(self, value: Any) -> None:
-        if type(value) is self.cls:
-            return
-        if isinstance(value, self.cls):
-            name = type(value).__name__
-            raise Misfit(f"a {name} would come back as a {self.label}; declare it as {self.label} | {name}")
-        raise self.misfit(value)
+    def is_own(self, value: Any) -> bool:
+        return type(value) is self.cls
+
+    def dump_other(self, value: Any) -> Any:
+        """An instance of a subclass is stored with a reference to it."""
+        dump = Instance(self.cls).dump
+        return dump(value) if self.lenient else strictly(dump, value)
+
+    def load_other(self, plain: Any) -> Any:
+        return Instance(self.cls).load(plain)
 
     def dump(self, value: Any) -> Any:
+        return self.dump_fields(value) if self.is_own(value) else self.dump_other(value)
+
+    def dump_fields(self, value: Any) -> dict[str, Any]:
         plain, fields = {}, self.fields
         for name, part in self.parts(value).items():
             try:
                 plain[name] = (fields.get(name) or self._other(name)).dump(part)
             except Misfit as misfit:
+                misfit.is_firm |= not self.lenient
                 raise misfit.at(name) from None
         return plain
 
     def load(self, plain: Any) -> Any:
         if type(plain) is not dict or type(plain.get(TAG)) is str:
-            raise self.misfit(plain)
+            return self.load_other(plain)
         parts, fields = {}, self.fields
         for name, part in plain.items():
             try:
@@ -80,6 +89,8 @@ class Record(Shape):
         return self.assemble(parts if self.fields.keys() <= parts.keys() else self._with_defaults(parts), plain)
 
     def may_read(self, plain: Any) -> bool:
+        if is_undeclared(plain):
+            return True
         if type(plain) is not dict or not all(name in plain for name in self._required):
             return False
         known = self.fields.keys() >= plain.keys() or all(name == TAG or self._has(name) for name in plain)
@@ -91,7 +102,7 @@ class Record(Shape):
 
     @cached_property
     def _choices(self) -> list[tuple[str, Shape]]:
-        return [(name, shape) for name, shape in self.fields.items() if isinstance(shape, Choice)]
+        return [item for item in self.fields.items() if isinstance(getattr(item[1], "inner", item[1]), Choice)]
 
     def _with_defaults(self, parts: dict[str, Any]) -> dict[str, Any]:
         for name in (name for name in self.fields if name not in parts and name not in self.optional):
@@ -138,9 +149,16 @@ class DataRecord(Record):
 class DictRecord(Record):
     """A `TypedDict`."""
 
+    def is_own(self, value: Any) -> bool:
+        return kind_of(value) is dict
+
+    def dump_other(self, value: Any) -> Any:
+        return dump_subclass(self, value, dict)
+
+    def load_other(self, plain: Any) -> Any:
+        return load_held(self, plain, dict)
+
     def parts(self, value: Any) -> Mapping[str, Any]:
-        if kind_of(value) is not dict:
-            raise self.misfit(value)
         if missing := self.fields.keys() - self.optional - value.keys():
             raise Misfit("missing").at(min(missing))
         return value  # type: ignore[no-any-return]
@@ -166,21 +184,19 @@ class ModelRecord(Record):
     def _names(self) -> tuple[str, ...]:
         return tuple(self.fields)
 
-    def check_class(self, value: Any) -> None:
+    def is_own(self, value: Any) -> bool:
         # Pydantic treats `Page(...)` and `Page[int](...)` as equal.
-        if type(value) not in (self.cls, self.cls.__pydantic_generic_metadata__["origin"]):
-            super().check_class(value)
+        return type(value) is self.cls or type(value) is self.cls.__pydantic_generic_metadata__["origin"]
 
     def parts(self, value: BaseModel) -> Mapping[str, Any]:
-        self.check_class(value)
         held = value.__dict__
         if value.__pydantic_private__:
             held = held | value.__pydantic_private__
         parts = held if tuple(held) == self._names else {name: held[name] for name in self.fields if name in held}
         return parts | value.__pydantic_extra__ if value.__pydantic_extra__ else parts
 
-    def dump(self, value: Any) -> Any:
-        plain = super().dump(value)
+    def dump_fields(self, value: Any) -> dict[str, Any]:
+        plain = super().dump_fields(value)
         given = value.__pydantic_fields_set__
         if not given.issuperset(plain):
             bits = sum(1 << at for at, name in enumerate(plain) if name not in given and name in self.defaults)
@@ -202,7 +218,9 @@ class ModelRecord(Record):
 
 
 def without_marks(plain: Any) -> Any:
-    """A stored value with each model as a dict of its fields alone."""
+    """A stored value with each model as a dict of its fields alone, and no tag around what missed its hint."""
+    if tag_of(plain) == LOOSE:
+        return without_marks(plain["v"])
     if type(plain) is dict:
         return {key: without_marks(part) for key, part in unmarked(plain).items()}
     return [without_marks(part) for part in plain] if type(plain) is list else plain
@@ -218,7 +236,8 @@ class Choice(Shape):
         self.native = not any(isinstance(option, Enum) for option in options)
 
     def dump(self, value: Any) -> Any:
-        return self._match(value, self.options, self.stored)
+        text = as_builtin(value) if type(value) is not str and isinstance(value, str) else None
+        return self._match(value if text is None else text, self.options, self.stored)
 
     def load(self, plain: Any) -> Any:
         return self._match(plain, self.stored, self.options)
@@ -240,11 +259,11 @@ class Member(Shape):
         self.cls, self.label = cls, cls.__name__
 
     def dump(self, value: Any) -> Any:
-        if type(value) is not self.cls:
-            raise self.misfit(value)
-        return ANY.dump(value.value)
+        return ANY.dump(value.value) if type(value) is self.cls else Instance(self.cls).dump(value)
 
     def load(self, plain: Any) -> Any:
+        if is_undeclared(plain) and not self.cls.__members__:  # Only an enum with no members has subclasses.
+            return Instance(self.cls).load(plain)
         try:
             return self.cls(ANY.load(plain))
         except (ValueError, TypeError):

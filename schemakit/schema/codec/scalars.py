@@ -15,7 +15,9 @@ from zoneinfo import ZoneInfo
 from pydantic import AnyUrl
 from pydantic_core import TzInfo
 
+from schemakit.schema.codec.arrays import dump_numpy, is_numpy, load_numpy
 from schemakit.schema.codec.base import Misfit, Shape, tag_of, tagged
+from schemakit.schema.codec.objects import dump_subclass, hold, load_held
 
 Convert = Callable[[Any], Any]
 
@@ -45,7 +47,7 @@ class _Text(Shape):
 
     def dump(self, value: Any) -> Any:
         if type(value) is not str:
-            raise self.misfit(value)
+            return dump_subclass(self, value, str)
         try:
             if not value.isascii():
                 value.encode()
@@ -58,7 +60,7 @@ class _Text(Shape):
             return plain
         if tag_of(plain) == "str":
             return plain["v"].decode(errors="surrogatepass")
-        raise self.misfit(plain)
+        return load_held(self, plain, str)
 
 
 class _Integer(Shape):
@@ -68,7 +70,7 @@ class _Integer(Shape):
 
     def dump(self, value: Any) -> Any:
         if type(value) is not int:
-            raise self.misfit(value)
+            return dump_subclass(self, value, int)
         return value if -(2**63) <= value < 2**63 else tagged("int", hex(value))
 
     def load(self, plain: Any) -> Any:
@@ -76,17 +78,27 @@ class _Integer(Shape):
             return plain
         if tag_of(plain) == "int":
             return int(plain["v"], 16)
-        raise self.misfit(plain)
+        return load_held(self, plain, int)
 
 
 class _Float(Native):
     """A float, or an int in its place: pydantic leaves a default such as `0` as it is."""
 
     def dump(self, value: Any) -> Any:
-        return INTEGER.dump(value) if type(value) is int else super().dump(value)
+        if type(value) is float:
+            return value
+        if isinstance(value, float) and is_numpy(value):
+            return dump_numpy(value, TEXT.dump)
+        if isinstance(value, int):
+            return INTEGER.dump(value) if type(value) is int else dump_subclass(self, value, int)
+        return dump_subclass(self, value, float)
 
     def load(self, plain: Any) -> Any:
-        return plain if type(plain) is float else INTEGER.load(plain) if tag_of(plain) else super().load(plain)
+        if type(plain) in self.kinds:
+            return plain
+        if tag_of(plain) == "numpy" and plain["shape"] is None and plain["dtype"] in ("<f8", ">f8"):
+            return load_numpy(plain, TEXT.load)
+        return INTEGER.load(plain) if tag_of(plain) else load_held(self, plain, self.kinds)
 
 
 TEXT, INTEGER = _Text(), _Integer()
@@ -104,6 +116,8 @@ class Spelled(Shape):
 
     def dump(self, value: Any) -> Any:
         if type(value) is not self.kind:
+            if isinstance(value, self.kind) and type(value) not in SCALARS:
+                return hold(value, self.misfit(value))
             raise self.misfit(value)
         return self.write(value)
 
@@ -113,7 +127,7 @@ class Spelled(Shape):
         if tag_of(plain) == "str":
             plain = TEXT.load(plain)
         if type(plain) is not self.form:
-            raise self.misfit(plain)
+            return load_held(self, plain, self.kind)
         try:
             return self.read(plain)
         except (ValueError, TypeError, LookupError, ArithmeticError, OSError, re.error):
@@ -125,7 +139,9 @@ def _write_moment(moment: datetime | time) -> Any:
     zone = moment.tzinfo
     key = isinstance(zone, ZoneInfo) and zone.key
     if not (key or zone is None or isinstance(zone, timezone | TzInfo)):
-        raise Misfit(f"a time zone of type {type(zone).__name__} cannot be stored; use zoneinfo.ZoneInfo")
+        return hold(
+            moment, Misfit(f"a time zone of type {type(zone).__name__} cannot be stored; use zoneinfo.ZoneInfo")
+        )
     notes = [*(["fold"] if moment.fold else []), *([key] if key else (f"={name}" for name in _own_name(zone)))]
     return TEXT.dump(moment.isoformat() + "".join(f"[{note}]" for note in notes))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from schemakit.schema.codec.base import TAG, Misfit, SecretMisfit, Shape, tag_of, tagged
 from schemakit.schema.codec.containers import checksum
-from schemakit.schema.codec.records import Record
+from schemakit.schema.codec.records import Member, Record
 from schemakit.schema.codec.wrappers import Wrapper
 from schemakit.schema.readonly import kind_of
 
@@ -38,10 +38,16 @@ class OneOf(Shape):
     def __init__(self, members: Sequence[Shape]) -> None:
         self.members = members
         self.preferred = sorted(members, key=lambda member: not member.native)
+        self.by_class = {
+            member.cls: [member, *(other for other in self.preferred if other is not member)]
+            for member in reversed(members)
+            if isinstance(member, Record | Member)
+        }
+        """A declared class goes before its base and `Any`, which would store a reference to it."""
         self.label = " or ".join(dict.fromkeys(member.label for member in members))
 
     def dump(self, value: Any) -> Any:
-        member, plain = self._first(lambda member: member.dump(value), value)
+        member, plain = self._first(lambda member: member.dump(value), value, self.by_class.get(type(value)))
         others = (other for other in self.members if other is not member and other.native >= member.native)
         rivals = [checksum(rival) for rival, read in _readings(others, plain) if not _same(read, value)]
         if rivals or tag_of(plain) == "one of":  # The mark of a union inside this one is not this one's.
@@ -88,9 +94,11 @@ class OneOf(Shape):
             raise Misfit(f"the stored value could be a {member.label} or a {rivals[0][0].label}")
         return exact[0]
 
-    def _first(self, convert: Callable[[Shape], Any], subject: Any) -> tuple[Shape, Any]:
+    def _first(
+        self, convert: Callable[[Shape], Any], subject: Any, order: Sequence[Shape] | None = None
+    ) -> tuple[Shape, Any]:
         closest = None
-        for member in self.preferred:
+        for member in order or self.preferred:
             try:
                 return member, convert(member)
             except SecretMisfit:
@@ -115,7 +123,12 @@ def _readings(members: Iterable[Any], plain: Any) -> list[tuple[Any, Any]]:
 
 
 def _same(one: Any, other: Any) -> bool:
-    if kind_of(one) is not kind_of(other) or one != other:
+    if one is other:
+        return True
+    try:
+        if kind_of(one) is not kind_of(other) or one != other:
+            return False
+    except (ValueError, TypeError):  # An array has no single answer.
         return False
     if isinstance(one, dict):
         return all(map(_same, one.items(), other.items()))

@@ -1,6 +1,7 @@
 """Shapes that add something to another: constraints, a default, or a type's own conversion."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Annotated, Any
 
@@ -8,7 +9,8 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import SchemaError as UnsupportedPattern
 
 from schemakit.schema.codec.anything import ANY
-from schemakit.schema.codec.base import USE_LIVE, Misfit, SecretMisfit, Shape, tag_of, tagged
+from schemakit.schema.codec.base import USE_LIVE, Misfit, Shape, tag_of, tagged
+from schemakit.schema.codec.objects import holds_secret, keeping
 from schemakit.schema.readonly import kind_of
 
 
@@ -23,20 +25,20 @@ class PydanticType(Shape):
         return TypeAdapter(self.annotation)
 
     def dump(self, value: Any) -> Any:
-        try:
-            return ANY.dump(value)
-        except SecretMisfit:
-            raise
-        except Misfit:
-            pass
-        try:
-            text = self.adapter.dump_json(value, round_trip=True, warnings="error").decode()
-            back = self.adapter.validate_json(text)
-            if type(back) is type(value) and back == value:
-                return tagged("json", text)
-        except (ValueError, TypeError):
-            pass
-        raise Misfit(f"a {type(value).__name__} would not come back equal from its JSON; {USE_LIVE}")
+        with keeping(False), suppress(Misfit):
+            return self._dump_as_any(value)
+        with suppress(ValueError, TypeError):
+            if not holds_secret(value):
+                text = self.adapter.dump_json(value, round_trip=True, warnings="error").decode()
+                back = self.adapter.validate_json(text)
+                if type(back) is type(value) and back == value:
+                    return tagged("json", text)
+        return self._dump_as_any(value)
+
+    def _dump_as_any(self, value: Any) -> Any:
+        if type(ANY.load(plain := ANY.dump(value))) is not kind_of(value):
+            raise Misfit(f"a {type(value).__name__} would not come back equal from its JSON; {USE_LIVE}")
+        return plain
 
     def load(self, plain: Any) -> Any:
         try:
@@ -128,4 +130,11 @@ class OrDefault(Wrapper):
             raise
 
     def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
-        return self.inner.redump(value, old, old_plain) if value and old else self.dump(value)
+        return (
+            self.inner.redump(value, old, old_plain)
+            if self._is_other(value) and self._is_other(old)
+            else self.dump(value)
+        )
+
+    def _is_other(self, value: Any) -> bool:
+        return kind_of(value) is not type(self.default) or bool(value)

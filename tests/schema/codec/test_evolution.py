@@ -1,4 +1,4 @@
-"""Stored values name no class, so the classes may change."""
+"""Stored values name no declared class, so the classes may change."""
 
 import dataclasses
 from typing import Any

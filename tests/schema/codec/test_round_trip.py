@@ -307,6 +307,8 @@ Hex = Annotated[memoryview, PlainValidator(lambda v: memoryview(bytes.fromhex(v)
         (tzinfo, [UTC, ZoneInfo("UTC")]),
         (numbers.Number, [1, 1.0, Fraction(1), Decimal(1)]),
         (Annotated[Sum | Product, Field(discriminator="kind")], [Product(term=Sum(term=Leaf()))]),
+        (Cat, [Kitten(age=1)]),
+        (Any, [Cat(), Color.RED, Pair(Decimal(1))]),
         (Open, [Open(userId=1, other=date(2030, 1, 1))]),
         (MessagesState, [MessagesState(messages=[HumanMessage("a")])]),
     ],
@@ -362,10 +364,7 @@ class Odd(tzinfo):
 @pytest.mark.parametrize(
     ("annotation", "value", "message"),
     [
-        (Cat, Kitten(), r"declare it as Cat \| Kitten"),
-        (Any, Cat(), "annotation names its class"),
-        (Any, Color.RED, "annotation names its class"),
-        (Any, Pair(Decimal(1)), "cannot be stored"),
+        (Any, object(), "object cannot be stored"),
         (Any, defaultdict(lambda: 1), "factory"),
         (datetime, datetime(2030, 1, 1, tzinfo=Odd()), "zoneinfo"),
         (Point, Point("one"), r"x\.x: expected int"),

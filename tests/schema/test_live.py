@@ -12,6 +12,8 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr, TypeAdapter, Val
 from typing_extensions import TypeAliasType, TypedDict
 
 from schemakit import Engine, Live, SchemaComposer, SchemaError, StateSchema, UpdateError
+from schemakit.schema.codec.base import Misfit
+from schemakit.schema.codec.infer import Inference
 from tests.schema.threads import Thread, state_of
 
 T = TypeVar("T")
@@ -109,9 +111,9 @@ def test_a_secret_inside_a_stored_value_is_refused_when_the_class_is_defined(ann
 @pytest.mark.parametrize(
     "annotation", [httpx.Client, list[httpx.Client] | None, BaseChatModel, Engine, Callable[[], int], type[int]]
 )
-def test_a_type_that_cannot_be_stored_is_refused_when_the_class_is_defined(annotation):
-    with pytest.raises(SchemaError, match=r"S\.x: .*Live"):
-        state_of(annotation)
+def test_a_type_with_no_stored_form_is_refused_only_when_a_value_of_it_is_dumped(annotation):
+    with pytest.raises(Misfit, match=r"Client cannot be stored.*Live"), httpx.Client() as client:
+        Inference().shape(annotation).dump([client])
 
 
 @pytest.mark.parametrize("value", [threading.Lock(), SecretStr("hush"), print, Login(password="hush")])

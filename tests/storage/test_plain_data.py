@@ -77,7 +77,7 @@ def test_models_that_were_renamed_and_moved_come_back_as_the_new_classes(databas
         assert new.get_state("t").findings == [Finding(level=Level.HIGH, place=Place(line=3))] * 2
 
 
-def test_sends_pauses_answers_and_task_results_name_no_class_and_come_back_typed(database):
+def test_sends_pauses_answers_and_task_results_of_undeclared_classes_come_back_typed(database):
     class Bare(StateSchema):
         same: bool = False
 
@@ -96,7 +96,7 @@ def test_sends_pauses_answers_and_task_results_name_no_class_and_come_back_typed
     assert graph.get_state(on("t")).interrupts[0].value == {"about": FINDING}
     graph.invoke(Command(resume=FINDING), on("t"))
     assert graph.invoke(Command(resume=OldLevel.HIGH), on("t"))["same"]
-    assert_names_no_class(database)
+    assert f"{__name__}:OldFinding".encode() in raw_bytes(database)
 
 
 def test_a_pause_whose_class_is_gone_is_plain_data_and_nothing_is_imported(tmp_path, monkeypatch):

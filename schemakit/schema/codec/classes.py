@@ -100,15 +100,15 @@ _scans: dict[str, tuple[WeakKeyDictionary[type, int], list[tuple[int, int]]]] = 
 
 def _namesakes(name: str, *, afresh: bool = False) -> dict[type, int]:
     """The classes of a name, oldest first, with their serials. A scan is slow, so it waits for a new sibling."""
+    module, _, qualname = name.partition(":")
     with _lock:
         serials, stamp = _scans.get(name) or (WeakKeyDictionary(), [])
         if afresh or not serials or stamp != _stamp(serials):
-            module, _, qualname = name.partition(":")
             for cls in all_classes():
                 if cls.__qualname__ == qualname and _is_alike(module, name_of(cls).partition(":")[0]):
                     serials.setdefault(cls, max(serials.values(), default=-1) + 1)
             _scans[name] = serials, _stamp(serials)
-        return dict(serials)
+        return {cls: serial for cls, serial in serials.items() if cls.__qualname__ == qualname}
 
 
 def _stamp(classes: WeakKeyDictionary[type, int]) -> list[tuple[int, int]]:

@@ -1,8 +1,10 @@
 """The errors that schemakit raises, and the wording that they share."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 
+from langgraph.errors import InvalidUpdateError
 from pydantic import ValidationError
 
 
@@ -14,10 +16,18 @@ class SchemaError(SchemakitError):
     """A state, engine, plugin or agent is defined wrongly. Raised when it is built."""
 
 
-class UpdateError(SchemakitError, RuntimeError):
+class UpdateError(SchemakitError, InvalidUpdateError, ValueError, RuntimeError):
     """A write, mutation, input or answer was refused. Nothing of it was stored.
 
-    It is a `RuntimeError` because LangGraph's server shows its clients the text of built-in errors only.
+    Code that catches LangGraph's `InvalidUpdateError`, or pydantic's errors as `ValueError`, catches it too. It is a
+    `RuntimeError` because LangGraph's server shows its clients the text of built-in errors only.
+    """
+
+
+class SchemaWarning(UserWarning):
+    """A write to a plain state class does not fit it, and is treated as LangGraph would treat it.
+
+    It comes before the write is stored, so `warnings.simplefilter("error", SchemaWarning)` makes it a refusal.
     """
 
 
@@ -37,12 +47,29 @@ class RunStopped(SchemakitError):
     """The output of a run that did not complete was asked for."""
 
 
+def log_refusal(error: BaseException, mask: Callable[[str], str] = str) -> None:
+    """Log a refused write once, since whoever catches the error may never say so."""
+    if isinstance(error, UpdateError | SchemaWarning) and not vars(error).get("_logged"):
+        vars(error)["_logged"] = True
+        logging.getLogger("schemakit").warning("refused: %s", mask(str(error)))
+
+
 def suggest(name: object, options: Iterable[str]) -> str:
     """Return a sentence that offers the closest option, or lists them if none is close."""
     known = list(options)
     if close := get_close_matches(str(name), known, n=1):
         return f"Did you mean {close[0]!r}?"
     return f"Choose from: {quoted(known)}." if known else "There are none."
+
+
+def is_slip(typed: str, meant: str) -> bool:
+    """Whether one letter that is wrong, missing or extra, two that are swapped, or their case tells the names apart."""
+    one, other = sorted((typed.lower(), meant.lower()), key=len)
+    if len(one) < 3:  # Any two short names are that close.
+        return False
+    at = next((at for at, letter in enumerate(one) if letter != other[at]), len(one))
+    swapped = one[:at] + one[at : at + 2][::-1] + one[at + 2 :]
+    return other[at + 1 :] in (one[at:], one[at + 1 :]) or swapped == other
 
 
 def quoted(names: Iterable[object]) -> str:

@@ -15,16 +15,15 @@ from schemakit.agent.tools.dispatcher import Dispatcher
 from schemakit.engine.engine import Engine, by_name
 from schemakit.graph import ChildNode, CompiledGraph, Graph, GraphBuilder
 from schemakit.schema.compose.composer import engines_of
-from schemakit.schema.state import StateSchema
 
-StateT = TypeVar("StateT", bound=StateSchema, default=StateSchema)
+StateT = TypeVar("StateT", default=Any)
 ContextT = TypeVar("ContextT", default=Any)
 InputT = TypeVar("InputT", default=Any)
 OutputT = TypeVar("OutputT", default=Any)
 
 
 class StateGraph(GraphBuilder, Generic[StateT, ContextT, InputT, OutputT]):
-    """LangGraph's `StateGraph` for a `StateSchema`. Every write is validated once, before it is stored."""
+    """LangGraph's `StateGraph` for any state class. Every write is checked once, before it is stored."""
 
     def __init__(
         self,
@@ -51,6 +50,8 @@ class StateGraph(GraphBuilder, Generic[StateT, ContextT, InputT, OutputT]):
         self, checkpointer: Any = None, *, engines: Sequence[Engine[Any]] = (), **options: Any
     ) -> CompiledGraph:
         """`checkpointer` may also be a SQLite path or a PostgreSQL URL. `engines` fill the state's live fields."""
+        if not self.has_fields:
+            return self.compile_unchecked(checkpointer, **options)  # type: ignore[return-value]
         own = engines_of(self.state_schema) | by_name(engines)
         definition = _HandBuilt(self, options.get("name") or "graph", own)
         for engine in own.values():

@@ -13,6 +13,7 @@ PUBLIC = {
     "schemakit": """
         Agent Engine Inherit Key LLMState Live MessagesState MultiAgent MultiAgentState PlanAgent Plugin Private
         Progress ReactAgentState Refused Result RunStopped SchemaComposer SchemaError SchemakitError Send Shared
+        SchemaWarning
         StateGraph StateSchema Stop StoredStateError ThreadBusy ToolState Update UpdateError Usage keyed migration""",
     "schemakit.reducers": "add append merge union upsert",
     "schemakit.events": "Custom Event Pause StateChange Token ToolCall ToolResult",

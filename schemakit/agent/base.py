@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Self
 
 from langchain_core.runnables import RunnableConfig
+from typing_extensions import is_typeddict
 
 from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.build.children import child_tool
@@ -30,7 +31,7 @@ from schemakit.graph import CompiledGraph, GraphBuilder
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.schema.compose.composer import SchemaComposer, engines_of
 from schemakit.schema.layout import Values
-from schemakit.schema.state import layout_of
+from schemakit.schema.state import StateSchema, layout_of
 from schemakit.storage.backends.memory import MemoryStore
 from schemakit.storage.backends.store import Store, Target, thread_key
 from schemakit.storage.backends.targets import open_store
@@ -264,6 +265,9 @@ class BaseAgent(Generic[StateT, OutputT]):
         dispatcher = self._add_nodes(builder, assembly)
         definition = self.definition_class(builder)
         definition.equip(assembly, dispatcher.from_code)
+        definition.keeps_edits = self._state is not None and not issubclass(self._state, StateSchema)
+        if is_typeddict(self._state):  # As in `create_agent`, a key is absent until something writes it.
+            definition.demanded = [name for name in definition.required if name not in self._state.__annotations__]
         if self.host:
             definition.inputs = definition.inputs | {name: definition.layout.held[name] for name in self.host.inputs}
         store = self._store if self._has_checkpointer and assembly.parent is None else None

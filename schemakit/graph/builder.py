@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from os import PathLike
 from typing import Any
 
 from langgraph.channels import LastValue
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.constants import START
 from langgraph.graph import StateGraph as LangGraphBuilder
 from langgraph.pregel import Pregel
@@ -14,7 +16,7 @@ from langgraph.types import CachePolicy, Checkpointer
 from schemakit.graph.channels import InputChannel, StateChannel, with_safe_join
 from schemakit.graph.children.subgraphs import subgraph_node
 from schemakit.graph.compiled import Channels, CompiledGraph, NewRun
-from schemakit.graph.definition import ChildNode, GraphDefinition
+from schemakit.graph.definition import ChildNode, Graph, GraphDefinition
 from schemakit.graph.execution.body import TaskNode
 from schemakit.graph.execution.node import EditGate, EditSeal, NodeFunction, NodeRunner
 from schemakit.graph.execution.routers import gated_router
@@ -22,6 +24,8 @@ from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.execution.task import Task
 from schemakit.graph.sends import Envelope
 from schemakit.graph.upstream import Builder, Node, is_edge, routes_of
+from schemakit.graph.views import View
+from schemakit.schema.lending.loan import LazyValues, gift
 from schemakit.schema.state import StateSchema, layout_of
 from schemakit.storage.backends.store import Target
 from schemakit.storage.backends.targets import open_store
@@ -34,11 +38,25 @@ class GraphBuilder(Builder):
     """LangGraph's builder for a graph whose whole state is one channel."""
 
     def __init__(self, state_schema: type, context_schema: type | None = None, **options: Any) -> None:
-        layout_of(state_schema)
+        self.is_plain = not (isinstance(state_schema, type) and issubclass(state_schema, StateSchema))
+        if not self.is_plain:
+            layout_of(state_schema)
         super().__init__(state_schema, context_schema, **options)
 
-    def channels_for(self, schema: type) -> dict[str, object]:
-        return {STATE: LastValue(object)}
+    def channels_for(self, schema: type) -> dict[str, object] | None:
+        """A plain state keeps the channels that LangGraph makes, which say how each field behaves."""
+        return None if self.is_plain else {STATE: LastValue(object)}
+
+    @property
+    def has_fields(self) -> bool:
+        """False for a state that is one value, such as a `dict` or a list."""
+        return "__root__" not in self.channels
+
+    def compile_unchecked(self, checkpointer: Checkpointer | Target = None, **options: Any) -> Graph:
+        """LangGraph's own graph, for a state that has no fields to check."""
+        if isinstance(checkpointer, str | PathLike):
+            checkpointer = InMemorySaver() if checkpointer == ":memory:" else open_store(checkpointer)
+        return LangGraphBuilder.compile(self, checkpointer, **options)
 
     def compile_as(
         self,
@@ -60,7 +78,11 @@ class GraphBuilder(Builder):
             name: self._gated(definition, name, node, task_class, children.get(name))
             for name, node in plain.nodes.items()
         }
-        channels = {name: with_safe_join(channel) for name, channel in plain.channels.items()}
+        channels = {
+            name: with_safe_join(channel)
+            for name, channel in plain.channels.items()
+            if name not in definition.layout.fields
+        }
         channels |= {STATE: StateChannel(definition), START: InputChannel(object)}
         return CompiledGraph.like(
             plain,
@@ -79,27 +101,30 @@ class GraphBuilder(Builder):
         view, function = definition.view(schema), node.bound if name != START else None
         changes: dict[str, object] = {}
         if name != START:
-            mapper = None if isinstance(function, TaskNode) else lambda values: view(values, None)
-            changes |= {"channels": STATE, "mapper": mapper}
+            definition.node_views[name] = view
+            changes |= {"channels": STATE, "mapper": None}
         if child := child or (ChildNode(function, None) if isinstance(function, Pregel) else None):
             subgraph = subgraph_node(name, child.graph, definition, child.key)
             definition.subgraphs[name] = child._replace(graph=subgraph.graph)
             function, changes["subgraphs"] = TaskNode(subgraph), [subgraph.graph]
         if node.cache_policy:
-            changes["cache_policy"] = replace(node.cache_policy, key_func=_cache_key(node.cache_policy.key_func))
+            changes["cache_policy"] = replace(node.cache_policy, key_func=_cache_key(node.cache_policy.key_func, view))
         routes, branches = routes_of(node), iter(self.branches[name].values())
         for at in (at for at, route in enumerate(routes) if not is_edge(route)):
             branch = next(branches)
             sees = definition.view(branch.input_schema or schema)
-            routes[at] = gated_router(routes[at], branch.path, sees, definition, f"node {name!r}")
+            routes[at] = gated_router(routes[at], branch.path, sees, f"node {name!r}")
         runner = NodeRunner(NodeFunction(name, function, view), routes, kind, node.trace_policy)
         return Node.like(node, writers=[EditGate(runner), *routes, EditSeal(name)], **changes)
 
 
-def _cache_key(key_of: CacheKey) -> CacheKey:
+def _cache_key(key_of: CacheKey, view: View) -> CacheKey:
     def key(input: object) -> str | bytes:
         if isinstance(input, Envelope):
             return repr((input.key, key(input.arg)))
+        if type(input) is LazyValues:
+            input = view.shown(input.originals, gift)
+            input = dict(input) if type(input) is LazyValues else input
         # The default key is a pickle, and a composed class cannot be pickled.
         return key_of(dict(input) if key_of is CachePolicy().key_func and isinstance(input, StateSchema) else input)
 

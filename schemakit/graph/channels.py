@@ -9,9 +9,11 @@ from typing import Self
 from langgraph.channels import BaseChannel, EphemeralValue, NamedBarrierValue, NamedBarrierValueAfterFinish
 from langgraph.types import Command
 
-from schemakit.errors import UpdateError
+from schemakit.errors import SchemaWarning, UpdateError, log_refusal
 from schemakit.graph.definition import GraphDefinition
 from schemakit.schema.layout import Values, visible
+from schemakit.schema.lending.loan import LazyValues, Lend, gift
+from schemakit.schema.lending.parts import is_same
 from schemakit.writes.draft import EMPTY, INPUT, Batch
 from schemakit.writes.step import combine
 
@@ -19,11 +21,13 @@ from schemakit.writes.step import combine
 class StateChannel(BaseChannel[Values, Batch, Values]):
     """The one channel that holds all fields, so that a step's writes are judged together."""
 
-    __slots__ = ("definition", "refused", "values")
+    __slots__ = ("definition", "refused", "show", "values")
 
     def __init__(self, definition: GraphDefinition, values: Values = EMPTY) -> None:
         super().__init__(dict)
         self.definition, self.values, self.refused = definition, values, False
+        self.show: Lend = gift
+        """Copies a value for whoever reads the channel. In a run, those are its callbacks."""
 
     @property
     def ValueType(self) -> type:
@@ -40,27 +44,26 @@ class StateChannel(BaseChannel[Values, Batch, Values]):
         return self.values
 
     def get(self) -> Values:
-        return visible(self.values)
+        return LazyValues(visible(self.values) or self.definition.layout.starting(), self.show)
 
     def is_available(self) -> bool:
         return True
 
     def update(self, values: Sequence[Batch | RunInput]) -> bool:
         layout, before = self.definition.layout, self.values
-        if values:
-            batches = [value.batch() if isinstance(value, RunInput) else value for value in values]
+        batches = [value.batch() if isinstance(value, RunInput) else value for value in values]
+        if batches:
             try:
                 self.values = combine(layout, before, batches, self.definition.salvage)
-            except UpdateError:
+            except UpdateError as error:
                 self.refused = True
+                log_refusal(error)
                 raise
             for batch in batches:
                 batch.draft = None  # A consumer may keep the update that it was streamed, but not these states.
-        if layout.fleeting and self.values:
-            stale = {name for name in layout.fleeting if not any(name in batch for batch in values)}
-            self.values = {name: value for name, value in self.values.items() if name not in stale}
-            layout.fill_defaults(self.values)
-        return bool(values) or (self.values is not before and self.values != before)
+        if (layout.fleeting or layout.by_channel) and self.values:
+            self.values = layout.after_step(self.values, {c.spec.name for batch in batches for c in batch.changes})
+        return bool(batches) or (self.values is not before and not is_same(self.values, before))
 
 
 class RunInput(dict[str, object]):
@@ -76,7 +79,11 @@ class RunInput(dict[str, object]):
 
     def batch(self) -> Batch:
         if self._batch is None:
-            self._batch = self._admit()
+            try:
+                self._batch = self._admit()
+            except (UpdateError, SchemaWarning) as error:
+                log_refusal(error)
+                raise
         return self._batch
 
     def __reduce__(self) -> tuple[type, tuple[Values]]:

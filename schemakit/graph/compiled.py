@@ -15,9 +15,10 @@ from schemakit.graph.checkpoints.memory import without_labels
 from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.execution.task import Task
 from schemakit.graph.snapshots import StoredGraph
-from schemakit.graph.streams import reshaper, without_live_input
+from schemakit.graph.streams import StreamView, owned, reshaper, without_live_input
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.schema.layout import Layout, Values
+from schemakit.schema.state import StateSchema
 from schemakit.storage.format.records import STATE
 from schemakit.writes.commands import with_all_commands
 
@@ -52,18 +53,30 @@ class CompiledGraph(StoredGraph):
     @property
     def InputType(self) -> type:
         given = self.builder.input_schema
-        return self.definition.layout.input_model if given is self.definition.state else given
+        return (
+            self.definition.layout.input_model
+            if given is self.definition.state and issubclass(given, StateSchema)
+            else given
+        )
 
     @property
     def OutputType(self) -> type:
         given = self.builder.output_schema
-        return given.output_model() if given is self.definition.state else given
+        return given.output_model() if given is self.definition.state and issubclass(given, StateSchema) else given
 
     def get_input_jsonschema(self, config: RunnableConfig | None = None) -> Values:
-        return TypeAdapter(self.InputType).json_schema()
+        is_plain = self.definition.layout.is_plain
+        return super().get_input_jsonschema(config) if is_plain else TypeAdapter(self.InputType).json_schema()
 
     def get_output_jsonschema(self, config: RunnableConfig | None = None) -> Values:
-        return TypeAdapter(self.OutputType).json_schema()
+        is_plain = self.definition.layout.is_plain
+        return super().get_output_jsonschema(config) if is_plain else TypeAdapter(self.OutputType).json_schema()
+
+    def invoke(self, input: object, config: RunnableConfig | None = None, **options: Any) -> Any:
+        return super().invoke(input, config, **_for_result(options))
+
+    async def ainvoke(self, input: object, config: RunnableConfig | None = None, **options: Any) -> Any:
+        return await super().ainvoke(input, config, **_for_result(options))
 
     def stream(self, input: object, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
         run, own, merged = self._attached(config, options.pop("run", None))
@@ -129,7 +142,7 @@ class CompiledGraph(StoredGraph):
         if keys == STATE:  # `invoke` asks for the output.
             keys = definition.outputs if len(definition.outputs) < len(definition.layout.held) else None
         namespace = merged["configurable"].get("checkpoint_ns", "") if run.around.in_task else ""
-        return input, reshaper(definition, options, keys, namespace)
+        return input, reshaper(StreamView(definition, options.pop("lend", None)), options, keys, namespace)
 
     async def _update(self, mode: Mode, config: RunnableConfig, supersteps: Supersteps) -> RunnableConfig:
         if not supersteps:
@@ -153,6 +166,11 @@ class CompiledGraph(StoredGraph):
             config = {**config, "configurable": result["configurable"]}
             config = self.with_saver(config, inherited) if inherited else config
         return result
+
+
+def _for_result(options: Values) -> Values:
+    """Only the last values are returned, once the run is over, so no chunk needs a deep copy."""
+    return {"lend": owned, **options} if options.get("stream_mode", "values") == "values" else options
 
 
 def _copies_apart(supersteps: Supersteps) -> Iterator[list[StateUpdate]]:

@@ -1,8 +1,7 @@
 """What every run of one compiled graph shares."""
 
-import dataclasses
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple, Union
@@ -13,6 +12,7 @@ from langgraph.types import Durability, Interrupt
 from pydantic import BaseModel, create_model
 
 from schemakit.errors import SchemaError, StoredStateError, UpdateError, quoted, suggest
+from schemakit.graph.views import View, view_of
 from schemakit.schema.codec.anything import Anything
 from schemakit.schema.codec.base import Misfit
 from schemakit.schema.codec.infer import Inference
@@ -20,16 +20,17 @@ from schemakit.schema.compose.merger import relabelled
 from schemakit.schema.compose.sources import declarations_of
 from schemakit.schema.fields import FieldSpec
 from schemakit.schema.layout import Layout, Values
+from schemakit.schema.lending.loan import Loan, Replicas
 from schemakit.schema.markers import RUNTIME, Private, Source
+from schemakit.schema.plain import PlainLayout, has_rules, specs_of
 from schemakit.schema.state import StateSchema, layout_of
 from schemakit.storage.backends.store import digest
-from schemakit.writes.draft import EMPTY, INPUT, Batch, Draft, ordered
+from schemakit.writes.draft import EMPTY, INPUT, Batch, Draft, ordered, warn
+from schemakit.writes.edits import check_private
 from schemakit.writes.step import Salvage
 from schemakit.writes.updates import as_update
 
 Graph = Pregel[Any, Any, Any, Any]
-View = Callable[[Values, Mapping[str, object] | None], Any]
-"""Makes what a node is given, from the state's values and its live ones."""
 
 
 @dataclass(frozen=True)
@@ -78,12 +79,25 @@ class GraphDefinition:
         self.state, self.output = state, output
         self.schemas = list(dict.fromkeys([state, input, output, *builder.schemas]))
         self.nodes = set(builder.nodes)
-        self.layout = _widened(state, self.schemas[1:], {*_names(input, state), *_names(output, state)})
-        own = layout_of(state)
-        self.inputs = own.inputs if input is state else self._specs_of(input)
-        self.outputs = own.outputs if output is state else self._specs_of(output)
-        declared = self.inputs.values() if input is state else declarations_of(input)
-        self.required = [spec.name for spec in declared if spec.required and spec.name in self.inputs]
+        self._views: dict[type, View] = {}
+        if issubclass(state, StateSchema):
+            self.layout = _widened(state, self.schemas[1:], {*_names(input, state), *_names(output, state)})
+            own = layout_of(state)
+        else:
+            self.layout = own = PlainLayout(builder.schemas, builder.channels)
+            own.construct = self._construct if has_rules(state) else None
+        self.inputs = own.inputs if input is state and not own.is_plain else self._specs_of(input)
+        self.outputs = own.outputs if output is state and not own.is_plain else self._specs_of(output)
+        declared = self.inputs.values() if input is state else self._declared(input)
+        self.required = [
+            spec.name for spec in declared if spec.required and spec.name in self.inputs and not spec.lenient
+        ]
+        if own.is_plain and input is not state:  # LangGraph makes no instance of the input's class.
+            self.required = []
+        self.required = [name for name in self.required if not (own.is_plain and self.inputs[name].reducer)]
+        self.demanded = self.required
+        """Those of the required fields without which a run is refused."""
+        self.node_views: dict[str, View] = {}
         self.supplied: Mapping[str, object] = {}
         """The live fields that the runtime fills."""
         self.subgraphs: dict[str, ChildNode] = {}
@@ -92,7 +106,9 @@ class GraphDefinition:
         """The graphs that the nodes' functions are seen to call."""
 
     def as_update(self, input: object) -> Mapping[str, object]:
-        update = as_update(input, INPUT)
+        if isinstance(input, BaseModel) and type(input) is self.state:
+            check_private(input, INPUT)
+        update = as_update(input, INPUT, plain=self.layout.is_plain)
         if isinstance(input, StateSchema) and input.model_fields_set >= layout_of(type(input)).held.keys():
             # A whole state, such as a node passes on: what is not input is not meant as input.
             return {name: value for name, value in update.items() if name in self.inputs or name in self.layout.live}
@@ -100,16 +116,28 @@ class GraphDefinition:
 
     def begin(self, draft: Draft, update: Mapping[str, object], given: object, opened: Opened) -> None:
         """Write a run's input."""
-        for name in update:
-            if name not in self.inputs and (spec := draft.spec_for(name, INPUT)).name not in self.inputs:
-                why = "is Private" if Private in spec.markers else "is not in the input schema"
-                raise UpdateError(f"the input has {name!r}, which {why}. It takes {quoted(self.inputs)}.")
         for name, value in ordered(update, self.layout):
-            draft.write({name: value}, owner=self.inputs[name].owner if name in self.inputs else None)
+            spec = self.inputs.get(name) or self.layout.held.get(self.layout.aliases.get(name, name))
+            if (
+                spec is None
+                or spec.name in self.inputs
+                or (spec.owner and not self._is_echo(spec, value, draft, update))
+            ):
+                draft.write({name: value}, owner=spec.owner if spec and spec.name in self.inputs else None)
+            elif not (spec.owner or draft.holds(spec, value)):
+                why = "is Private" if Private in spec.markers else "is not in the input schema"
+                if not self.layout.is_plain:
+                    raise UpdateError(f"the input has {name!r}, which {why}. It takes {quoted(self.inputs)}.")
+                warn(f"the input has {name!r}, which {why}. It is dropped.")
         self.check_complete(draft.values)
 
+    def _is_echo(self, spec: FieldSpec, value: object, draft: Draft, update: Mapping[str, object]) -> bool:
+        """Whether an input has a field of the runtime's only because it is a run's output, or a state that was read."""
+        owned = (name for name, each in self.outputs.items() if each.owner)
+        return draft.holds(spec, value) or all(name in update for name in owned)
+
     def check_complete(self, values: Values) -> None:
-        if missing := [name for name in self.required if name not in values]:
+        if missing := [name for name in self.demanded if name not in values]:
             raise UpdateError(f"the input lacks {quoted(missing)}, which {self.layout.name} requires.")
 
     def check_node(self, name: str, author: str) -> None:
@@ -144,23 +172,9 @@ class GraphDefinition:
 
     def view(self, schema: type) -> View:
         """How a node or router whose parameter is of this type sees the state."""
-        if schema in self.state.__mro__:
+        if schema in self.state.__mro__ and not self.layout.is_plain:
             schema = self.state
-        if schema is self.layout.cls:
-            return self.layout.state
-        names = [spec.name for spec in declarations_of(schema)]
-
-        def view(values: Values, live: Mapping[str, object] | None) -> object:
-            own = {name: values[name] for name in names if name in values}
-            supplied: Values = {name: (live or {}).get(name) for name in names if name in self.layout.live}
-            if issubclass(schema, StateSchema):
-                layout_of(schema).fill_defaults(own)
-                return layout_of(schema).state(own, supplied)
-            if issubclass(schema, BaseModel):
-                return schema.model_construct(**own, **supplied)
-            return schema(**own, **supplied) if live or dataclasses.is_dataclass(schema) else own
-
-        return view
+        return self._views.get(schema) or self._views.setdefault(schema, view_of(schema, self.layout))
 
     @cached_property
     def payloads(self) -> Anything:
@@ -173,7 +187,15 @@ class GraphDefinition:
         return Anything(inference.classes)
 
     def _specs_of(self, schema: type) -> dict[str, FieldSpec]:
-        return {name: self.layout.held[name] for name in _names(schema, None) if name in self.layout.held}
+        held, names = self.layout.held, (spec.name for spec in self._declared(schema))
+        return {n: held[n] for n in names if n in held and not (schema is self.state and Private in held[n].markers)}
+
+    def _declared(self, schema: type) -> Iterable[FieldSpec]:
+        return specs_of(schema).values() if self.layout.is_plain else declarations_of(schema)
+
+    def _construct(self, values: Values, live: Mapping[str, object] | None, pool: Replicas) -> None:
+        with closing(Loan(pool)) as loan:
+            self.view(self.state).given(values, live or {}, loan)
 
 
 def _names(schema: type, unless: type | None) -> list[str]:

@@ -6,10 +6,12 @@ from datetime import timedelta
 from typing import Any
 
 from langgraph import types
+from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from schemakit.errors import UpdateError
 from schemakit.graph.definition import GraphDefinition
 from schemakit.schema.codec.base import Misfit
+from schemakit.schema.codec.objects import keeping
 from schemakit.schema.limits import check_size
 from schemakit.schema.state import StateSchema, layout_of
 
@@ -57,19 +59,19 @@ def checked_key(key: object) -> str:
     return key
 
 
-def sealed(send: types.Send, definition: GraphDefinition, author: str, *, stored: bool) -> types.Send:
-    """The same `Send` with no live value in it. If it will be `stored`, its argument must come back equal."""
+def sealed(send: types.Send, definition: GraphDefinition, author: str, serde: SerializerProtocol | None) -> types.Send:
+    """The same `Send` with no live value in it. With a `serde` it is stored, and must come back equal."""
     definition.check_node(send.node, author)
     arg, key = send.arg, getattr(send, "key", None)
     if isinstance(arg, Envelope):
-        _check_storable(arg.arg, send.node, definition, author, stored)
+        _check_storable(arg.arg, send.node, definition, author, serde)
         return send
     live = [name for name in definition.layout.live if name in arg] if type(arg) is dict else []
     if live:
         arg = {name: value for name, value in arg.items() if name not in live}
     elif isinstance(arg, StateSchema):
         arg = with_live(arg, {})
-    _check_storable(arg, send.node, definition, author, stored)
+    _check_storable(arg, send.node, definition, author, serde)
     if arg is send.arg and type(send) is types.Send:
         return send
     return types.Send(send.node, Envelope(arg, key, live) if key or live else arg, timeout=send.timeout)
@@ -79,22 +81,23 @@ def sealed_all(targets: Any, definition: GraphDefinition, author: str) -> Any:
     """The same target, or targets, with no live value in any `Send`."""
     if isinstance(targets, list | tuple):
         return type(targets)(sealed_all(target, definition, author) for target in targets)
-    return sealed(targets, definition, author, stored=False) if isinstance(targets, types.Send) else targets
+    return sealed(targets, definition, author, None) if isinstance(targets, types.Send) else targets
 
 
-def _check_storable(arg: object, node: str, definition: GraphDefinition, author: str, stored: bool) -> None:
-    if stored and type(arg) is not str:
+def _check_storable(
+    arg: object, node: str, definition: GraphDefinition, author: str, serde: SerializerProtocol | None
+) -> None:
+    if serde and type(arg) is not str:
         try:
             check_size(arg)
-            definition.payloads.load(definition.payloads.dump(arg))
+            with keeping(serde):
+                definition.payloads.load(definition.payloads.dump(arg))
         except Misfit as misfit:
             raise UpdateError(f"{author} sent {node!r} an argument that cannot be stored: {misfit}.") from None
 
 
 def with_live(state: StateSchema, live: Mapping[str, object]) -> StateSchema:
-    twin = state.model_copy()
-    twin.__dict__.update({name: live.get(name) for name in layout_of(type(state)).live})
-    return twin
+    return state.model_copy(update={name: live.get(name) for name in layout_of(type(state)).live})
 
 
 def refuse_repeated_keys(sends: Iterable[types.Send]) -> None:

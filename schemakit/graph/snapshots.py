@@ -18,10 +18,11 @@ from schemakit.graph.checkpoints.reader import due_nodes, opened
 from schemakit.graph.checkpoints.saver import Saver, ThreadSaver
 from schemakit.graph.definition import Graph, GraphDefinition
 from schemakit.graph.sends import Envelope
-from schemakit.graph.streams import shown
+from schemakit.graph.streams import owned, shown
 from schemakit.graph.upstream import Compiled, Surroundings, finished_in, send_of, with_saver, without_saver
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.schema.layout import MEMORY, Values
+from schemakit.schema.lending.loan import LazyValues
 from schemakit.storage.backends.store import Store
 from schemakit.storage.backends.targets import open_store
 from schemakit.storage.format.records import STATE, listed
@@ -133,7 +134,7 @@ class StoredGraph(Compiled):
         tasks, finished = [], finished_in(saved.pending_writes or []) if snapshot.tasks else ()
         for task in snapshot.tasks:
             if task.id in finished:
-                task = task._replace(result=shown(task.result) or {})
+                task = task._replace(result=shown(task.result, owned) or {})
             if task.state and (visit := self._visit(task, saved)):
                 task = task._replace(state={"configurable": visit.where})
                 if recurse:
@@ -141,7 +142,8 @@ class StoredGraph(Compiled):
                     config = with_saver({"configurable": visit.where | ({"checkpoint_id": at} if at else {})}, saver)
                     task = task._replace(state=await _snapshot(mode, self.nodes[task.name].subgraphs[0], config))
             tasks.append(task)
-        return snapshot._replace(tasks=tuple(tasks))
+        values = snapshot.values.resolved(owned) if isinstance(snapshot.values, LazyValues) else snapshot.values
+        return snapshot._replace(values=values, tasks=tuple(tasks))
 
     def _reader(self, config: RunnableConfig) -> ThreadSaver:
         if (saver := self.given_saver(config)) is None:

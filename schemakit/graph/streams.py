@@ -7,12 +7,16 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langgraph.constants import START
-from langgraph.types import Command
+from langgraph.types import Command, Overwrite
 from pydantic import BaseModel
 
 from schemakit.graph.definition import GraphDefinition
 from schemakit.graph.sends import Envelope, with_live
+from schemakit.graph.views import View
 from schemakit.schema.layout import Layout, Values
+from schemakit.schema.lending.copies import clone
+from schemakit.schema.lending.loan import LazyValues, Lend, Replicas, gift
+from schemakit.schema.readonly import writable
 from schemakit.schema.state import StateSchema
 from schemakit.storage.format.records import STATE
 from schemakit.writes.draft import Batch
@@ -21,25 +25,61 @@ Keys = str | Collection[str]
 _TASK_MODES = {"updates", "tasks", "checkpoints", "debug"}
 
 
-def shown(update: object) -> object:
-    """A batch as a plain dict, which holds on to no state or live value. Anything else is left as it is."""
-    return dict(update) if isinstance(update, Batch) else update
+def shown(update: object, lend: Lend) -> object:
+    """A batch as an ordinary dict of copies. Anything else is left as it is."""
+    if not isinstance(update, Batch):
+        return update
+    reduced = {change.spec.name for change in update.changes if change.reducer}
+    return {
+        name: Overwrite(lend(name, value.value))
+        if isinstance(value, Overwrite)
+        else (gift if name in reduced else lend)(name, value)
+        for name, value in update.items()
+    }
 
 
-def by_field(mode: str, data: object) -> object:
-    """Show what tasks were given and wrote as LangGraph would. A payload is new, so it is changed in place."""
-    if mode not in _TASK_MODES or not isinstance(data, dict):
-        return data
-    if mode == "updates":
-        data.update({node: shown(update) or None for node, update in data.items() if isinstance(update, Batch)})
-        return data
-    payload = data["payload"] if mode == "debug" else data
-    for task in payload.get("tasks", [payload]):
+def owned(name: str, value: object) -> object:
+    """A value of a run that is over, or of a thread that was just read. Nobody else holds its items."""
+    return writable(value)
+
+
+class StreamView:
+    """Makes a stream's chunks show fields, in ordinary containers that belong to whoever reads the stream."""
+
+    def __init__(self, definition: GraphDefinition, lend: Lend | None = None) -> None:
+        self.definition, self.lend = definition, lend or Replicas(as_is=definition.layout.unstored).show
+
+    def shown(self, mode: str, data: Any) -> Any:
+        if mode == "values":
+            return self._values(data)
+        if mode not in _TASK_MODES or not isinstance(data, dict):
+            return data
+        if mode == "updates":
+            return {
+                node: shown(each, self.lend) or None if isinstance(each, Batch) else each for node, each in data.items()
+            }
+        if mode == "debug":
+            return data | {"payload": self.shown("tasks", data["payload"])}
+        if "tasks" in data:
+            return data | {"values": self._values(data["values"]), "tasks": list(map(self._task, data["tasks"]))}
+        return self._task(data)
+
+    def _values(self, values: object) -> object:
+        return values.resolved(self.lend) if type(values) is LazyValues else values
+
+    def _task(self, task: Values) -> Values:
+        task, given = task.copy(), task.get("input")
         if isinstance(result := task.get("result"), dict):
-            task["result"] = shown(result.get(STATE, result))
-        if isinstance(task.get("input"), Envelope):
-            task["input"] = task["input"].arg
-    return data
+            task["result"] = shown(result.get(STATE, result), self.lend)
+        if type(given) is LazyValues:
+            task["input"] = self._values(self.definition.node_views[task["name"]].shown(given.originals, self.lend))
+        elif "input" in task:
+            task["input"] = (
+                shown(given, self.lend)
+                if isinstance(given, Batch)
+                else clone(given.arg if type(given) is Envelope else given)
+            )
+        return task
 
 
 async def without_live_input(events: Any, definition: GraphDefinition) -> AsyncIterator[object]:
@@ -63,33 +103,39 @@ def _without_live(input: object, layout: Layout) -> object:
     return input
 
 
-def reshaper(
-    definition: GraphDefinition, options: dict[str, Any], keys: Keys | None, namespace: str
-) -> Callable[[object], object] | None:
+def reshaper(view: StreamView, options: Values, keys: Keys | None, namespace: str) -> Callable[[object], object] | None:
     """What to do to each chunk of a stream with these options, if anything. `keys` are the fields asked for."""
-    modes = options["stream_mode"]
+    definition, modes = view.definition, options["stream_mode"]
     typed = options.get("version") == "v2"
-    if not (typed or keys is not None or _TASK_MODES & ({modes} if isinstance(modes, str) else set(modes))):
+    if not {"values", *_TASK_MODES} & ({modes} if isinstance(modes, str) else set(modes)):
         return None
     if not isinstance(modes, str):  # Only for a list does LangGraph say which mode a chunk is of.
         options["stream_mode"] = list(modes)
     subgraphs, own = options.get("subgraphs"), tuple(filter(None, namespace.split("|")))
 
+    def typed_as(schema: type, values: Values) -> object:
+        state = definition.view(schema).shown(values, lambda name, value: value)
+        return dict(state) if type(state) is LazyValues else state
+
     def payload(path: tuple[str, ...], mode: str, data: Any) -> object:
-        if subgraphs and path != own:
-            return by_field(mode, data)
+        if subgraphs and path != own:  # The child has done it.
+            return data
+        updated = [node for node, each in data.items() if isinstance(each, Batch)] if mode == "updates" else ()
+        data = view.shown(mode, data)
         if mode == "values" and typed and (keys is None or keys is definition.outputs):
-            return definition.view(definition.output)(data, None)
+            return (
+                typed_as(definition.output, data)
+                if keys or type(definition.view(definition.output)) is not View
+                else data
+            )
         if mode == "values" and keys is not None:
             return _only(data, keys)
         if mode == "updates" and keys is not None:
-            return {
-                node: (_only(each, keys) or None) if isinstance(each, Batch) else each for node, each in data.items()
-            }
+            return data | {node: _only(data[node] or {}, keys) or None for node in updated}
         point = data.get("payload") if mode == "debug" else data if mode == "checkpoints" else None
         if typed and point and isinstance(point.get("values"), dict) and point["values"] and START not in point["next"]:
-            point["values"] = definition.view(definition.state)(point["values"], None)
-        return by_field(mode, data)
+            point["values"] = typed_as(definition.state, point["values"])
+        return data
 
     def reshape(chunk: Any) -> object:
         if typed:

@@ -286,12 +286,14 @@ class Node(PregelNode):
 class Builder(StateGraph[Any, Any, Any, Any]):
     """LangGraph's builder, which asks `channels_for` what channels a schema has."""
 
-    def channels_for(self, schema: type) -> dict[str, Any]:
+    def channels_for(self, schema: type) -> dict[str, Any] | None:
         raise NotImplementedError
 
     def _add_schema(self, schema: type, /, allow_managed: bool = True) -> None:
-        self.schemas[schema] = self.channels_for(schema)
-        self.channels.update(self.schemas[schema])  # type: ignore[arg-type]
+        if (channels := self.channels_for(schema)) is None:
+            return super()._add_schema(schema, allow_managed=allow_managed)
+        self.schemas[schema] = channels
+        return self.channels.update(channels)
 
 
 class Compiled(CompiledStateGraph[Any, Any, Any, Any]):

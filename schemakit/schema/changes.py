@@ -3,6 +3,7 @@
 Every refusal here is a `Misfit` with the value's path. The gate adds who wrote it.
 """
 
+import sys
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,17 +17,26 @@ from pydantic import BaseModel, ValidationError
 from schemakit.errors import problems
 from schemakit.schema.codec.base import Misfit, SecretMisfit, Shape
 from schemakit.schema.codec.infer import default_of
+from schemakit.schema.codec.objects import is_holding, noting_misses
 from schemakit.schema.codec.wrappers import OrDefault
-from schemakit.schema.fields import FieldSpec
+from schemakit.schema.fields import Batched, ByChannel, FieldSpec
+from schemakit.schema.lending.copies import clone
+from schemakit.schema.lending.loan import Replicas
+from schemakit.schema.lending.replica import Replica, items_of
 from schemakit.schema.limits import check_size
 from schemakit.schema.readonly import kind_of, read_only, writable
-from schemakit.schema.reducers import Reducer, add, as_messages, empty_of, messages
+from schemakit.schema.reducers import Reducer, add, as_messages, empty_of, messages, with_ids
+from schemakit.schema.validators import Check
 
 Op = Literal["set", "overwrite", "reduce", "reduce unchecked"]
 """`overwrite` is an explicit `Overwrite`. An `unchecked` write is of a type that only a custom reducer knows."""
 
 NOT_PLAIN: Any = object()
 DEFERRED: Any = object()
+
+_UNSET = object()
+_MISSES = ("_type", "_parsing", "_from_float", "missing", "literal_error", "enum", "is_instance_of")
+"""How the types of pydantic's errors end where a value misses a hint, and breaks no constraint or validator."""
 
 _CONTAINERS = (list, tuple, set, frozenset, dict)
 _SHALLOW = 24
@@ -69,8 +79,15 @@ class Replace:
     value: Any
 
 
-def change_for(spec: FieldSpec, value: Any, state: Mapping[str, Any]) -> Change:
-    """Validate a write. The result holds a private copy, which is exactly what a reload gives."""
+class Edit(Replace):
+    """A field's value as a task has changed it in place. The other writes of the step go on top of it."""
+
+
+def change_for(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Replica | None = None) -> Change:
+    """Validate a write. The result holds a private copy, which is exactly what a reload gives.
+
+    `lent` is the writer's copy of the field, just checked. Items that are unchanged there need no second check.
+    """
     op: Op = "set" if spec.reducer is None else "reduce"
     if isinstance(value, Replace):
         op, value = "set", value.value
@@ -83,13 +100,27 @@ def change_for(spec: FieldSpec, value: Any, state: Mapping[str, Any]) -> Change:
     try:
         if not spec.stored:
             return Change(spec, op, value, NOT_PLAIN, spec.reducer if op == "reduce" else None)
-        depth = check_size(value)
+        if lent and op != "reduce" and (whole := _from_lent(spec, value, state, lent, trusted)) is not None:
+            _check_whole(spec, whole, state)
+            return Change(spec, op, read_only(whole, spec.name), DEFERRED)
+        if (depth := _depth_of(spec, value)) is None:
+            return Change(spec, op, value, NOT_PLAIN, spec.reducer if op == "reduce" else None)
         change = _stored_change(spec, op, value, state, trusted)
         if depth > _SHALLOW:
-            check_size(change.plain)
+            check_size(change.plain, iterators=True)
         return change
     except Exception as error:
         raise _as_misfit(spec, error) from _cause(error)
+
+
+def _depth_of(spec: FieldSpec, value: object) -> int | None:
+    """None for a value past the limits that a plain state takes as it is, since nothing will be stored."""
+    try:
+        return check_size(value, iterators=is_holding() and (spec.lenient or not spec.converts_iterators))
+    except Misfit:
+        if spec.lenient and is_holding():
+            return None
+        raise
 
 
 def _stored_change(spec: FieldSpec, op: Op, value: Any, state: Mapping[str, Any], trusted: bool) -> Change:
@@ -98,7 +129,7 @@ def _stored_change(spec: FieldSpec, op: Op, value: Any, state: Mapping[str, Any]
     elif op == "reduce" and not isinstance(spec.reducer, Reducer):
         return _custom_change(spec, value, state, trusted)
     elif not trusted:
-        value = (spec.validate_items if spec.reducer else spec.validate)(value, state)
+        value = _validated(spec, spec.validate_items if spec.reducer else spec.validate, value, state)
     if op == "reduce":
         return Change(spec, op, *_copied(spec.change_shape, value), spec.reducer)
     value, plain = _copied(spec.shape, value)
@@ -107,12 +138,50 @@ def _stored_change(spec: FieldSpec, op: Op, value: Any, state: Mapping[str, Any]
     return Change(spec, op, read_only(value, spec.name), plain)
 
 
+def _validated(spec: FieldSpec, check: Check, value: object, state: Mapping[str, Any]) -> Any:
+    """A bare hint converts nothing in a lenient class. Its shape says whether the value misses it."""
+    if not spec.lenient:
+        return check(value, state)
+    try:
+        return check(value, state) if spec.rules else value
+    except ValidationError as error:
+        if all(each["type"].endswith(_MISSES) for each in error.errors()):
+            return value
+        raise
+
+
+def _from_lent(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Replica, trusted: bool) -> Any:
+    """A whole list or dict, in which only the new and changed items are checked. None if it must be checked whole."""
+    if (shape := spec.collection_shape) is None or not type(value) is type(lent.value) in (list, dict):
+        return None
+    items, places = lent.with_originals(value)
+    keys = list(value) if type(value) is dict else None
+    fresh: Any = {keys[at]: items[at] for at in places} if keys is not None else [items[at] for at in places]
+    try:
+        check_size(fresh)
+        if spec.reducer is messages:
+            fresh = _messages(spec, fresh, state, trusted, removals=True)
+        elif fresh and not (trusted or spec.lenient):
+            fresh = spec.validate_items(fresh, state)
+        with noting_misses() as misses:
+            fresh = _copied(shape, fresh)[0]
+    except (Misfit, ValidationError):  # Its path counts only the fresh items.
+        return None
+    if misses or len(fresh) != len(places) or (keys is not None and list(fresh) != [keys[at] for at in places]):
+        return None
+    for at, item in zip(places, items_of(fresh), strict=True):
+        items[at] = item
+    if spec.reducer is messages and places:  # An id that is there twice, or a removal, takes effect.
+        return messages.reduce([], items)
+    return items if keys is None else dict(zip(keys, items, strict=True))
+
+
 def trusted_change(spec: FieldSpec, value: Any) -> Change:
     """A write of a value that is known to be valid and storable, and that nobody else will change."""
     return Change(spec, "reduce" if spec.reducer else "set", value, DEFERRED, spec.reducer)
 
 
-def applied(change: Change, state: Mapping[str, Any]) -> Any:
+def applied(change: Change, state: Mapping[str, Any], pool: Replicas) -> Any:
     """The field's value after the change."""
     if change.reducer is None:
         return change.value
@@ -120,11 +189,11 @@ def applied(change: Change, state: Mapping[str, Any]) -> Any:
     try:
         old = state[spec.name] if spec.name in state else _starting_value(spec, state)
         if isinstance(change.reducer, Reducer):
-            value = change.reducer.reduce(old, change.value)
+            value = change.reducer.reduce(None if old is _UNSET else old, change.value)
             if change.reducer is add and spec.stored and not spec.owner:
                 _copied(spec.shape, value)  # A sum may not be of its terms' type.
         else:
-            value = change.outcome = _custom_result(change, old, state)
+            value = change.outcome = _custom_result(change, old, state, pool)
         if spec.constraints or spec.validators:
             _check_whole(spec, value, state)
     except Exception as error:
@@ -160,6 +229,8 @@ def settled(spec: FieldSpec, value: Any, state: Mapping[str, Any]) -> Any:
 
 
 def _starting_value(spec: FieldSpec, state: Mapping[str, Any]) -> Any:
+    if spec.channel is not None:  # As in LangGraph, the first write to an empty channel is its value.
+        return _UNSET
     return empty_of(spec.bare) if spec.required else default_for(spec, state)
 
 
@@ -179,7 +250,7 @@ def _copied(shape: Shape, value: Any) -> tuple[Any, Any]:
 
 
 def _messages(spec: FieldSpec, value: Any, state: Mapping[str, Any], trusted: bool, *, removals: bool) -> Any:
-    found = as_messages(value)
+    found = as_messages(value if spec.channel is None else with_ids(value))
     if not removals and any(type(message) is RemoveMessage for message in found):
         raise Misfit("a RemoveMessage cannot be part of a whole value")
     # A message validated itself when it was made, so only a narrower item type has anything to add.
@@ -191,7 +262,9 @@ def _messages(spec: FieldSpec, value: Any, state: Mapping[str, Any], trusted: bo
 def _custom_change(spec: FieldSpec, value: Any, state: Mapping[str, Any], trusted: bool) -> Change:
     """A write of the field's own type is validated now. Any other is known only by what the reducer makes of it."""
     op: Op = "reduce" if trusted else "reduce unchecked"
-    if not trusted:
+    if isinstance(spec.reducer, Batched):
+        value = with_ids(value)
+    if not (trusted or spec.lenient or isinstance(spec.reducer, ByChannel)):
         with suppress(ValidationError, TypeError):  # LangChain's union of messages raises the second.
             checked = spec.validate_items(value, state)
             is_record = isinstance(checked, BaseModel | Mapping) or is_dataclass(checked)
@@ -202,21 +275,33 @@ def _custom_change(spec: FieldSpec, value: Any, state: Mapping[str, Any], truste
     except SecretMisfit:
         raise
     except Misfit:
+        if isinstance(spec.reducer, ByChannel):
+            raise
         return Change(spec, op, value, NOT_PLAIN, spec.reducer)
 
 
-def _custom_result(change: Change, old: Any, state: Mapping[str, Any]) -> Any:
+def _custom_result(change: Change, old: Any, state: Mapping[str, Any], pool: Replicas) -> Any:
+    """The reducer is lent a copy of the old value, which it may change."""
     spec = change.spec
     if not spec.stored:
-        return change.reducer(writable(old), change.value)
-    mine = _copied(spec.shape, old)[0] if spec.name in state else old  # Several times as fast as `deepcopy`.
-    held = _parts_of(mine)
-    written = change.value if change.plain is NOT_PLAIN else spec.change_shape.load(change.plain)
-    value = change.reducer(mine, written)
-    if change.op == "reduce unchecked":
-        given = [written, *_parts_of(written)] if _parts_of(value) != held else []
-        value = _checked_parts(spec, value, held, given, state)
-    return _copied(spec.shape, value)[0]
+        return change.value if old is _UNSET else change.reducer(writable(old), change.value)
+    lent = pool.take(spec.name, old)
+    try:
+        held, written = _parts_of(lent.value), clone(change.value, objects=pool.stored)
+        value = written if old is _UNSET else change.reducer(lent.value, written)
+        if lent.check():
+            lent.revalidate()
+        if (whole := _from_lent(spec, value, state, lent, change.op == "reduce")) is not None:
+            return whole
+        if change.op == "reduce unchecked":
+            given = [written, *_parts_of(written)] if _parts_of(value) != held else []
+            value = _validated(spec, lambda value, state: _checked_parts(spec, value, held, given, state), value, state)
+        return _copied(spec.shape, value)[0]
+    finally:
+        if spec.rules or sys.exception():
+            lent.check()
+        lent.abandon()
+        pool.give_back(lent)
 
 
 def _parts_of(value: Any) -> list[Any]:

@@ -1,7 +1,7 @@
 """Everything that one field's declaration says."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -10,6 +10,8 @@ from annotated_types import Ge, Gt, Le, Lt, MaxLen, MinLen
 from langchain_core.messages import AnyMessage, BaseMessage
 from langgraph.channels import BaseChannel, BinaryOperatorAggregate, EphemeralValue, LastValue, UntrackedValue
 from langgraph.channels.delta import DeltaChannel
+from langgraph.channels.transcript import TranscriptChannel
+from langgraph.graph.message import add_messages
 from langgraph.managed.base import is_managed_value
 from pydantic import ConfigDict, PydanticUserError, Strict
 from pydantic.fields import FieldInfo
@@ -47,6 +49,10 @@ class FieldSpec:
     sources: tuple[str, ...] = ()
     implied_default: bool = False
     """Whether the default only stands in for one that the source has no way to give."""
+    channel: BaseChannel[Any, Any, Any] | None = None
+    """For a field of a plain class that is a graph's state, the channel that LangGraph would give it."""
+    lenient: bool = False
+    """Whether that class's hints promise nothing, as those of a TypedDict or a dataclass."""
 
     def __post_init__(self) -> None:
         self.annotation: Any = self.info.annotation
@@ -62,6 +68,8 @@ class FieldSpec:
         for item in metadata:
             self._read(item)
         self.validators += self.decorators
+        if self.channel is not None and not self.markers:  # LangGraph says which of the callables is the reducer.
+            self.reducer = twin_of(reducer_in(self.channel), self.bare)
         self.lifetime: Lifetime = self._find_lifetime()
         if self.lifetime == "live":
             self.markers |= {Live}
@@ -94,7 +102,8 @@ class FieldSpec:
     def shape(self) -> Shape:
         default = fixed_default(self.info)
         try:
-            return self.inference.field(self.bare, self.metadata, default, validated=bool(self.validators))
+            bare = list[BaseMessage] if self.lenient and self.reducer is messages else self.bare
+            return self.inference.field(bare, self.metadata, default, validated=bool(self.validators))
         except Misfit as misfit:
             advice = "" if isinstance(misfit, SecretMisfit) else f"; {USE_LIVE}"
             raise SchemaError(f"{self.sources[0]}.{misfit.at(self.name)}{advice}.") from None
@@ -103,13 +112,16 @@ class FieldSpec:
 
     @cached_property
     def inference(self) -> Inference:
-        return Inference(enum_values=self.config.get("use_enum_values", False), whole_states=not self.owner)
+        return Inference(
+            enum_values=self.config.get("use_enum_values", False), whole_states=not self.owner, lenient=self.lenient
+        )
 
     @cached_property
     def change_shape(self) -> Shape:
         """The shape of what is written to the reducer."""
         if self.reducer is messages:
             own = [kind for kind in self._item_types if kind not in (*MESSAGE_CLASSES, BaseMessage, Any)]
+            own = [] if self.lenient else own
             return Items(list, one_of([MESSAGE, *map(self.inference.shape, own)]))
         if isinstance(self.reducer, Reducer):
             return self.inference.shape(self.bare)
@@ -117,8 +129,24 @@ class FieldSpec:
         return Anything(self.inference.classes)
 
     @cached_property
+    def collection_shape(self) -> Shape | None:
+        """For a list or dict whose items can be checked one by one, the shape of any number of them."""
+        members = [get_origin(member) or member for member in members_of(self.bare)]
+        if self.rules or len(members) != 1 or members[0] not in (list, dict, Sequence, Mapping, Any):
+            return None
+        return self.change_shape if self.reducer is messages else self.inference.shape(self.bare)
+
+    @cached_property
+    def converts_iterators(self) -> bool:
+        """Whether validation could run an iterator to its end, to make a collection of it."""
+        kinds = (get_origin(member) or member for member in members_of(self.bare))
+        return any(isinstance(kind, type) and issubclass(kind, Sequence | Set) for kind in kinds)
+
+    @cached_property
     def narrows_messages(self) -> bool:
-        return not ({*self._item_types} & {BaseMessage, Any} or {*self._item_types} >= {*members_of(AnyMessage)})
+        return not self.lenient and not (
+            {*self._item_types} & {BaseMessage, Any} or {*self._item_types} >= {*members_of(AnyMessage)}
+        )
 
     @cached_property
     def validate(self) -> Check:
@@ -143,7 +171,7 @@ class FieldSpec:
 
     def check_type(self) -> None:
         """Refuse a type that cannot be stored or validated now, not at the first write."""
-        if not self.stored or self._is_made_of(_is_basic):
+        if not self.stored or self.lenient or self._is_made_of(_is_basic):
             return
         _ = self.shape
         if not (self.owner or self.reducer is messages or self._is_made_of(_is_basic_or_model)):
@@ -194,12 +222,14 @@ class FieldSpec:
             return "live"
         for item in (item for item in self.metadata if type(item) not in (Marker, Source)):
             kind = item if isinstance(item, type) else type(item)
+            if issubclass(kind, BaseChannel) and not getattr(item, "guard", True):
+                self.reducer = _latest
             if issubclass(kind, UntrackedValue):
                 return "run"
             if issubclass(kind, EphemeralValue):
                 return "step"
             if issubclass(kind, BaseChannel) and not (kind is LastValue or reducer_in(item)):
-                raise SchemaError(f"{self._where} uses the channel {kind.__name__}. Give it a reducer instead.")
+                self.reducer = ByChannel(item(self.annotation) if item is kind else item)
         return "thread"
 
     def _check_declaration(self) -> None:
@@ -208,14 +238,14 @@ class FieldSpec:
         if {Private, Shared} <= self.markers or {Private, Key} <= self.markers:
             raise SchemaError(f"{self._where} is Private, which hides it from a parent, so it cannot be Shared or Key.")
         if isinstance(self.reducer, Reducer):
-            if reason := unfit_for(self.reducer, self.bare):
+            if (reason := unfit_for(self.reducer, self.bare)) and not self.lenient:
                 raise SchemaError(f"{self._where} is {type_name(self.annotation)}, but {reason}")
         elif self.reducer is not None and not _takes_two(self.reducer):
             raise SchemaError(f"the reducer of {self._where} must take two arguments, (old, new).")
 
 
 @dataclass(frozen=True)
-class _Batched:
+class Batched:
     """A `DeltaChannel`'s reducer, which takes a list of writes, as one that takes a single write."""
 
     reducer: Callable[[Any, Sequence[Any]], Any]
@@ -224,12 +254,28 @@ class _Batched:
         return self.reducer(old, [new])
 
 
+@dataclass(frozen=True)
+class ByChannel:
+    """In place of a reducer, a channel of LangGraph's that takes all of a step's writes at once, such as a `Topic`."""
+
+    channel: BaseChannel[Any, Any, Any]
+
+    def __call__(self, old: object, new: object) -> object:
+        raise TypeError("a channel is updated with a step's writes, not with one")
+
+
+def _latest(old: object, new: object) -> object:
+    return new
+
+
 def reducer_in(item: Any) -> Any:
     """The reducer that an `Annotated` item gives, if it gives one."""
     if isinstance(item, BinaryOperatorAggregate):
         return item.operator
+    if item is TranscriptChannel or isinstance(item, TranscriptChannel):
+        return add_messages
     if isinstance(item, DeltaChannel):
-        return _Batched(item.reducer)
+        return Batched(item.reducer)
     is_pydantic = hasattr(item, "__get_pydantic_core_schema__") or type(item).__name__ == "deprecated"
     return item if callable(item) and not isinstance(item, type) and not is_pydantic else None
 

@@ -1,7 +1,7 @@
 """A state class as the rest of schemakit sees it: its fields by role, and a fast way to make an instance."""
 
-from collections.abc import Mapping
-from copy import copy
+from collections.abc import Container, Mapping
+from copy import copy, deepcopy
 from functools import cached_property
 from typing import Any, cast
 
@@ -12,9 +12,11 @@ from pydantic.json_schema import SkipJsonSchema
 from schemakit.errors import SchemaError, problems, quoted
 from schemakit.schema.changes import default_for, settled
 from schemakit.schema.codec.base import Misfit
-from schemakit.schema.fields import FieldSpec
+from schemakit.schema.fields import ByChannel, FieldSpec
 from schemakit.schema.hints import annotated
 from schemakit.schema.internals import new_model
+from schemakit.schema.lending.copies import clone
+from schemakit.schema.lending.loan import Lend, Replicas
 from schemakit.schema.markers import RUNTIME, Live, PerRun, Private
 from schemakit.schema.readonly import read_only
 from schemakit.schema.reducers import merge, messages
@@ -23,7 +25,7 @@ from schemakit.schema.validators import READS_MESSAGES, decorators_of
 from schemakit.schema.versions import migrations_of
 
 Values = dict[str, Any]
-"""Every field that is not live, with the two below. A dict of these is never changed once it is shared."""
+"""Every field that is not live, with the hidden ones below. A dict of these is never changed once it is shared."""
 
 
 _NO_JSON_SCHEMA: Any = cast(Any, SkipJsonSchema)()
@@ -39,29 +41,43 @@ MEMORY = _hidden("$memory", dict[str, tuple[str, str]] | None, merge)
 OUTBOX = _hidden("$outbox", list[Any] | None)
 """In a child, the stored form of the writes that it will hand to its parent."""
 
-HIDDEN = {spec.name: spec for spec in (MEMORY, OUTBOX)}
+CHANNELS = _hidden("$channels", dict[str, Any] | None)
+"""For each field with a channel of its own kind, what that channel would store."""
+
+EDITS = _hidden("$edits", tuple[int, list[str]] | None)
+"""Never a value, only a write: the fields that its task changed in place, and how many tasks did so before it."""
+
+HIDDEN = {spec.name: spec for spec in (MEMORY, OUTBOX, CHANNELS, EDITS)}
 
 
 def visible(values: Values) -> Values:
     shown = values.copy()
-    shown.pop(MEMORY.name, None)
-    shown.pop(OUTBOX.name, None)
+    for name in HIDDEN.keys() & values:
+        del shown[name]
     return shown
 
 
 class Layout:
     """A state class's fields by role, with its model validators and migrations."""
 
+    is_plain = False
+    """Whether the class is not a `StateSchema`, so that its values behave as they do in LangGraph."""
+
     def __init__(self, cls: Any) -> None:
-        self.cls = cls
-        self.name: str = cls.__name__
         self.version: int = cls.__state_version__
         self.migrations = migrations_of(cls, self.version)
         self.rules = rules_of(cls)
-        self.fields = {name: _spec(cls, name, info) for name, info in cls.model_fields.items()}
-        self.live = {name: spec for name, spec in self.fields.items() if spec.live}
-        for spec in self.fields.values():
+        fields = {name: _spec(cls, name, info) for name, info in cls.model_fields.items()}
+        for spec in fields.values():
             _tell_pydantic(cls, spec)
+        self._index(cls, fields)
+
+    def _index(self, cls: Any, fields: dict[str, FieldSpec]) -> None:
+        self.cls, self.fields = cls, fields
+        self.name: str = cls.__name__
+        self.extra: str | None = getattr(cls, "model_config", {}).get("extra")
+        self.computed = set(getattr(cls, "model_computed_fields", ()))
+        self.live = {name: spec for name, spec in fields.items() if spec.live}
         self.held = {name: spec for name, spec in self.fields.items() if not spec.live}
         self.writable = self.held | HIDDEN
         self.aliases = _aliases_of(self.fields)
@@ -69,6 +85,8 @@ class Layout:
         self.managed = {name: spec.managed for name, spec in self.live.items() if spec.managed}
         self.defaulted = self.held.keys() - self.required
         self.fleeting = [name for name, spec in self.held.items() if spec.lifetime == "step"]
+        self.by_channel = {n: s for n, s in self.held.items() if isinstance(s.reducer, ByChannel)}
+        self.unstored = frozenset(name for name, spec in fields.items() if not spec.stored)
         self.per_run = [spec for spec in self.held.values() if PerRun in spec.markers]
         self.tallies = {name: spec.tallies for name, spec in self.held.items() if spec.tallies}
         self.inputs = {n: s for n, s in self.held.items() if not s.owner and Private not in s.markers}
@@ -83,16 +101,59 @@ class Layout:
         for spec in self.fields.values():
             spec.check_type()
 
-    def state(self, values: Values, live: Mapping[str, Any] | None = None) -> Any:
-        """An instance around values that passed the gate. A live field that is not supplied is None."""
-        held = visible(values)
-        given = set(held)
-        held.update(live or self._blank_live)
-        state = new_model(self.cls, held, given)
-        object.__setattr__(state, "__validated__", values)
+    def state(self, values: Values, live: Mapping[str, Any] | None = None, lend: Lend | None = None) -> Any:
+        """An instance around values that passed the gate. A live field that is not supplied is None.
+
+        With `lend`, it holds a field only once that is read, and then what `lend` makes of the value.
+        """
+        held, supplied = visible(values), dict(live or self._blank_live)
+        state = new_model(self.cls, supplied if lend else held | supplied, set(held))
+        object.__setattr__(state, "__validated__", {} if lend else values)
+        if lend:
+            object.__setattr__(state, "__unread__", (held, lend))
+            for name in self._found_on_class:
+                state.__read__(name)
         if self.cls.__pydantic_post_init__:
             state.model_post_init(None)
         return state
+
+    def starting(self) -> Values:
+        """What a thread shows before its first input: the fields with reducers, as those start."""
+        values: Values = {}
+        self.fill_defaults(values, derived=False)
+        return {name: value for name, value in values.items() if self.held[name].reducer}
+
+    def after_step(self, values: Values, written: Container[str]) -> Values:
+        """The values without those that last for one step, and were not written in this one."""
+        for name, spec in self.by_channel.items():
+            values = values if name in written else self.through_channel(spec, values, values, [])
+        if stale := [name for name in self.fleeting if name in values and name not in written]:
+            values = {name: value for name, value in values.items() if name not in stale}
+            self.fill_defaults(values)
+        return values
+
+    @staticmethod
+    def through_channel(spec: FieldSpec, base: Values, values: Values, writes: list[object]) -> Values:
+        """The values, with what the field's own channel makes of these writes in the step that starts from `base`."""
+        stored, channel = base.get(CHANNELS.name) or {}, spec.reducer.channel
+        channel = channel.from_checkpoint(clone(stored[spec.name])) if spec.name in stored else deepcopy(channel)
+        if not (writes or channel.is_available()) or not channel.update(writes):
+            return values
+        values, kept = values.copy(), dict(values.get(CHANNELS.name) or {})
+        values.pop(spec.name, None), kept.pop(spec.name, None)
+        if channel.is_available():
+            values[spec.name] = channel.get()
+        if type(checkpoint := channel.checkpoint()) is not object:  # A bare object stands for an empty channel.
+            kept[spec.name] = checkpoint
+        return values | {CHANNELS.name: kept}
+
+    @cached_property
+    def _found_on_class(self) -> list[str]:
+        """The fields that cannot wait until they are read, since Python would not ask the state for them."""
+        is_lazy = isinstance(
+            next(vars(base)["__dict__"] for base in self.cls.__mro__ if "__dict__" in vars(base)), property
+        )
+        return [name for name in self.held if not is_lazy or any(name in vars(base) for base in self.cls.__mro__)]
 
     def fill_defaults(self, values: Values, *, derived: bool = True) -> None:
         """A `derived` default is one whose factory reads the other fields."""
@@ -121,7 +182,7 @@ class Layout:
     def is_complete(self, values: Values) -> bool:
         return all(name in values for name in self.required)
 
-    def check_rules(self, values: Values, live: Mapping[str, Any] | None) -> None:
+    def check_rules(self, values: Values, live: Mapping[str, Any] | None, pool: Replicas) -> None:
         """Run the model validators, once every required field has a value for them to read.
 
         What they normalise is changed in `values`. They run after every step, so a second run must change nothing.

@@ -10,9 +10,11 @@ from langgraph.graph.message import add_messages
 from schemakit.engine.providers.replies import last_exchange, open_calls
 from schemakit.engine.tools.tool import Route
 from schemakit.engine.usage import Usage
+from schemakit.schema.lending.loan import Loan
 from schemakit.schema.markers import Live, PerRun
+from schemakit.schema.readonly import ReadOnlyList
 from schemakit.schema.reducers import add, merge
-from schemakit.schema.state import ByRuntime, StateSchema
+from schemakit.schema.state import ByRuntime, StateSchema, lent_from
 
 
 class MessagesState(StateSchema):
@@ -22,21 +24,29 @@ class MessagesState(StateSchema):
 
     @property
     def last_message(self) -> AnyMessage | None:
-        return self.messages[-1] if self.messages else None
+        return tail[-1] if (tail := self._last_exchange()) else None
 
     @property
     def last_ai_message(self) -> AIMessage | None:
-        return last_exchange(self.messages)[0]
+        return last_exchange(self._last_exchange())[0]
 
     @property
     def last_tool_results(self) -> list[ToolMessage]:
         """The results that follow the last AI message."""
-        return last_exchange(self.messages)[1]
+        return last_exchange(self._last_exchange())[1]
 
     @property
     def pending_tool_calls(self) -> list[ToolCall]:
         """The calls of the last AI message that have no result yet."""
-        return [call for call in open_calls(self.messages) if isinstance(call["args"], dict)]
+        return [call for call in open_calls(self._last_exchange()) if isinstance(call["args"], dict)]
+
+    def _last_exchange(self) -> list[AnyMessage]:
+        """The messages from the last AI message on. A task that reads no others is lent only these."""
+        loan, held = getattr(lent_from(self), "__self__", None), self.__peek__()["messages"]
+        if not isinstance(loan, Loan) or "messages" in self.__validated__ or not isinstance(held, ReadOnlyList):
+            return self.messages
+        start = next((at for at in range(len(held) - 1, -1, -1) if isinstance(held[at], AIMessage)), len(held) - 1)
+        return loan.lend_tail("messages", held, max(start, 0))
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,19 @@
-"""The list, dict and set that a state hands out. A copy of one is an ordinary container."""
+"""The list, dict and set of a state that you make, or that a validator sees. A copy of one is an ordinary container."""
 
 from typing import Any, NoReturn
 
 from schemakit.errors import UpdateError
 
 
-def refuse_mutation(field: str) -> NoReturn:
-    raise UpdateError(
-        f"state.{field} cannot be changed in place: the change would never be stored. "
+def mutation_refused(field: str, what: str) -> UpdateError:
+    return UpdateError(
+        f"{what}: the change would never be stored. "
         f"Return an update, such as {{{field!r}: ...}} from a node or Update(content, {field}=...) from a tool."
     )
+
+
+def refuse_mutation(field: str) -> NoReturn:
+    raise mutation_refused(field, f"state.{field} cannot be changed in place")
 
 
 def _refuse(self: Any, *args: Any, **kwargs: Any) -> NoReturn:

@@ -138,7 +138,9 @@ _id_of = operator.attrgetter("id")
 
 
 def new_id() -> str:
-    return urandom(16).hex()
+    """A random UUID, in a fraction of the time of `uuid4`."""
+    digits = urandom(15).hex()
+    return f"{digits[:8]}-{digits[8:12]}-4{digits[12:15]}-a{digits[15:18]}-{digits[18:]}"
 
 
 def as_messages(value: Any) -> list[BaseMessage]:
@@ -150,6 +152,15 @@ def as_messages(value: Any) -> list[BaseMessage]:
             message = message_chunk_to_message(message)
         found.append(message if message.id else message.model_copy(update={"id": new_id()}))
     return found
+
+
+def with_ids(value: Any) -> Any:
+    """A write in which each message has an id. As in LangGraph, a message object is given its id in place."""
+    if isinstance(value, BaseMessage) and not value.id:
+        value.id = new_id()
+    elif type(value) is dict and not value.get("id") and "content" in value and value.keys() & {"role", "type"}:
+        return value | {"id": new_id()}
+    return list(map(with_ids, value)) if type(value) is list else value
 
 
 def _add_messages(old: Any, new: list[BaseMessage]) -> Any:

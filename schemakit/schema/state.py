@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
+from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NoReturn, Self, Unpack
 
@@ -17,12 +18,17 @@ from schemakit.schema.channels import annotation_for_langgraph, deferred_annotat
 from schemakit.schema.display import NotebookTable
 from schemakit.schema.fields import FieldSpec, Unresolved
 from schemakit.schema.hints import complete, own_annotations
-from schemakit.schema.internals import has_resolved_fields
+from schemakit.schema.internals import has_resolved_fields, new_model
 from schemakit.schema.layout import Layout
+from schemakit.schema.lending.copies import clone
 from schemakit.schema.markers import RUNTIME, Live, Owned
 from schemakit.schema.readonly import read_only, refuse_mutation
 
 ByRuntime = Owned(RUNTIME)
+
+_STORAGE = vars(BaseModel)["__dict__"]
+_held: Callable[[BaseModel], dict[str, Any]] = _STORAGE.__get__
+_ALL_READ: tuple[dict[str, Any], None] = ({}, None)
 
 _settling: ContextVar[tuple[type, ...]] = ContextVar("settling", default=())
 """The classes whose layouts are being built. Pydantic's hooks ask for them again meanwhile."""
@@ -35,7 +41,8 @@ class StateSchema(BaseModel):
     """
 
     # The values that are known to have passed validation, which `model_copy(update=...)` skips.
-    __slots__ = ("__validated__",)
+    # And in a state that was lent, the values that it stands for, with the function that lends them.
+    __slots__ = ("__unread__", "__validated__")
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", populate_by_name=True, arbitrary_types_allowed=True, defer_build=True
@@ -47,6 +54,7 @@ class StateSchema(BaseModel):
         __state_version__: ClassVar[int]
         __declared__: ClassVar[frozenset[str]]
         __layout__: ClassVar[Layout]
+        __validated__: ClassVar[dict[str, Any]]
     else:
         __state_version__ = 1
         __declared__ = frozenset({"engines"})
@@ -92,15 +100,42 @@ class StateSchema(BaseModel):
         return layout_of(cls).output_model
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self.__dict__:
-            raise KeyError(f"{type(self).__name__} has no value for {name!r}. {suggest(name, self.__dict__)}")
-        return self.__dict__[name]
+        if name not in self:
+            raise KeyError(f"{type(self).__name__} has no value for {name!r}. {suggest(name, self.__peek__())}")
+        return self.__read__(name)
 
     def __contains__(self, name: object) -> bool:
-        return name in self.__dict__
+        return name in _held(self) or name in _unread(self)[0]
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self.__dict__.get(name, default)
+        return self.__read__(name) if name in self else default
+
+    def __read__(self, name: str) -> Any:
+        """A field's value. A state that a task is given fetches it when it is first read."""
+        if name not in (held := _held(self)) and name in (unread := _unread(self))[0]:
+            self.__validated__[name] = held.setdefault(name, unread[1](name, unread[0][name]))
+        return held.get(name)
+
+    def __peek__(self) -> dict[str, Any]:
+        """All fields, without fetching any. Nothing may change what this gives."""
+        return _unread(self)[0] | _held(self)
+
+    def __clone__(self, objects: bool) -> Self:
+        """A deep copy, which copies a field that has not been read only when it is."""
+        live, twin = layout_of(type(self)).live, self.__copy__()
+        held, known = _held(twin), getattr(self, "__validated__", {})
+        held.update({name: clone(value, objects=objects) for name, value in held.items() if name not in live})
+        trusted = {name: held[name] for name, value in _held(self).items() if known.get(name) is value}
+        object.__setattr__(twin, "__validated__", trusted)
+        object.__setattr__(twin, "__unread__", (_unread(self)[0], lambda name, value: clone(value, objects=objects)))
+        return twin
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        if deep or not (update or {}).keys() <= type(self).model_fields.keys():
+            return super().model_copy(update=update, deep=deep)
+        _held(twin := self.__copy__()).update(update or {})
+        twin.__pydantic_fields_set__.update(update or ())
+        return twin
 
     @model_validator(mode="after")
     def _seal_fields(self) -> Self:
@@ -125,8 +160,10 @@ class StateSchema(BaseModel):
         return hash(tuple(sorted(self._without_live().items())))
 
     def __copy__(self) -> Self:
-        twin = super().__copy__()
-        object.__setattr__(twin, "__validated__", getattr(self, "__validated__", {}))
+        others = (copy(self.__pydantic_extra__), copy(self.__pydantic_private__))
+        twin: Self = new_model(type(self), _held(self).copy(), self.__pydantic_fields_set__.copy(), *others)
+        object.__setattr__(twin, "__validated__", getattr(self, "__validated__", {}).copy())
+        object.__setattr__(twin, "__unread__", _unread(self))
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
@@ -138,6 +175,27 @@ class StateSchema(BaseModel):
 
     if not TYPE_CHECKING:  # A type checker would take these to mean that any attribute can be set.
 
+        @property
+        def __dict__(self) -> dict[str, Any]:
+            """Pydantic dumps, compares and prints a model through this, so it fetches every field."""
+            held, (unread, _) = _held(self), _unread(self)
+            if not unread.keys() <= held.keys():
+                ordered = {name: self.__read__(name) for name in type(self).model_fields if name in self} | held
+                held.clear()
+                held.update(ordered)
+            return held
+
+        @__dict__.setter
+        def __dict__(self, values: dict[str, Any]) -> None:
+            _STORAGE.__set__(self, values)
+
+        def __getattr__(self, name: str) -> Any:
+            if name[0] != "_" and name in _unread(self)[0]:
+                return self.__read__(name)
+            if name == "keys":  # For `{**state}`. A method would be in the way of a field of that name.
+                return lambda: [name for name in self.__peek__() if name in layout_of(type(self)).held]
+            return super().__getattr__(name)
+
         def __setattr__(self, name: str, value: Any) -> NoReturn:
             if name in self.__private_attributes__:
                 return super().__setattr__(name, value)
@@ -147,8 +205,20 @@ class StateSchema(BaseModel):
             refuse_mutation(name)
 
 
+def _unread(state: StateSchema) -> tuple[dict[str, Any], Any]:
+    try:
+        return object.__getattribute__(state, "__unread__")  # type: ignore[no-any-return]
+    except AttributeError:
+        return _ALL_READ
+
+
+def lent_from(state: StateSchema) -> Any:
+    """The function that lends the state its values, or None if it has its own."""
+    return _unread(state)[1]
+
+
 def layout_of(cls: Any) -> Layout:
-    layout: Layout | None = vars(cls).get("__layout__")
+    layout: Layout | None = getattr(cls, "__dict__", {}).get("__layout__")
     if layout is not None:
         return layout
     if not (isinstance(cls, type) and issubclass(cls, StateSchema)):

@@ -22,11 +22,13 @@ def targets_of(command: AnyCommand) -> Sequence[str | Send]:
     return [command.goto] if isinstance(command.goto, str | Send) else command.goto or ()  # A server gives None.
 
 
-def updates_of(command: AnyCommand, author: str, seen: Values | None = None) -> list[Mapping[str, Any]]:
+def updates_of(
+    command: AnyCommand, author: str, seen: Values | None = None, *, plain: bool = False
+) -> list[Mapping[str, Any]]:
     """A command's update may be a list of pairs, in which a field can appear more than once."""
     if isinstance(command.update, list | tuple) and all(map(_is_pair, command.update)):
         return [{name: value} for name, value in command.update]
-    return [] if command.update is None else [as_update(command.update, author, seen=seen)]
+    return [] if command.update is None else [as_update(command.update, author, seen=seen, plain=plain)]
 
 
 def writes_of(command: AnyCommand) -> list[tuple[str, Any]]:

@@ -2,68 +2,114 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
+from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.types import Overwrite
 
-from schemakit.errors import UpdateError, suggest
-from schemakit.schema.changes import Change, applied, change_for, trusted_change
+from schemakit.errors import SchemaWarning, UpdateError, is_slip, suggest
+from schemakit.schema.changes import Change, Replace, Validated, applied, change_for, trusted_change
+from schemakit.schema.codec.anything import simplified
 from schemakit.schema.codec.base import Misfit
+from schemakit.schema.codec.objects import keeping, noting_misses
 from schemakit.schema.fields import FieldSpec
-from schemakit.schema.layout import OUTBOX, Layout, Values
-from schemakit.schema.readonly import read_only
+from schemakit.schema.layout import EDITS, OUTBOX, Layout, Values
+from schemakit.schema.lending.commons import Leftover
+from schemakit.schema.lending.loan import Loan, Replicas
+from schemakit.schema.lending.parts import is_same
 from schemakit.schema.reducers import Reducer, append, merge, union
 from schemakit.storage.format.writes import outbox_entry
 
 INPUT = "the input"
 EMPTY: Values = {}
+_ANY = object()
 
 
 class Batch(dict[str, Any]):
     """One task's validated writes. As a dict, it is the update that streams and callbacks show."""
 
-    __slots__ = ("author", "changes", "draft")
+    __slots__ = ("author", "changes", "draft", "waits_for")
 
     def __init__(self, author: str, changes: Sequence[Change], draft: Draft | None = None) -> None:
         self.author, self.changes, self.draft = author, changes, draft
+        self.waits_for: Leftover | None = None
+        """Changes in place that another task has yet to write. Without them, this task counts as not having run."""
+        self.update(draft.echoes if draft else ())
+        reduced = set()
         for change in changes:
             name, value = change.spec.name, change.value
-            if name[0] == "$" or not change.spec.stored:
+            if name[0] == "$" or not (change.spec.stored or change.spec.channel):
                 continue
             if change.reducer is None:
                 self[name] = Overwrite(value) if change.spec.reducer else value
-            elif name in self and isinstance(change.reducer, Reducer) and not isinstance(self[name], Overwrite):
+            elif name in reduced and isinstance(change.reducer, Reducer) and not isinstance(self[name], Overwrite):
                 self[name] = self[name] + value if isinstance(value, list) else change.reducer(self[name], value)
             else:
-                self[name] = read_only(value, name)
+                self[name] = value
+            reduced.add(name)
+
+    @property
+    def counts(self) -> bool:
+        return self.waits_for is None or self.waits_for.is_written
 
     def __reduce__(self) -> Any:
         return dict, (dict(self),)
 
 
+@dataclass(frozen=True)
+class Workspace:
+    """What all the drafts of one run work with."""
+
+    live: Mapping[str, Any] | None = None
+    serde: SerializerProtocol | Literal[False] | None = False
+    """The serializer of the run's saver. With None nothing is stored, and any object is a fine value."""
+    pool: Replicas = field(default_factory=Replicas)
+
+
 class Draft:
     """A step's starting values, with one author's writes applied."""
 
-    def __init__(self, layout: Layout, base: Values, author: str, live: Mapping[str, Any] | None = None) -> None:
-        self.layout, self.base, self.author, self.live = layout, base, author, live
+    def __init__(self, layout: Layout, base: Values, author: str, workspace: Workspace | None = None) -> None:
+        self.layout, self.base, self.author, self.workspace = layout, base, author, workspace or Workspace()
         self.values = base
         self.changes: list[Change] = []
+        self.echoes: Values = {}
+        """Fields that were returned as they were given. They change nothing, and show in the update."""
         if not base:
             self.values = {}
             layout.fill_defaults(self.values, derived=False)
         self._checked = base
 
-    def write(self, update: Mapping[str, Any], *, author: str | None = None, owner: str | None = None) -> None:
-        """Validate and apply an update. Fields that have an owner are open only to `owner`."""
+    def write(
+        self,
+        update: Mapping[str, Any],
+        *,
+        author: str | None = None,
+        owner: str | None = None,
+        loan: Loan | None = None,
+    ) -> None:
+        """Validate and apply an update. Fields that have an owner are open only to `owner`.
+
+        `loan` has the copies that the author was lent, just checked.
+        """
         author = author or self.author
         for name, value in ordered(update, self.layout):
-            spec = self.spec_for(name, author, owner)
+            if (spec := self.spec_for(name, author, owner, value, update)) is None:
+                continue
             try:
-                self.apply(change_for(spec, value, self.values))
+                with keeping(self.workspace.serde), noting_misses() as misses:
+                    change = change_for(spec, value, self.values, loan.find(spec.name) if loan else None)
+                    values = self._with(change)
             except Misfit as misfit:
                 raise UpdateError(f"{author} wrote an invalid value to {misfit}.") from misfit.__cause__
+            if misses:
+                warn(f"{author} wrote a value that misses its hint, and is kept: {misses[0].at(spec.name)}.")
+            self.values = values
+            self.changes.append(change)
 
     def record(self, **values: Any) -> None:
         """Write the runtime's own bookkeeping, which needs no validation."""
@@ -73,16 +119,29 @@ class Draft:
                 self.apply(trusted_change(spec, value))
 
     def apply(self, change: Change) -> None:
+        self.values = self._with(change)
+        self.changes.append(change)
+
+    def _with(self, change: Change) -> Values:
         spec, before = change.spec, self.values
-        values = before | {spec.name: applied(change, before)}
+        if spec is EDITS:
+            return before
+        if spec.name in self.layout.by_channel:
+            writes = [each.value for each in (*self.changes, change) if each.spec is spec]
+            values = self.layout.through_channel(spec, self.base, before, writes)
+        elif change.reducer is None or isinstance(change.reducer, Reducer):
+            values = before | {spec.name: applied(change, before, self.workspace.pool)}
+        else:
+            with keeping(self.workspace.serde):
+                values = before | {spec.name: applied(change, before, self.workspace.pool)}
         if self.author != INPUT:
             for tally, marker in self.layout.tallies.items():
                 if marker in spec.markers and _differs(change, before.get(spec.name), values[spec.name]):
                     values[tally] += 1
             if (outbox := values.get(OUTBOX.name)) and spec.name in outbox[0] and spec.stored:
-                values[OUTBOX.name] = [*outbox, outbox_entry(change)]
-        self.values = values
-        self.changes.append(change)
+                with keeping(self.workspace.serde):
+                    values[OUTBOX.name] = [*outbox, outbox_entry(change)]
+        return values
 
     def check(self, author: str | None = None) -> None:
         """Hold the values to the model validators."""
@@ -91,9 +150,10 @@ class Draft:
         if not self.values.keys() >= self.layout.defaulted:
             self.values = self.values.copy()
             self.layout.fill_defaults(self.values)
-        if self.layout.rules:
+        if self.layout.rules or self.layout.is_plain:
             try:
-                self.layout.check_rules(self.values, self.live)
+                with keeping(self.workspace.serde):
+                    self.layout.check_rules(self.values, self.workspace.live, self.workspace.pool)
             except Misfit as misfit:
                 fields = ", ".join(dict.fromkeys(change.spec.name for change in self.changes)) or "nothing"
                 raise UpdateError(
@@ -115,21 +175,53 @@ class Draft:
 
     def batch(self) -> Batch:
         self.check()
-        return Batch(self.author, self.changes, self)
+        return Batch(self.author, self.changes.copy(), self)
 
-    def spec_for(self, name: Any, author: str, owner: str | None = None) -> FieldSpec:
+    def spec_for(
+        self, name: Any, author: str, owner: str | None = None, value: Any = _ANY, others: Container[str] = ()
+    ) -> FieldSpec | None:
+        """The field that an author may write by this name, beside some `others`. None if the write is dropped."""
         layout = self.layout
         spec = layout.fields.get(name) or layout.fields.get(layout.aliases.get(name, ""))
         if spec is None:
-            advice = suggest(name, layout.inputs if author == INPUT else layout.held)
-            raise UpdateError(f"{author} wrote {name!r}, which {layout.name} does not have. {advice}")
+            self._drop(name, author, others)
+            return None
         if spec.live:
-            raise UpdateError(f"{author} wrote {name!r}, which is Live and never stored. Pass it through context=.")
-        if spec.owner and spec.owner != owner:
-            raise UpdateError(f"{author} wrote {name!r}, which only {spec.owner} writes. Use a field of your own.")
-        if spec.info.frozen and author != INPUT:
-            raise UpdateError(f"{author} wrote {name!r}, which is frozen: only a run's input sets it.")
-        return spec
+            problem = "is Live and never stored. Pass it through context="
+        elif spec.owner and spec.owner != owner:
+            problem = f"only {spec.owner} writes. Use a field of your own"
+        elif spec.info.frozen and author != INPUT and not layout.is_plain:
+            problem = "is frozen: only a run's input sets it"
+        else:
+            return spec
+        if not self.holds(spec, value):  # What was read can be written back.
+            raise UpdateError(f"{author} wrote {name!r}, which {problem}.")
+        return None
+
+    def holds(self, spec: FieldSpec, value: Any) -> bool:
+        """Whether the field has this value now, or has the model that it is a dump of."""
+        while isinstance(value, Replace | Validated):
+            value = value.value
+        if spec.live:
+            return bool(spec.managed) or value is (self.workspace.live or {}).get(spec.name, _ANY)
+        held = self.values.get(spec.name, _ANY)
+        return value is not _ANY and (is_same(held, value) or is_same(simplified(held), value))
+
+    def _drop(self, name: object, author: str, others: Container[str]) -> None:
+        layout = self.layout
+        if name in layout.computed or (author == INPUT and layout.extra == "ignore" and not layout.is_plain):
+            return
+        lacks = f"{author} wrote {name!r}, which {layout.name} does not have."
+        if not layout.is_plain or layout.extra == "forbid":
+            raise UpdateError(f"{lacks} {suggest(name, layout.inputs if author == INPUT else layout.held)}")
+        meant = next((field for field in layout.held if field not in others and is_slip(str(name), field)), None)
+        if meant and author != INPUT:
+            raise UpdateError(f"{lacks} Did you mean {meant!r}?")
+        warn(f"{lacks} It is dropped." + (f" Did you mean {meant!r}?" if meant else ""))
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, SchemaWarning, stacklevel=2)
 
 
 def _differs(change: Change, old: Any, new: Any) -> bool:
@@ -137,8 +229,8 @@ def _differs(change: Change, old: Any, new: Any) -> bool:
     if old is not None and change.reducer in (append, union):
         return len(new) != len(old)
     if old is not None and change.reducer == merge:
-        return any(key not in old or old[key] != new[key] for key in change.value or ())
-    return new is not old and bool(new != old)
+        return any(key not in old or not is_same(old[key], new[key]) for key in change.value or ())
+    return new is not old and not is_same(new, old)
 
 
 def ordered(update: Mapping[str, Any], layout: Layout) -> Iterable[tuple[str, Any]]:

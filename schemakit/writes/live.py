@@ -26,6 +26,8 @@ def live_values(
         for key in (name, spec.info.alias):
             if value is _ABSENT and key:
                 value = context.get(key, _ABSENT) if isinstance(context, Mapping) else getattr(context, key, _ABSENT)
+        if value is _ABSENT and spec.required and spec.lenient:
+            continue
         if value is _ABSENT and spec.required:
             raise UpdateError(
                 f"{layout.name} needs the live value {name!r}, which is never stored. "

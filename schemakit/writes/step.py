@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from itertools import takewhile
+from operator import itemgetter
 
 from schemakit.errors import UpdateError
 from schemakit.schema.changes import Change
 from schemakit.schema.codec.base import Misfit
-from schemakit.schema.layout import MEMORY, Layout, Values
-from schemakit.writes.draft import INPUT, Batch, Draft
+from schemakit.schema.layout import EDITS, MEMORY, Layout, Values
+from schemakit.writes.draft import INPUT, Batch, Draft, Workspace
 
 Salvage = Callable[[Draft, Batch, UpdateError], None]
 """Writes something in place of a batch that does not combine with those before it."""
@@ -15,10 +17,14 @@ Salvage = Callable[[Draft, Batch, UpdateError], None]
 
 def combine(layout: Layout, base: Values, batches: Sequence[Batch], salvage: Salvage | None) -> Values:
     """The values after a step. Each batch was valid alone; this checks that they are valid together."""
+    if not (batches := [batch for batch in batches if batch.counts]):
+        return base
     first = batches[0].draft
     if len(batches) == 1 and first and first.base is base:
         return first.values
-    step = Draft(layout, base, batches[0].author, next((b.draft.live for b in batches if b.draft), None))
+    step = Draft(
+        layout, base, batches[0].author, next((b.draft.workspace for b in batches if b.draft), Workspace(serde=None))
+    )
     combine_into(step, batches, salvage)
     return step.values
 
@@ -28,9 +34,13 @@ def combine_into(step: Draft, batches: Sequence[Batch], salvage: Salvage | None)
     overwrites = {c.spec.name: b for b in batches for c in b.changes if c.op == "overwrite" and not salvage}
     writers: dict[str, Batch] = {}
     replacers: dict[str, Batch] = {}
+    edits = [
+        change for _, changes in sorted(filter(None, map(edits_in, batches)), key=itemgetter(0)) for change in changes
+    ]
+    _apply_all(step, edits, batches)  # Each holds those before it, and the other writes go on top.
     for batch in batches:
         step.author = batch.author
-        changes = list(batch.changes)
+        changes = [change for change in batch.changes if not (change.spec is EDITS or any(change is e for e in edits))]
         try:
             if batch.author != INPUT:  # Inputs follow one another, and are never parallel.
                 # As in LangGraph, an explicit Overwrite wins over the step's other writes to the reducer.
@@ -48,6 +58,15 @@ def combine_into(step: Draft, batches: Sequence[Batch], salvage: Salvage | None)
         replacers |= {change.spec.name: batch for change in changes if change.reducer is None}
     step.check(_together(batches))
     step.author = author
+
+
+def edits_in(batch: Batch) -> tuple[int, list[Change]] | None:
+    """A task's changes in place to what its step shares, with their place among those of the other tasks."""
+    if not (notes := [change.value for change in batch.changes if change.spec is EDITS]):
+        return None
+    names = {name for _, edited in notes for name in edited}
+    runs = ((c for c in batch.changes if c.spec.name == name) for name in sorted(names))
+    return notes[-1][0], [change for run in runs for change in takewhile(lambda c: c.reducer is None, run)]
 
 
 def _refuse_collisions(

@@ -6,7 +6,6 @@ from itertools import product
 from typing import Annotated, Any
 
 from langchain.agents.middleware.types import OmitFromSchema
-from langchain_core.messages import BaseMessage
 from langgraph.types import Command
 from typing_extensions import get_type_hints, is_typeddict
 
@@ -17,11 +16,10 @@ from schemakit.agent.runtime.turn import Turn
 from schemakit.agent.tools.dispatcher import Dispatcher
 from schemakit.agent.tools.injection import SET_TO_NONE, StateDict, field_for
 from schemakit.engine.engine import Engine, refuse_duplicates
-from schemakit.engine.providers.replies import last_exchange, open_calls
+from schemakit.engine.providers.replies import open_calls
 from schemakit.engine.tools.sources import as_tool
 from schemakit.engine.tools.tool import Tool
 from schemakit.errors import SchemaError, UpdateError
-from schemakit.schema.codec.base import Shape
 from schemakit.schema.compose.sources import declaration, unqualified
 from schemakit.schema.fields import FieldSpec, annotated, reducer_in
 from schemakit.schema.markers import MIDDLEWARE, Owned, Private
@@ -72,16 +70,13 @@ class MiddlewareHost:
             method = getattr(middleware, chosen := variant(middleware, hook, turn.mode))
             wanted = {name: available[name] for name in self._parameters[id(middleware), chosen] if name in available}
             state, author = StateDict.of(turn.task), f"middleware {middleware.name!r}"
-            copies = _lend_latest(state["messages"], turn.draft.layout.held["messages"].change_shape)
-            update = await turn.mode.call(method, state, **wanted)
-            if edited := [copy for original, copy in copies if copy != original]:
-                turn.draft.write({"messages": edited}, author=author)
-            if jump := _write(turn.task, update, author):
+            if jump := _write(turn.task, await turn.mode.call(method, state, **wanted), author):
                 return jump
         return None
 
     async def wrap_model(self, turn: Turn, engine: Engine[Any], system: str, tools: Sequence[Tool]) -> None:
-        for command in await around_model(self._having["wrap_model_call"], turn, engine, system, tools):
+        commands = await around_model(self._having["wrap_model_call"], turn, engine, system, tools)
+        for command in commands or [Command()]:
             _write(turn.task, command, "middleware")
 
     async def wrap_tool(self, dispatcher: Dispatcher, turn: Turn, call: Call) -> object:
@@ -112,35 +107,26 @@ def _refuse_unsupported(middleware: Middleware) -> None:
         raise SchemaError(f"{who} has stream transformers, which would never run. Do their work in a hook.")
 
 
-def _lend_latest(messages: list[BaseMessage], shape: Shape) -> list[tuple[BaseMessage, BaseMessage]]:
-    """Put copies in place of the last message and the last reply, since hooks often edit those where they are."""
-    reply = last_exchange(messages)[0]
-    places = {len(messages) - 1} if messages else set()
-    if reply is not None:
-        places.add(next(at for at in range(len(messages) - 1, -1, -1) if messages[at] is reply))
-    pairs = []
-    for at in sorted(places):
-        [copy] = shape.load(shape.dump([messages[at]]))
-        pairs.append((messages[at], copy))
-        messages[at] = copy
-    return pairs
-
-
 def _write(task: AgentTask, update: object, author: str) -> str | None:
-    """Write what a hook returned, and give the place that it asks to jump to."""
-    draft, jump = task.draft, None
+    """Write what a hook has returned or changed in place, and give the place that it asks to jump to."""
+    draft, jump, updates = task.draft, None, []
     for key, value in _writes_in(update, author):
         name = field_for(key)
         spec = draft.layout.fields.get(name)
         if key == "jump_to":
             jump = value
-        elif key == "structured_response" and value == draft.values["final_output"]:
-            continue
-        # A hook may return the whole state, with the runtime's fields as it got them.
-        elif not (spec and spec.owner not in (None, MIDDLEWARE) and draft.values.get(name) == value):
-            draft.write({name: value}, author=author, owner=MIDDLEWARE)
-            if value is None and spec and spec.owner and spec.stored and name not in draft.values[SET_TO_NONE]:
-                draft.write({SET_TO_NONE: {name}}, author=author, owner=MIDDLEWARE)
+        elif key != "structured_response" or value != draft.values["final_output"]:
+            updates.append({name: value})
+            if (
+                value is None
+                and spec
+                and spec.owner == MIDDLEWARE
+                and spec.stored
+                and name not in draft.values[SET_TO_NONE]
+            ):
+                updates.append({SET_TO_NONE: {name}})
+    if updates or task.loan.is_lent:
+        task.write(updates, author, MIDDLEWARE, keeps=True)
     if jump not in (None, "model", "tools", "end"):
         raise UpdateError(f"{author} jumps to {jump!r}. Choose from: 'model', 'tools', 'end'.")
     return None if jump == "tools" and not open_calls(draft.values["messages"]) else jump

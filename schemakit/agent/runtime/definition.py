@@ -15,7 +15,7 @@ from schemakit.schema.changes import DEFERRED, Change
 from schemakit.schema.codec.infer import default_of
 from schemakit.schema.layout import MEMORY, Values
 from schemakit.schema.markers import MIDDLEWARE, RUNTIME
-from schemakit.schema.readonly import read_only
+from schemakit.schema.readonly import read_only, writable
 from schemakit.writes.draft import Batch, Draft
 from schemakit.writes.step import combine_into
 
@@ -23,6 +23,8 @@ from schemakit.writes.step import combine_into
 class EquippedDefinition(GraphDefinition):
     """A graph whose state is given engines and tools."""
 
+    keeps_edits = False
+    """Whether what a tool changes in place is a write, though the tool does not return it."""
     totals = ("usage",)
     default_names = ("LangGraph", "agent", "team")
     foreign_fields = {"structured_response": "final_output", "jump_to": None}
@@ -34,6 +36,7 @@ class EquippedDefinition(GraphDefinition):
 
     def state_of(self, values: Values) -> Any:
         """The state as a caller gets it, without the user's live values."""
+        values = {name: writable(value) for name, value in values.items()}
         return self.layout.state(values, {**dict.fromkeys(self.layout.live), **self.supplied})
 
     def live_only(self, fields: Values) -> Values:

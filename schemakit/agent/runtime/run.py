@@ -77,8 +77,8 @@ class AgentRun(GraphRun):
 
     def enter(self, input: object, context: object) -> object:
         input = super().enter(input, context)
-        if self.parent and self.assembly.agent is None:  # A hand-built graph also sees its parent's engines.
-            self.live["engines"] = read_only({**self.parent.live["engines"], **self.live["engines"]}, "engines")
+        if self.parent and self.assembly.agent is None and "engines" in self.live:  # It also sees its parent's.
+            self.live["engines"] = read_only({**self.parent.live.get("engines", {}), **self.live["engines"]}, "engines")
         for descendant in () if self.parent else self.assembly.descendants():
             if any(not spec.owner for spec in descendant.layout.live.values()):
                 live_values(descendant.layout, {}, self.given, self.context)

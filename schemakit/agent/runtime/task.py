@@ -1,6 +1,6 @@
 """A task of an agent, or of a hand-built graph with tools."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -17,8 +17,10 @@ from schemakit.context import current_config
 from schemakit.events import Custom, Event, StateChange
 from schemakit.graph import CompiledGraph, GraphBuilder, Task
 from schemakit.modes import Mode
+from schemakit.schema.lending.copies import clone
 from schemakit.storage.backends.store import Target
 from schemakit.writes.draft import Batch
+from schemakit.writes.edits import Update, with_edits, write_all
 
 _ROUTINE = {"messages", "usage", "step_count", "stop_reason", "final_output"}
 
@@ -50,7 +52,25 @@ class AgentTask(Task):
 
     def peek(self) -> Any:
         """`state()`, more cheaply: its tools find their task through the caller's context."""
-        return self.layout.state(self.draft.values, self.live if self.layout.managed else self.run.live)
+        return self.layout.state(self.draft.values, self.live if self.layout.managed else self.run.live, self.loan.lend)
+
+    def write(self, updates: Sequence[Update], author: str, owner: str | None, *, keeps: bool = False) -> None:
+        """Write a hook's updates with what it has changed in place, all or none. Then it holds no copies."""
+        with self.lock, self.undoing(), self.draft.all_or_nothing(author):
+            write_all(
+                self.draft, self.loan, with_edits(self.draft, self.loan, updates, author, keeps=keeps), author, owner
+            )
+
+    @contextmanager
+    def undoing(self) -> Iterator[None]:
+        """Give back the copies that were lent. If the block fails, what was changed in them is undone."""
+        try:
+            yield
+        except BaseException:
+            self.loan.recheck()
+            self.loan.give_back()
+            raise
+        self.loan.give_back({})
 
     def current_config(self) -> RunnableConfig:
         """The caller's config if it belongs to this task, since that one knows where callbacks have got to."""
@@ -80,7 +100,7 @@ class AgentTask(Task):
         if self.run.streams:
             fresh, self._shown = self.draft.changes[self._shown :], len(self.draft.changes)
             changes = [c for c in fresh if c.spec.name not in _ROUTINE and c.spec.name in self.definition.outputs]
-            if update := dict(Batch("", changes)):
+            if update := clone(dict(Batch("", changes))):
                 self.run.emit(StateChange(self.run.path, update))
 
 

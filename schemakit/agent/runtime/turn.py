@@ -36,13 +36,12 @@ class Turn:
         """Each plugin sees the updates of those before it. A `Stop` keeps those, and skips the plugins after it."""
         for plugin in plugins:
             outcome = await self.mode.resolve(getattr(plugin, hook)(self.task.peek()))
+            if not (outcome is None or isinstance(outcome, Stop | Mapping)):
+                raise UpdateError(f"{hook} of {owner_of(plugin)} must return a dict of fields, a Stop or None.")
+            if isinstance(outcome, Mapping) or self.task.loan.is_lent:
+                self.task.write([outcome] if isinstance(outcome, Mapping) else [], owner_of(plugin), owner_of(plugin))
             if isinstance(outcome, Stop):
                 return outcome
-            if isinstance(outcome, Mapping):
-                with self.draft.all_or_nothing(owner := owner_of(plugin)):
-                    self.draft.write(outcome, author=owner, owner=owner)
-            elif outcome is not None:
-                raise UpdateError(f"{hook} of {owner_of(plugin)} must return a dict of fields, a Stop or None.")
         return None
 
     async def stop_before_model(self) -> Stop | None:

@@ -23,9 +23,12 @@ from schemakit.agent.tools.permissions import Denied, allowed, noting_edit, perm
 from schemakit.agent.tools.subagent import call_subagent
 from schemakit.context import using
 from schemakit.engine.tools.tool import BadArguments, Tool
-from schemakit.errors import Refused, RunStopped, UpdateError, suggest
+from schemakit.errors import Refused, RunStopped, UpdateError, log_refusal, suggest
 from schemakit.graph import Task
 from schemakit.modes import SYNC, Mode, drive
+from schemakit.schema.changes import Replace
+from schemakit.writes.draft import Draft
+from schemakit.writes.edits import with_edits, write_all
 
 log = logging.getLogger("schemakit")
 
@@ -66,8 +69,11 @@ class Dispatcher:
         except Exception as error:
             if is_fatal(error, task) or (caller == "code" and isinstance(error, Refused)):
                 raise
+            log_refusal(error, task.run.mask)
             result = noting_edit(task, call, error_result(task, call, error))
             if caller == "model":
+                task.loan.recheck()
+                task.loan.give_back()
                 with task.lock:
                     task.draft.write({"messages": result}, author=f"tool {name!r}")
             return result
@@ -125,16 +131,43 @@ def error_result(task: AgentTask, call: Call, error: Exception) -> ToolMessage:
 
 
 async def _land(turn: Turn, call: Call, outcome: Outcome) -> ToolMessage:
-    """Write a call's updates, and for a model's call its result, all or none."""
-    task, draft, author = turn.task, turn.draft, f"tool {call.name!r}"
-    await vet(turn.mode, task, call, (field for update in outcome.updates for field in update))
-    with task.lock, draft.all_or_nothing(author):
-        if call.caller == "model":
-            draft.write({"messages": outcome.result}, author=author)
-        for update in outcome.updates:
-            draft.write(update, author=author, owner=task.definition.library_owner if outcome.foreign else None)
+    """Write a call's updates, and for a model's call its result and its changes in place, all or none."""
+    task, draft, author, updates = turn.task, turn.draft, f"tool {call.name!r}", outcome.updates
+    owner = task.definition.library_owner if outcome.foreign else None
+    if call.caller != "model":  # Its caller still holds the copies, and answers for them.
+        await vet(turn.mode, task, call, (field for update in updates for field in update))
+        with task.lock, draft.all_or_nothing(author):
+            for update in updates:
+                draft.write(update, author=author, owner=owner)
+    else:
+        with task.undoing():
+            if task.loan.is_lent:
+                updates = with_edits(draft, task.loan, updates, author, keeps=task.definition.keeps_edits)
+            await vet(turn.mode, task, call, (field for update in updates for field in update))
+            if task.run.hooks.before_write and updates:
+                task.loan.recheck()
+            with task.lock, draft.all_or_nothing(author):
+                # A whole list of messages must not take the place of the result.
+                whole = [update for update in updates if isinstance(update.get("messages"), Replace)]
+                write_all(draft, task.loan, whole, author, owner)
+                outcome.result = _write_result(draft, outcome.result, author)
+                write_all(
+                    draft, task.loan, [each for each in updates if not any(each is w for w in whole)], author, owner
+                )
     task.commands += outcome.commands
     return outcome.result
+
+
+def _write_result(draft: Draft, result: ToolMessage, author: str) -> ToolMessage:
+    """An artifact is for the caller, and not for the model. One that cannot be stored does not fail the call."""
+    try:
+        draft.write({"messages": result}, author=author)
+    except UpdateError as error:
+        if result.artifact is None:
+            raise
+        draft.write({"messages": (result := result.model_copy(update={"artifact": None}))}, author=author)
+        log.warning("the artifact of %s was left out: %s", author, error)
+    return result
 
 
 def _first_line(error: str | None) -> str:

@@ -13,8 +13,8 @@ from schemakit.engine.tools.injection import Injection
 from schemakit.engine.tools.tool import Tool
 from schemakit.errors import SchemaError
 from schemakit.schema.layout import Values, visible
+from schemakit.schema.lending.loan import LazyValues
 from schemakit.schema.markers import MIDDLEWARE
-from schemakit.schema.readonly import writable
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
@@ -23,6 +23,7 @@ SET_TO_NONE = "keys_set_to_none"
 """A middleware's field is None until it is set, so this field lists those that a hook has set to None."""
 
 _HIDDEN = "hidden"
+_FIELDS = {"structured_response": "final_output"}
 _BOOKKEEPING = ("run_record", SET_TO_NONE)
 
 
@@ -31,7 +32,7 @@ def field_for(key: str) -> str:
     return _HIDDEN + key if key.startswith("_") else key
 
 
-class StateDict(dict[str, Any]):
+class StateDict(LazyValues):
     """The state as `create_agent` hands it out: a dict in which a key that was never set is absent."""
 
     def __getattr__(self, name: str) -> object:
@@ -42,17 +43,17 @@ class StateDict(dict[str, Any]):
 
     @classmethod
     def of(cls, task: AgentTask) -> StateDict:
-        view, fields, values = cls(), task.layout.fields, visible(task.draft.values)
+        view, fields, values = Values(), task.layout.fields, visible(task.draft.values)
         for name, value in values.items():
             if name in _BOOKKEEPING:
                 continue
             if fields[name].owner != MIDDLEWARE:
-                view[name] = writable(value)
+                view[name] = value
             elif value is not None or name in values.get(SET_TO_NONE, ()):
-                view[name.removeprefix(_HIDDEN) if name.startswith(_HIDDEN + "_") else name] = writable(value)
+                view[name.removeprefix(_HIDDEN) if name.startswith(_HIDDEN + "_") else name] = value
         if not isinstance(output := values.get("final_output"), str | None):
             view["structured_response"] = output
-        return view
+        return cls(view, lambda key, value: task.loan.lend(_FIELDS.get(key) or field_for(key), value))
 
 
 def as_langchain(task: AgentTask, entry: ToolEntry) -> BaseTool:
@@ -83,11 +84,11 @@ def injected_into(tool: Tool, task: AgentTask, config: RunnableConfig, call_id: 
     def value_of(injection: Injection) -> object:
         match injection.kind:
             case "state" | "injected_state" if injection.field:
-                return writable(task.state()[injection.field])
+                return task.state()[injection.field]
             case "state" | "injected_state":
                 wanted = wanted_state(injection.annotation)
                 if wanted and (injection.kind == "state" or issubclass(wanted, BaseModel)):
-                    return task.definition.view(wanted)(task.draft.values, task.live)
+                    return task.definition.view(wanted).given(task.draft.values, task.live, task.loan)
                 return task.state() if injection.kind == "state" else StateDict.of(task)
             case "runtime":
                 return tool_runtime(task, config, call_id)

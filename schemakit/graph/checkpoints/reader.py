@@ -51,7 +51,7 @@ async def read_to_continue(
     saved, found = opened(definition, saved)
     awaits_input = runs and not waiting
     new = lacking(layout, head.link, found.values) if head and not awaits_input else ()
-    if missing := [name for name in new if name in definition.required]:
+    if missing := [name for name in new if name in definition.demanded]:
         raise StoredStateError(
             f"the thread has no value for {quoted(missing)}, which {layout.name} requires. "
             "Give the field a default, or raise the version and add a @migration that sets it."

@@ -18,6 +18,7 @@ from schemakit.graph.checkpoints.reader import Head, read_history, read_to_conti
 from schemakit.graph.definition import Opened
 from schemakit.graph.upstream import Surroundings, Write, without_task_ids
 from schemakit.modes import Mode
+from schemakit.schema.codec.objects import keeping
 from schemakit.storage.backends.bridge import Bridge
 from schemakit.storage.backends.store import Store
 from schemakit.storage.format.pruning import marked
@@ -88,13 +89,14 @@ class ThreadSaver(Bridge):
         return await self._open(mode, config, saved) if self._is_own(config) else saved
 
     async def on_list(self, mode: Mode, config: RunnableConfig, **options: object) -> list[CheckpointTuple]:
-        return await read_history(mode, self.storage, self.codec, config, self._is_own, options)
+        with keeping(self.serde):
+            return await read_history(mode, self.storage, self.codec, config, self._is_own, options)
 
     async def on_put(self, mode: Mode, *parts: Any) -> RunnableConfig:
         put = Put(*parts)
         if not self._is_own(put.config):
             return await self.forward(mode, "put", *put)  # type: ignore[no-any-return]
-        with self.storage.noting_failure():
+        with self.storage.noting_failure(), keeping(self.serde):
             if self.failure:
                 raise self.failure
             return await self._put(mode, put)
@@ -116,7 +118,7 @@ class ThreadSaver(Bridge):
         found, head = Opened(), None
         if saved is not None:
             thread, reader = str(saved.config["configurable"]["thread_id"]), RecordReader(self.storage)
-            with self.storage.noting_failure():
+            with self.storage.noting_failure(), keeping(self.serde):
                 known = self._recent.link_of(thread, saved) if self._recent and runs else None
                 link = await (reader.still_rooted(mode, saved, known) if known else reader.link(mode, saved))
                 saved, head, found = await read_to_continue(
@@ -160,7 +162,7 @@ class ThreadSaver(Bridge):
 
     async def _put_writes(self, mode: Mode, pending: TaskWrites) -> None:
         link = next((link for link in self._links if link.id == pending.checkpoint), None)
-        with self.storage.noting_failure():  # LangGraph would report it only when the run ends.
+        with self.storage.noting_failure(), keeping(self.serde):  # LangGraph would report it only when the run ends.
             writes = [(channel, self.codec.dump(channel, value, link)) for channel, value in pending.writes]
             await self.forward(mode, "put_writes", *pending._replace(writes=writes))
 

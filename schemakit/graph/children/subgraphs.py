@@ -21,8 +21,8 @@ from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.execution.task import Task
 from schemakit.modes import Mode
 from schemakit.schema.changes import Replace, Validated
+from schemakit.schema.codec.objects import keeping
 from schemakit.schema.layout import OUTBOX, Layout, Values
-from schemakit.schema.readonly import writable
 from schemakit.schema.reducers import messages
 from schemakit.storage.format.writes import outbox_changes
 
@@ -89,7 +89,8 @@ class _Theirs(Subgraph):
 
     async def run(self, task: Task, input: object, call: CallChild) -> None:
         if not task.context.was_sent:
-            input = {name: writable(value) for name, value in task.draft.base.items() if name in self.graph.channels}
+            base = task.draft.base
+            input = {name: task.loan.lend(name, value) for name, value in base.items() if name in self.graph.channels}
         notes = Notes()
         try:
             output: Any = await call(self.child, input, notes=notes)
@@ -131,7 +132,9 @@ def handed_up(run: GraphRun) -> list[Values]:
         return []
     updates: list[Values] = []
     last: Values = {}
-    for change in outbox_changes(run.layout, outbox):
+    with keeping(run.workspace.serde):
+        changes = outbox_changes(run.layout, outbox)
+    for change in changes:
         name, rules = change.spec.name, change.spec.rules
         if name not in parent.hand_up:
             continue

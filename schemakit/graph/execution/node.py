@@ -11,18 +11,17 @@ from langgraph.errors import ParentCommand
 from langgraph.types import Command, TracePolicy
 
 from schemakit.context import is_observed, isolated
-from schemakit.graph.definition import View
 from schemakit.graph.execution.body import Body, TaskNode
 from schemakit.graph.execution.task import Task
-from schemakit.graph.sends import sealed_all, with_live
 from schemakit.graph.streams import shown
 from schemakit.graph.upstream import is_edge, traced, without_task_ids
+from schemakit.graph.views import View
 from schemakit.modes import ASYNC, Mode
-from schemakit.schema.state import StateSchema
-from schemakit.writes.updates import changed_fields
+from schemakit.schema.lending.copies import clone
+from schemakit.schema.lending.loan import LazyValues
 
-Step = Runnable[Any, Any]
-Invoke = Callable[[Step, object, RunnableConfig], Awaitable[object]]
+AnyRunnable = Runnable[Any, Any]
+Invoke = Callable[[AnyRunnable, object, RunnableConfig], Awaitable[object]]
 
 
 class NodeFunction(Body):
@@ -30,7 +29,7 @@ class NodeFunction(Body):
 
     name: str
 
-    def __init__(self, name: str, function: Step | None, view: View) -> None:
+    def __init__(self, name: str, function: AnyRunnable | None, view: View) -> None:
         self.name, self.function, self.view = name, function, view
 
     async def call(self, mode: Mode, input: object, config: RunnableConfig) -> object:
@@ -42,20 +41,14 @@ class NodeFunction(Body):
     async def _call(self, mode: Mode, input: Any, config: RunnableConfig, invoke: Invoke) -> object:
         task = Task.current(config)
         if self.function is None or task is None:
-            return input
-        if task.sent_live:
-            input = input | {name: task.live[name] for name in task.sent_live}
+            return task.input if task else input
+        is_state = type(task.input) is LazyValues
         try:
             if isinstance(self.function, TaskNode):
-                return await self.function.work(mode, task, input, config)
-            if isinstance(input, StateSchema):
-                return await invoke(self.function, with_live(input, task.live), config)
-            if task.context.was_sent:
-                return await invoke(self.function, input, config)
-            state = self.view(task.draft.base, task.live)
-            output = await invoke(self.function, state, config)
-            is_state = output is state or (type(output) is type(state) and not isinstance(state, dict))
-            return changed_fields(output, task.draft.base, task.layout) if is_state else output
+                return await self.function.work(mode, task, None if is_state else task.argument(), config)
+            return await invoke(
+                self.function, task.give(self.view, task.draft.base) if is_state else task.argument(), config
+            )
         except ParentCommand as raised:
             command, namespace = raised.args[0], config["configurable"]["checkpoint_ns"]
             if command.graph in (namespace, without_task_ids(namespace), self.name):
@@ -65,7 +58,7 @@ class NodeFunction(Body):
             raise
 
 
-async def _streamed(step: Step, input: object, config: RunnableConfig) -> object:
+async def _streamed(step: AnyRunnable, input: object, config: RunnableConfig) -> object:
     """As in LangGraph, a runnable streams for `astream_events`, and its chunks add up to its output."""
     total: Any = None
     async for chunk in step.astream(input, config):
@@ -79,7 +72,9 @@ async def _streamed(step: Step, input: object, config: RunnableConfig) -> object
 class NodeRunner(Body):
     """One node as LangGraph runs it. With nobody listening, it leaves out the bookkeeping for callbacks."""
 
-    def __init__(self, function: NodeFunction, routes: Sequence[Step], kind: type[Task], policy: TracePolicy | None):
+    def __init__(
+        self, function: NodeFunction, routes: Sequence[AnyRunnable], kind: type[Task], policy: TracePolicy | None
+    ):
         self.function, self.routes, self.kind = function, routes, kind
         self._is_silent = function.name == START and all(map(is_edge, routes))
         """Callbacks see LangGraph's step for the input only if it runs a router."""
@@ -99,7 +94,7 @@ class NodeRunner(Body):
         input, config = task.receive(input), task.config()
         try:
             if is_observed(config) and not self._is_silent:
-                output = await observed(input, config)
+                output = await observed(self._shown(input, task), config)
             else:
                 config.pop("run_name", None)
                 if not task.is_input:
@@ -110,6 +105,11 @@ class NodeRunner(Body):
             raise
         await task.save(mode)
         return output
+
+    def _shown(self, input: object, task: Task) -> object:
+        if task.is_input:
+            return shown(input, task.run.watched.show)
+        return self.function.view.shown(input.originals, input.lend) if type(input) is LazyValues else clone(input)
 
     async def _write_shown(self, mode: Mode, task: Task, output: object, config: RunnableConfig) -> object:
         return await self._route(mode, task, _as_shown(task.admit(output), task), config)
@@ -129,8 +129,12 @@ class EditGate(Body):
 
     async def call(self, mode: Mode, input: object, config: RunnableConfig) -> object:
         task = Task(mode, config, _editor(self.node))
-        output = task.admit(input)
-        task.commit()
+        try:
+            output = task.admit(input)
+            task.commit()
+        except Exception as error:
+            task.fail(error)
+            raise
         if (goto := task.definition.after_update.get(self.node)) and not isinstance(output, Command | list):
             output = Command(update=output, goto=goto)
         return _as_shown(output, task)
@@ -145,6 +149,7 @@ class EditSeal(Body):
     async def call(self, mode: Mode, input: object, config: RunnableConfig) -> object:
         task = Task(mode, config, _editor(self.node))
         writes = task.sealed(task.context.writes)
+        task.loan.close()
         task.context.writes.clear()
         task.context.write(writes)
         return input
@@ -159,8 +164,7 @@ def _as_shown(output: object, task: Task) -> object:
     if isinstance(output, list):
         return [_as_shown(item, task) for item in output]
     if not isinstance(output, Command):
-        return shown(output)
+        return shown(output, task.run.watched.show)
     if output.graph == Command.PARENT:
         return output
-    goto = sealed_all(output.goto, task.definition, task.draft.author)
-    return replace(output, update=shown(output.update), goto=goto)
+    return replace(output, update=shown(output.update, task.run.watched.show))

@@ -18,16 +18,18 @@ from schemakit.graph.checkpoints.saver import ThreadSaver
 from schemakit.graph.definition import GraphDefinition, Opened
 from schemakit.graph.execution.input import Inheritance, answers_in, split_live
 from schemakit.graph.sends import refuse_repeated_keys, sealed
-from schemakit.graph.streams import by_field
+from schemakit.graph.streams import StreamView
 from schemakit.graph.upstream import PregelLoop, Surroundings, TaskContext
 from schemakit.modes import Mode
 from schemakit.schema.layout import Values
+from schemakit.schema.lending.commons import Commons
+from schemakit.schema.lending.loan import Replicas
 from schemakit.storage.backends.store import Release, Store
 from schemakit.storage.format.records import STATE
 from schemakit.writes.commands import AnyCommand, ToParent, refuse_lost_writes, targets_of, updates_of
-from schemakit.writes.draft import INPUT, Batch, Draft
+from schemakit.writes.draft import INPUT, Batch, Draft, Workspace
 from schemakit.writes.live import live_values, masked
-from schemakit.writes.step import combine
+from schemakit.writes.step import combine, edits_in
 from schemakit.writes.updates import unwrapped
 
 TaskPath = tuple[Any, ...]
@@ -38,6 +40,8 @@ class Superstep:
     """What the tasks of one step share."""
 
     checkpoint: str
+    commons: Commons | None = None
+    """For a plain state, the objects that they share."""
     finished: dict[TaskPath, Batch] = field(default_factory=dict)
     to_parent: ToParent = field(default_factory=dict)
     memories: dict[str, str] = field(default_factory=dict)
@@ -64,6 +68,11 @@ class GraphRun:
         """The live values that came in an input, this run's or an ancestor's."""
         self.context: object = None
         self.live: Values = {name: definition.supplied.get(name) for name in self.layout.live}
+        self.workspace = Workspace(self.live)
+        self.watched = Replicas(as_is=self.layout.unstored)
+        """The copies that callbacks are shown."""
+        self.sent: dict[int, tuple[object, object]] = {}
+        """For a plain state, each `Send`'s argument as it is stored and as it was given, by the first one's id."""
         self.saver: ThreadSaver | None = None
         self.durability: str | None = None
         self.channels: Mapping[str, Any] = {}
@@ -109,7 +118,7 @@ class GraphRun:
         self.around = around = Surroundings(merged)
         if around.in_task and around.run:
             self.parent, self.given = around.run, dict(around.run.given)
-        return around.for_run(config or {}, self, by_field)
+        return around.for_run(config or {}, self, StreamView(self.definition).shown)
 
     def enter(self, input: object, context: object) -> object:
         """The input as LangGraph is given it: free of live values, and validated once the thread has been read."""
@@ -125,6 +134,11 @@ class GraphRun:
         """Take the thread, and wrap whatever LangGraph takes for the run's saver, if it is one."""
         if isinstance(saver, Store) and self.around.configurable.get("thread_id") is not None:
             self._release = await saver.take(mode, self.thread)
+        serde = saver.serde if isinstance(saver, BaseCheckpointSaver) else None
+        self.workspace = Workspace(self.live, serde, Replicas(stored=serde is not None, as_is=self.layout.unstored))
+        for send in targets_of(self._command) if self._command else ():
+            if isinstance(send, Send):
+                sealed(send, self.definition, INPUT, serde)
         if not isinstance(saver, BaseCheckpointSaver):
             self.on_open(self.opened)
         elif edits:
@@ -173,10 +187,21 @@ class GraphRun:
         if (step := self._steps.get(checkpoint)) is None:
             if not (self._steps or self.admitted or self.around.configurable.get("checkpoint_id")):
                 self._resumed_at = self.channels[STATE].values
-            step = self.latest_step = self._steps.setdefault(checkpoint, Superstep(checkpoint))
+            self.channels[STATE].show = self.watched.show
             for earlier in [key for key in list(self._steps) if key != checkpoint]:
-                self._steps.pop(earlier, None)
+                if (ended := self._steps.pop(earlier, None)) and ended.commons:
+                    ended.commons.close()
+            step = Superstep(checkpoint, self._commons() if self.layout.is_plain else None)
+            step = self.latest_step = self._steps.setdefault(checkpoint, step)
         return step
+
+    def _commons(self) -> Commons:
+        """A step that is resumed shares what its finished tasks have changed."""
+        base = self.channels[STATE].values
+        finished = self.opened.finished if base is self._resumed_at else ()
+        edits = sorted(filter(None, map(edits_in, finished)), key=lambda edit: edit[0])
+        edited = {change.spec.name: change.value for _, changes in edits for change in changes}
+        return Commons(self.workspace.pool, base, edited, edits[-1][0] if edits else 0)
 
     async def end(self, mode: Mode) -> None:
         try:
@@ -210,7 +235,7 @@ class GraphRun:
         update = {name: value for name, value in update.items() if name in self.definition.inputs or name not in theirs}
 
         def admit() -> Batch:
-            draft = Draft(self.layout, self.opened.values, INPUT, self.live)
+            draft = Draft(self.layout, self.opened.values, INPUT, self.workspace)
             self.inheritance.write_to(draft)
             self.definition.begin(draft, update, input, self.opened)
             self.admitted = True
@@ -222,15 +247,15 @@ class GraphRun:
         targets = [target for target in targets_of(command) if target != END]
         for name in (target for target in targets if isinstance(target, str)):
             self.definition.check_node(name, INPUT)
-        goto = [sealed(t, self.definition, INPUT, stored=True) if isinstance(t, Send) else t for t in targets]
+        goto = [sealed(t, self.definition, INPUT, None) if isinstance(t, Send) else t for t in targets]
         refuse_repeated_keys(target for target in goto if isinstance(target, Send))
         if not (command.update or goto):  # A jump may start a thread, which then needs its defaults.
             return replace(command, goto=goto, update=None)
-        updates = [self._without_live(update) for update in updates_of(command, INPUT)]
+        updates = [self._without_live(update) for update in updates_of(command, INPUT, plain=self.layout.is_plain)]
         refuse_lost_writes(updates, self.layout, INPUT)
 
         def admit() -> Batch:
-            draft = Draft(self.layout, self.opened.values, INPUT, self.live)
+            draft = Draft(self.layout, self.opened.values, INPUT, self.workspace)
             for update in updates:
                 draft.write(update, owner=self.definition.owner)
             self.definition.check_complete(draft.values)

@@ -14,19 +14,25 @@ from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Command, Send
 
 from schemakit.context import current_config
-from schemakit.errors import UpdateError
+from schemakit.errors import UpdateError, log_refusal
 from schemakit.graph.checkpoints.run_saver import RunSaver
 from schemakit.graph.checkpoints.saver import TaskWrites
+from schemakit.graph.execution.returns import Given, returned_writes
 from schemakit.graph.execution.run import GraphRun
-from schemakit.graph.sends import Envelope, refuse_repeated_keys, sealed
+from schemakit.graph.sends import Envelope, refuse_repeated_keys, sealed, with_live
 from schemakit.graph.upstream import Surroundings, TaskContext, Write, keep_the_pause, node_started_by
+from schemakit.graph.views import View
 from schemakit.modes import Mode
-from schemakit.schema.layout import visible
+from schemakit.schema.layout import EDITS, Values, visible
+from schemakit.schema.lending.commons import SharedLoan
+from schemakit.schema.lending.copies import clone
+from schemakit.schema.lending.loan import LazyValues, Loan
+from schemakit.schema.state import StateSchema
 from schemakit.storage.format.records import STATE
-from schemakit.writes.commands import AnyCommand, refuse_lost_writes, updates_of
+from schemakit.writes.commands import AnyCommand
 from schemakit.writes.draft import INPUT, Batch, Draft
+from schemakit.writes.edits import with_edits, write_all
 from schemakit.writes.step import combine
-from schemakit.writes.updates import as_update
 
 
 class BadAnswer(UpdateError):
@@ -49,7 +55,11 @@ class Task:
         self.namespace: str = configurable.get("checkpoint_ns", "").rpartition("|")[0]
         """The namespace of the task's graph."""
         self.step = self.run.step_of(mode, self.context, configurable.get("checkpoint_map", {}).get(self.namespace, ""))
-        self.draft = Draft(self.layout, self.context.channels[STATE].values, author, self.run.live)
+        self.draft = Draft(self.layout, self.context.channels[STATE].values, author, self.run.workspace)
+        commons, pool = self.step.commons, self.run.workspace.pool
+        self.loan = SharedLoan(commons, self.context.path, was_sent=self.context.was_sent) if commons else Loan(pool)
+        """The copies of the state's values that the task's code holds."""
+        self.input: object = None
         self.lock = threading.RLock()
         """Guards the draft, since a node may call children and tools from several threads."""
         self.key: str | None = None
@@ -63,6 +73,7 @@ class Task:
         self.memories_in_use: set[str] = set()
         self.ended = False
         self._config = config
+        self._given: Given | None = None
         self._batch: Batch | None = None
         self._routes: list[Write] = []
 
@@ -90,17 +101,34 @@ class Task:
 
     def state(self) -> Any:
         """The state with this task's writes so far."""
-        return self.layout.state(self.draft.values, self.live)
+        return self.definition.view(self.layout.cls).given(self.draft.values, self.live, self.loan)
+
+    def give(self, view: View, values: Values) -> object:
+        """The state for the node or a router. What that assigns to it is found when it returns."""
+        state = view.given(values, self.live, self.loan)
+        self._given = view, state, view.fields_of(state)
+        return state
 
     def receive(self, input: object) -> object:
         """The node's input, out of its envelope if a `Send` gave it one."""
-        if type(input) is not Envelope:
-            return input
-        if not self.step.keys_checked:  # Two nodes may each have sent the same key.
-            refuse_repeated_keys(self.context.channels[TASKS].get())
-            self.step.keys_checked = True
-        self.key, self.sent_live = input.key, input.live
-        return input.arg
+        if type(input) is Envelope:
+            if not self.step.keys_checked:  # Two nodes may each have sent the same key.
+                refuse_repeated_keys(self.context.channels[TASKS].get())
+                self.step.keys_checked = True
+            self.key, self.sent_live, input = input.key, input.live, input.arg
+        self.input = input
+        return input
+
+    def argument(self) -> Any:
+        """The argument of the task's `Send`, for this attempt to change as it likes."""
+        arg: Any = self.input
+        if shared := self.run.sent.pop(id(arg), None):
+            arg = shared[1]
+        elif self.run.saver or not self.layout.is_plain:
+            arg = clone(arg, objects=self.run.saver is not None)
+        if self.sent_live:
+            return arg | {name: self.live[name] for name in self.sent_live if name in self.live}
+        return with_live(arg, self.live) if isinstance(arg, StateSchema) else arg
 
     def admit(self, output: Any) -> object:
         """Put what the node returned through the gate. Gives the same output, holding the validated update."""
@@ -109,26 +137,27 @@ class Task:
                 self.draft = output.draft
             else:
                 self.draft.values = combine(self.layout, self.draft.base, [output], None)
+                self.draft.changes = list(output.changes)
             self._batch = output
             return output
         many = isinstance(output, list | tuple) and any(isinstance(item, Command) for item in output)
-        draft, commands, updates = self.draft, [], []
+        commands, returned = [], []
         for item in (*(output if many else (output,)), *self.commands):
-            if isinstance(item, Command):
-                if item.graph != Command.PARENT and item.update is not None:
-                    updates += updates_of(item, draft.author, draft.base)
-                    item = replace(item, update=None)
-                commands.append(item)
-            elif isinstance(item, Send):
-                commands.append(Command(goto=item))
-            elif item is not None:
-                updates.append(as_update(item, draft.author, seen=draft.base))
-        if len(updates) > 1:
-            refuse_lost_writes(updates, self.layout, draft.author)
-        for update in updates:
-            draft.write(update, owner=self.definition.owner)
+            if isinstance(item, Send):
+                item = Command(goto=item)
+            if not isinstance(item, Command):
+                returned.append(item)
+            elif item.graph == Command.PARENT:
+                commands.append(self._for_parent(item))
+            else:
+                returned.append(item.update)
+                commands.append(replace(item, update=None, goto=self.detached(item.goto)))
+        self.settle([item for item in returned if item is not None])
         # The first step of a thread fixes its defaults, even if it writes nothing.
-        batch = self._batch = draft.batch() if draft.changes or not draft.base else None
+        draft = self.draft
+        batch = self._batch = (
+            draft.batch() if draft.changes or draft.echoes or (draft.values and not draft.base) else None
+        )
         if not commands:
             return batch
         if len(commands) == 1 and commands[0].graph is None:
@@ -136,32 +165,89 @@ class Task:
         self.step.to_parent[self.context.path] = [command for command in commands if command.graph == Command.PARENT]
         return [Command(update=batch), *commands]
 
+    def settle(self, returned: Sequence[object] = ()) -> None:
+        """Write what the node or a router has returned, with what it has changed in place."""
+        draft, loan, given, self._given = self.draft, self.loan, self._given, None
+        updates, keeps = returned_writes(draft, loan, returned, given)
+        if not loan.is_lent and not (updates and loan.is_shared):
+            for update in updates:
+                draft.write(update, owner=self.definition.owner)
+            return
+        with loan.settling():
+            updates = with_edits(draft, loan, updates, draft.author, keeps=keeps)
+            edited = write_all(draft, loan, updates, draft.author, self.definition.owner)
+            draft.check()
+            if edited and (commons := self.step.commons):
+                commons.edits += 1
+                draft.record(**{EDITS.name: (commons.edits, sorted(edited))})
+            loan.give_back(edited)
+
+    def detached(self, targets: Any) -> Any:
+        """The same targets, with a copy of each `Send`'s argument that no later change can reach."""
+        if isinstance(targets, list | tuple):
+            return type(targets)(map(self.detached, targets))
+        stored = self.run.saver is not None
+        if not isinstance(targets, Send):
+            return targets
+        send = sealed(targets, self.definition, self.draft.author, None)
+        arg = send.arg.arg if type(send.arg) is Envelope else send.arg
+        if (self.layout.is_plain and not stored) or (twin := clone(arg, objects=stored)) is arg:
+            return send
+        if self.layout.is_plain:  # As in LangGraph, the task is given the very objects.
+            self.run.sent[id(twin)] = twin, arg
+        return Send(
+            send.node, replace(send.arg, arg=twin) if type(send.arg) is Envelope else twin, timeout=send.timeout
+        )
+
+    def _for_parent(self, command: AnyCommand) -> AnyCommand:
+        """Without the runtime's fields that were only passed on, and with copies of what this task was lent."""
+        update = command.update
+        if isinstance(update, dict):
+            owned = {name for name in update if (spec := self.layout.held.get(name)) and spec.owner}
+            update = {n: v for n, v in update.items() if not (n in owned and self.draft.holds(self.layout.held[n], v))}
+        return replace(command, update=clone(update))
+
     def sealed(self, writes: Iterable[Write]) -> list[Write]:
         """Check where the writes lead, and prepare their `Send`s for storage."""
-        author, stored, checked = self.draft.author, self.run.saver is not None, []
+        author, serde, checked = self.draft.author, self.run.workspace.serde or None, []
         for channel, value in writes:
             if node := node_started_by(channel):
                 self.definition.check_node(node, author)
-            checked.append(
-                (channel, sealed(value, self.definition, author, stored=stored) if channel == TASKS else value)
-            )
+            checked.append((channel, sealed(value, self.definition, author, serde) if channel == TASKS else value))
         refuse_repeated_keys(value for channel, value in checked if channel == TASKS)
         return checked
 
     def commit(self) -> None:
         """Hand LangGraph the task's writes. It drops those of an attempt that has timed out."""
-        self.ended = True
-        own = [] if self._batch is None else [(STATE, self._batch)]
-        if self.context.write(own + self.sealed(self._routes)) and self._batch is not None:
+        routes, draft = self.sealed(self._routes), self.draft
+        with self.loan.settling():
+            if self.loan.is_lent:  # A sibling may have left its changes to this task since.
+                self.settle()
+            self._end()
+        if len(draft.changes) > len(self._batch.changes if self._batch is not None else ()) or self.loan.waits_for:
+            self._batch = draft.batch()
+        if self._batch is not None:
+            self._batch.waits_for = self.loan.waits_for
+        if (
+            self.context.write(routes if self._batch is None else [(STATE, self._batch), *routes])
+            and self._batch is not None
+        ):
             self.step.finished[self.context.path] = self._batch
 
     def fail(self, error: BaseException) -> None:
-        """Note a pause, or the writes that go up with a command for the parent."""
-        self.ended = True
+        """Undo the attempt's changes. Note a pause, or the writes that go up with a command for the parent."""
         if isinstance(error, GraphInterrupt):
+            for pause in error.args[0]:
+                pause.value = clone(pause.value)
             self.run.paused[self.context.path] = error.args[0]
         elif isinstance(error, ParentCommand) and self._batch is not None:
             self.step.finished[self.context.path] = self._batch
+        log_refusal(error, self.run.mask)
+        self._end()
+
+    def _end(self) -> None:
+        self.ended, self._given = True, None
+        self.loan.close()
 
     async def save(self, mode: Mode) -> None:
         """A task that a `Send` started stores its writes as soon as it ends."""
@@ -194,7 +280,7 @@ class Task:
                 self._routes.append((channel, value))
 
     def _read(self, select: str | Sequence[str], fresh: bool = False) -> object:
-        values = visible(self.draft.values if fresh else self.draft.base)
+        values = LazyValues(visible(self.draft.values if fresh else self.draft.base), self.loan.lend)
         return (
             values.get(select) if isinstance(select, str) else {name: values[name] for name in select if name in values}
         )

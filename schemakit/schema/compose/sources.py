@@ -26,6 +26,7 @@ from schemakit.schema.hints import (
     with_arguments,
 )
 from schemakit.schema.internals import new_model
+from schemakit.schema.markers import Private
 from schemakit.schema.reducers import empty_of
 from schemakit.schema.rules import Rule, as_rule, changed_by, rules_of
 from schemakit.schema.state import StateSchema, layout_of
@@ -34,9 +35,13 @@ from schemakit.schema.validators import decorators_of
 _twins: WeakKeyDictionary[type, Any] = WeakKeyDictionary()
 
 
-def declaration(name: str, annotation: Any, default: Any = PydanticUndefined, *, source: str) -> FieldSpec:
+def declaration(
+    name: str, annotation: Any, default: Any = PydanticUndefined, *, source: str, lenient: bool = False
+) -> FieldSpec:
     """`default` may be a `Field(...)`."""
-    return FieldSpec(name, FieldInfo.from_annotated_attribute(_readable(annotation), default), sources=(source,))
+    info = FieldInfo.from_annotated_attribute(_readable(annotation), default)
+    config = ConfigDict(arbitrary_types_allowed=True) if lenient else ConfigDict()
+    return FieldSpec(name, info, config=config, sources=(source,), lenient=lenient)
 
 
 def _readable(annotation: Any, within: tuple[Any, ...] = ()) -> Any:
@@ -53,7 +58,7 @@ def _readable(annotation: Any, within: tuple[Any, ...] = ()) -> Any:
     return _twins[annotation]
 
 
-def declarations_of(cls: Any) -> list[FieldSpec]:
+def declarations_of(cls: Any, *, lenient: bool = False) -> list[FieldSpec]:
     try:
         if isinstance(cls, type) and issubclass(cls, StateSchema):
             return list(layout_of(cls).fields.values())
@@ -66,7 +71,7 @@ def declarations_of(cls: Any) -> list[FieldSpec]:
             return [_of_key(cls, name, hint) for name, hint in hints_of(cls).items()]
         if isinstance(cls, type) and dataclasses.is_dataclass(cls):
             hints = hints_of(cls)
-            return [_of_attribute(cls, field, hints[field.name]) for field in dataclasses.fields(cls)]
+            return [_of_attribute(cls, field, hints[field.name], lenient) for field in dataclasses.fields(cls)]
     except NameError as error:
         raise SchemaError(f"{cls.__name__} has an annotation that cannot be resolved: {error}.") from error
     raise SchemaError(f"{cls!r} has no fields to take. Pass a pydantic model, a TypedDict or a dataclass.")
@@ -144,14 +149,16 @@ def _of_pydantic(cls: Any, infos: dict[str, FieldInfo], config: ConfigDict) -> l
     return specs
 
 
-def _of_attribute(cls: Any, field: dataclasses.Field[Any], hint: Any) -> FieldSpec:
-    spec = declaration(field.name, hint, dataclass_field(field), source=cls.__name__)
+def _of_attribute(cls: Any, field: dataclasses.Field[Any], hint: Any, lenient: bool) -> FieldSpec:
+    spec = declaration(field.name, hint, dataclass_field(field), source=cls.__name__, lenient=lenient)
     return _starting_as_none(spec) if spec.required and not field.init else spec
 
 
 def _of_key(cls: Any, name: str, hint: Any) -> FieldSpec:
     """A key has no default. With a reducer it starts empty, as in LangGraph; if it may be absent, it starts as None."""
     bare, metadata = unqualified(hint)
+    if any(type(item).__name__ == "OmitFromSchema" and item.input and item.output for item in metadata):
+        metadata.insert(0, Private)  # LangChain's `PrivateStateAttr`.
     spec = declaration(name, annotated(bare, *metadata), source=cls.__name__)
     if spec.required and spec.reducer and (empty := empty_of(spec.bare)) is not None:
         return _with_implied_default(spec, spec.annotation, empty)

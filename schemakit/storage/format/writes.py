@@ -46,13 +46,18 @@ def load_batches(layout: Layout, stored: list[bytes], link: Link | None) -> list
     ]
 
 
-def outbox_entry(change: Change) -> bytes:
-    return pack(_dump(change))
+def outbox_entry(change: Change) -> bytes | Write:
+    """Packed, unless it holds an object itself, as it may in a run with no checkpointer."""
+    write = _dump(change)
+    with suppress(TypeError):
+        return pack(write)
+    return write
 
 
 def outbox_changes(layout: Layout, outbox: list[Any]) -> list[Change]:
     """An outbox lists the fields that it collects, then its entries."""
-    return _loaded(layout, [unpack(entry) for entry in outbox[1:]], {}, migrated=False)
+    writes = [unpack(entry) if isinstance(entry, bytes) else entry for entry in outbox[1:]]
+    return _loaded(layout, writes, {}, migrated=False)
 
 
 def migrated_outbox(layout: Layout, outbox: list[Any], link: Link) -> list[Any]:

@@ -1,0 +1,1 @@
+"""Your code never holds the state's own values. It is lent copies, and what it changes in them is noticed."""

@@ -1,0 +1,130 @@
+"""The copies that the tasks of a step share, as they share a plain state's objects in LangGraph.
+
+Nobody can tell which of two running tasks made a change. So changes are written by a task that ends alone, and the
+writes of those that ended beside others wait for that.
+"""
+
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from schemakit.schema.lending.loan import Loan, Replicas
+from schemakit.schema.lending.replica import Replica
+
+
+@dataclass
+class Leftover:
+    """Changes that tasks have left for another to write."""
+
+    is_written: bool = False
+
+
+class Commons:
+    """What one step's tasks share. `edited` has the fields that tasks of this step have changed in place."""
+
+    def __init__(self, pool: Replicas, base: Mapping[str, object], edited: dict[str, object], edits: int) -> None:
+        self.pool, self.base, self.edited, self.edits = pool, base, edited, edits
+        self.lock = threading.RLock()
+        self.replicas: dict[str, Replica] = {}
+        self.holders: dict[Hashable, Loan] = {}
+        self.defaults: dict[str, object] = {}
+        self.leftover: Leftover | None = None
+        self.is_mixed = False
+        """Whether several tasks have held the copies since these were last known to be unchanged."""
+
+    def replica_of(self, name: str) -> Replica:
+        original = self.edited.get(name, self.base.get(name, self.defaults.get(name)))
+        if (replica := self.replicas.get(name)) is None:
+            replica = self.replicas[name] = self.pool.take(name, original)
+        replica.follow(original)
+        return replica
+
+    def close(self) -> None:
+        for replica in self.replicas.values():
+            self.pool.give_back(replica)
+        self.replicas = {}
+
+
+class SharedLoan(Loan):
+    """One task's hold on what its step shares. A field that the task has written is its own."""
+
+    is_shared = True
+
+    def __init__(self, commons: Commons, task: Hashable, *, was_sent: bool) -> None:
+        super().__init__(commons.pool)
+        self.commons, self._task = commons, task
+        self._may_hold = was_sent
+        """Whether the task could have changed a copy that it was not lent itself."""
+        with commons.lock:
+            commons.holders[task] = self
+            commons.is_mixed |= len(commons.holders) > 1
+            for name in commons.pool.idle.keys() & commons.base.keys() if was_sent else ():
+                commons.replica_of(name)  # The argument of a `Send` may hold what a router was lent.
+
+    @property
+    def is_alone(self) -> bool:
+        return len(self.commons.holders) == 1 and self.commons.holders.get(self._task) is self
+
+    def lend(self, name: str, original: Any) -> Any:
+        with self.commons.lock:
+            return super().lend(name, original)
+
+    def default(self, name: str, make: Callable[[], object]) -> object:
+        defaults = self.commons.defaults
+        return defaults[name] if name in defaults else defaults.setdefault(name, make())
+
+    def find(self, name: str) -> Replica | None:
+        return super().find(name) or self.commons.replicas.get(name)
+
+    @property
+    def is_lent(self) -> bool:
+        return bool(self.held or self._may_hold or self.commons.leftover)
+
+    def shares(self, replica: Replica) -> bool:
+        return self.commons.replicas.get(replica.name) is replica
+
+    def settling(self) -> Any:
+        return self.commons.lock
+
+    def check(self) -> list[Replica]:
+        commons, self.is_checked = self.commons, True
+        own = [replica for replica in self.held if not self.shares(replica) and replica.check()]
+        changed = [replica for replica in commons.replicas.values() if replica.check()]
+        if changed and not self.is_alone:
+            self.waits_for = commons.leftover = commons.leftover or Leftover()
+            return own
+        commons.is_mixed = len(commons.holders) > 1
+        return changed + own
+
+    def give_back(self, kept: Mapping[str, object] | None = None) -> None:
+        commons = self.commons
+        with commons.lock:
+            # What a task that has failed beside others finds changed may be theirs.
+            if self.is_alone and (kept is not None or self.is_checked or not commons.is_mixed):
+                for name, replica in commons.replicas.items():
+                    if not self.is_checked or name in (kept or ()):
+                        replica.check()
+                    replica.adopt(kept[name]) if kept and name in kept else replica.undo()
+                commons.edited |= kept or {}
+                if commons.leftover and kept is not None:
+                    commons.leftover.is_written, commons.leftover = True, None
+            self.held = [replica for replica in self.held if not self.shares(replica)]
+            super().give_back(kept)
+            self.is_checked = self._may_hold = False
+
+    def close(self) -> None:
+        with self.commons.lock:
+            if self.is_lent:
+                self.give_back()
+            if self.commons.holders.get(self._task) is self:
+                del self.commons.holders[self._task]
+        self._has_ended = True
+
+    def _take(self, name: str, original: object) -> Replica:
+        commons = self.commons
+        if any(name in each and each[name] is original for each in (commons.base, commons.edited, commons.defaults)):
+            return commons.replica_of(name)
+        if self.is_alone and not commons.leftover and name in commons.replicas:  # It is nearly the copy that is needed.
+            self.pool.give_back(commons.replicas.pop(name))
+        return self.pool.take(name, original)

@@ -1,0 +1,118 @@
+"""Noticing a change at any depth. A value's mutable parts are listed, each beside a shallow copy of it.
+
+While nothing has changed, the two lists hold the very same objects, so comparing them runs in C.
+"""
+
+import pickle
+from collections.abc import Iterable
+from contextlib import suppress
+from copy import copy
+from typing import Any
+
+from pydantic import ValidationError
+
+from schemakit.schema.lending.copies import ATOMS, attributes_of, set_attributes, structure_of
+
+
+class Attributes:
+    """As a part, the attributes of an object that has no `__dict__`, or gets a new one with each assignment."""
+
+    def __init__(self, owner: object) -> None:
+        self.owner = owner
+
+    def copy(self) -> dict[str, object]:
+        return attributes_of(self.owner)
+
+    def __eq__(self, snapshot: object) -> bool:
+        return self.copy() == snapshot
+
+
+class Opaque:
+    """As a part, an object that only its own class can take apart, such as an array or a table."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+    def copy(self) -> bytes:
+        return pickle.dumps(self.owner)
+
+    def __eq__(self, snapshot: Any) -> bool:
+        # Reading a table may rearrange it in memory.
+        return self.copy() == snapshot or (hasattr(self.owner, "equals") and self.owner.equals(pickle.loads(snapshot)))
+
+
+def parts_of(value: object, *, objects: bool) -> list[Any]:
+    """The mutable parts of a value. Each has `copy()`, and equals that for as long as it is unchanged."""
+    parts: list[Any] = []
+    waiting: list[Any] = [value]
+    seen: set[int] = set()
+    for each in waiting:
+        inside: Iterable[object] = ()
+        if (kind := type(each)) is dict or kind is list:
+            if not each:
+                parts.append(each)
+                continue
+            structure: str = kind.__name__
+        else:
+            structure = structure_of(kind)
+        if id(each) in seen:
+            continue
+        seen.add(id(each))
+        if structure in ("dict", "list", "set"):
+            parts.append(each)
+            inside = each.values() if structure == "dict" else each if structure == "list" else ()
+        elif structure == "tuple":
+            inside = each
+        elif structure == "model":
+            inside = [each.__dict__, each.__pydantic_extra__, each.__pydantic_private__]
+            parts += [Attributes(each)] if each.model_config.get("validate_assignment") else ()
+        elif structure == "record":
+            parts.append(attributes := Attributes(each))
+            inside = attributes.copy().values()
+        elif structure == "object" and objects:
+            with suppress(Exception):
+                (opaque := Opaque(each)).copy()
+                parts.append(opaque)
+        waiting += [item for item in inside if type(item) not in ATOMS]
+    return parts
+
+
+def is_same(one: object, other: object) -> bool:
+    try:
+        return bool(one == other)
+    except Exception:  # A part now holds something like an array, which has no single answer.
+        return False
+
+
+def restore(part: Any, snapshot: Any) -> None:
+    """Undo the changes to one part. An `Opaque` one cannot be, and must not be used again."""
+    if isinstance(part, Attributes):
+        set_attributes(part.owner, snapshot)
+    elif not isinstance(part, Opaque):
+        part.clear()
+        part.update(snapshot) if isinstance(part, dict | set) else part.extend(snapshot)
+
+
+def revalidate(value: Any, earlier: dict[int, Any]) -> bool:
+    """Hold each model that was changed in place to its own rules, as an assignment with validation would.
+
+    `earlier` has the snapshots of the changed parts, by id. Gives whether the value holds any of those.
+    """
+    structure = structure_of(type(value))
+    if structure not in ("model", "record"):
+        inside = value.values() if structure == "dict" else value if structure in ("list", "tuple") else ()
+        return sum(revalidate(item, earlier) for item in inside) > 0 or id(value) in earlier
+    held = attributes_of(value)
+    before = earlier.get(id(value)) or earlier.get(id(getattr(value, "__dict__", None)), held)
+    changed = [name for name, item in held.items() if revalidate(item, earlier) or before.get(name) is not item]
+    for name in (name for name in changed if name in getattr(type(value), "__pydantic_fields__", ())):
+        try:
+            value.__pydantic_validator__.validate_assignment(twin := copy(value), name, getattr(value, name))
+        except ValidationError as error:
+            if not error.errors()[0]["type"].startswith("frozen"):
+                raise
+        except (TypeError, AttributeError):  # A validator that reads only the field's raw input.
+            pass
+        else:
+            set_attributes(value, attributes_of(twin))
+    return bool(changed)

@@ -1,0 +1,172 @@
+"""What becomes of changes in place: each is a validated write, or is refused and undone."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from copy import copy
+from typing import Any
+
+from langgraph.types import Overwrite
+from pydantic import BaseModel
+
+from schemakit.errors import UpdateError
+from schemakit.schema.changes import Edit, Replace, Validated
+from schemakit.schema.codec.base import Misfit
+from schemakit.schema.fields import FieldSpec
+from schemakit.schema.layout import Values
+from schemakit.schema.lending.copies import clone
+from schemakit.schema.lending.loan import Loan
+from schemakit.schema.lending.parts import is_same
+from schemakit.schema.lending.replica import Replica, items_of
+from schemakit.schema.readonly import mutation_refused
+from schemakit.schema.reducers import add, append, messages
+from schemakit.schema.state import StateSchema
+from schemakit.writes.draft import Draft, warn
+
+Update = Mapping[str, Any]
+
+
+def with_edits(draft: Draft, loan: Loan, updates: Sequence[Update], author: str, *, keeps: bool) -> list[Update]:
+    """An author's updates, after the writes that its changes in place come to.
+
+    A change is a write if the author `keeps` its changes, or has returned what it changed. Any other is refused.
+    """
+    changed, fields = loan.check(), draft.layout.fields
+    returned = [dict(update) for update in updates]
+    edits: list[Update] = []
+    try:
+        for replica in changed:
+            replica.revalidate()
+    except Misfit as misfit:
+        raise UpdateError(f"{author} changed a value in place, and made it invalid: {misfit}.") from None
+    given_back = {name for update in returned for name in _take_lent(draft, loan, update, changed)}
+    for replica in (replica for replica in changed if replica.name in fields):
+        spec = fields[replica.name]
+        written = [update[spec.name] for update in returned if spec.name in update]
+        if any(spec.reducer is None or isinstance(value, Replace | Overwrite) for value in written):
+            continue
+        if not (loan.shares(replica) and replica.dirty) and _are_among(replica, written):
+            continue
+        if not (keeps or spec.name in given_back):
+            raise mutation_refused(spec.name, f"{author} changed state.{spec.name} in place, and did not return it")
+        edits.append({spec.name: Edit(replica.value) if loan.shares(replica) else _as_write(spec, replica, loan)})
+    return edits + returned
+
+
+def write_all(draft: Draft, loan: Loan, updates: Sequence[Update], author: str, owner: str | None) -> Values:
+    """Write what `with_edits` gave, while the loan's check still holds. Gives the values that the `Edit`s came to."""
+    edited, count = Values(), len(draft.changes)
+    try:
+        for update in updates:
+            draft.write(update, author=author, owner=owner, loan=loan)
+            edited |= {name: draft.values[name] for name, value in update.items() if type(value) is Edit}
+    finally:
+        if any(change.spec.rules for change in draft.changes[count:]) or sys.exception():
+            loan.recheck()  # A validator may have changed what it was given.
+    return edited
+
+
+def reassigned(draft: Draft, given: Values, now: Values, *, returned: bool) -> Values:
+    """The writes for the fields that were assigned to on a plain state, which may have been `returned` itself."""
+    update: Values = {}
+    for name, value in now.items():
+        spec, old = draft.layout.fields.get(name), given.get(name, update)
+        if spec and spec.live and (old is value or not returned):
+            continue
+        if old is value or (spec is None and not returned):
+            if not draft.layout.is_plain:
+                continue
+            if returned and spec and name in draft.base:
+                draft.echoes[name] = draft.base[name]
+            elif returned and spec:  # A default, which the state now holds.
+                update[name] = value
+        elif spec and not draft.layout.is_plain:
+            update[name] = Replace(value)
+        elif spec is None or spec.reducer is None:
+            update[name] = value if returned else Edit(value)
+        elif _builds_on(spec, old, value):
+            is_tail = spec.reducer in (append, messages) and isinstance(value, list) and returned
+            update[name] = value[len(draft.base.get(name, ())) :] if is_tail else (Replace if returned else Edit)(value)
+        elif returned:  # In LangGraph, this is a way to write to the reducer.
+            update[name] = value
+        else:
+            warn(f"{draft.author} assigned to {name!r} and did not return it, so its reducer is given nothing.")
+    return update
+
+
+def _builds_on(spec: FieldSpec, old: Any, new: Any) -> bool:
+    """Whether a new value for a field with a reducer holds the old one already."""
+    if isinstance(old, list | tuple | str) and isinstance(new, type(old)):
+        return is_same(new[: len(old)], old) and (bool(old) or spec.reducer in (append, add, messages))
+    return spec.reducer is add and isinstance(new, int | float)
+
+
+def _take_lent(draft: Draft, loan: Loan, update: Values, changed: list[Replica]) -> list[str]:
+    """Take out the fields whose value is the very copy that was lent. It is the field as it stands, and no addition."""
+    names = []
+    for name, value in list(update.items()):
+        while isinstance(value, Replace | Validated):
+            value = value.value
+        replica = loan.find(name)
+        if replica is None or replica.value is not value or name not in draft.values:
+            continue
+        if loan.is_shared or draft.layout.fields[name].reducer:
+            del update[name]
+            names.append(name)
+            if loan.is_shared and replica not in changed:
+                draft.echoes[name] = clone(value) if replica.dirty or replica.reshaped else replica.original
+    return names
+
+
+def _are_among(replica: Replica, written: list[object]) -> bool:
+    """Whether everything that was changed or added in place is in the writes to the field's reducer."""
+    if not written:
+        return False
+    value, old = replica.value, {id(item) for item in replica.items}
+    if (
+        replica.reshaped
+        and replica.appended() is None
+        and not (type(value) is dict and len(value) >= len(replica.items))
+    ):
+        return False
+    changed = [replica.items[at] for at in replica.dirty]
+    changed += [item for item in items_of(value) if id(item) not in old] if replica.reshaped else ()
+    items = [item for each in written for item in (each, *items_of(each))]
+    return all(any(item is each or is_same(item, each) for each in items) for item in changed)
+
+
+def _as_write(spec: FieldSpec, replica: Replica, loan: Loan) -> object:
+    """A write to the reducer where one will do, since that does not clash with other tasks' writes."""
+    added, edited = replica.appended(), [replica.items[at] for at in replica.dirty]
+    if added is not None and spec.reducer is append and not edited:
+        return added
+    if (
+        added is not None
+        and spec.reducer is messages
+        and all(replica.items[at].id == replica.originals[at].id for at in replica.dirty)
+    ):
+        return edited + added
+    if loan.is_tail(replica):
+        raise mutation_refused(spec.name, "the id of a message was changed in place")
+    return Replace(replica.value)
+
+
+def check_private(state: BaseModel, author: str) -> None:
+    """A private attribute is no field, so the next task would find it reset."""
+    held = state.__pydantic_private__ or {}
+    fresh = _as_made(state) if held else {}
+    if names := [name for name, value in held.items() if not is_same(value, fresh.get(name))]:
+        problem = f"{author} set the private attribute {names[0]!r}, which is never stored. Make it a field."
+        if isinstance(state, StateSchema):
+            raise UpdateError(problem)
+        warn(problem)
+
+
+def _as_made(state: BaseModel) -> Values:
+    """The private attributes of a new state with the same fields. Those that differ for each are taken as they are."""
+    made = []
+    for _ in range(2):
+        object.__setattr__(twin := copy(state), "__pydantic_private__", None)
+        twin.model_post_init(None)
+        made.append(twin.__pydantic_private__ or {})
+    held = state.__pydantic_private__ or {}
+    return {name: value if is_same(value, made[1].get(name)) else held.get(name) for name, value in made[0].items()}

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from schemakit.schema.state import StateSchema as StateSchema
     from schemakit.schema.versions import migration as migration
     from schemakit.state_graph import StateGraph as StateGraph
+    from schemakit.threads import Threads as Threads
 else:
     _HOMES = {
         "agent.agent": "Agent",
@@ -61,6 +62,7 @@ else:
         "schema.prebuilt": "LLMState MessagesState MultiAgentState ReactAgentState ToolState",
         "schema.state": "StateSchema",
         "schema.versions": "migration",
+        "threads": "Threads",
     }
     __getattr__, __dir__ = on_first_use(globals(), _HOMES)
     __all__ = sorted(" ".join(_HOMES.values()).split())

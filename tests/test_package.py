@@ -13,7 +13,8 @@ PUBLIC = {
     "schemakit": """
         Agent Engine Inherit Key LLMState Live MessagesState MultiAgent MultiAgentState PlanAgent Plugin Private
         Progress ReactAgentState Refused Result RunStopped SchemaComposer SchemaError SchemakitError Send Shared
-        StateGraph StateSchema Stop StoredStateError ThreadBusy ToolState Update UpdateError Usage keyed migration""",
+        StateGraph StateSchema Stop StoredStateError ThreadBusy Threads ToolState Update UpdateError Usage keyed
+        migration""",
     "schemakit.reducers": "add append merge union upsert",
     "schemakit.events": "Custom Event Pause StateChange Token ToolCall ToolResult",
     "schemakit.planning": "Plan PlanPlugin PlanState Replan Step StepResult ToolOutcome needs_replan",

@@ -13,6 +13,7 @@ from schemakit.agent.base import AnyAgent, BaseAgent
 from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.build.children import parameters_of
 from schemakit.agent.protocol.plugin import Call
+from schemakit.agent.runtime.absent import absent_child
 from schemakit.agent.runtime.definition import AgentDefinition
 from schemakit.agent.runtime.run import label_of
 from schemakit.agent.runtime.task import AgentTask
@@ -190,6 +191,8 @@ class MultiAgent(BaseAgent[StateT, Any]):
 
     async def _take_turn(self, turn: Turn, name: str) -> None:
         task, values, assembly = turn.task, turn.values, turn.run.assembly
+        if name not in assembly.children:
+            raise absent_child(assembly, name)
         tool = assembly.entries[name].tool
         brief = next((str(m.text) for m in reversed(values["messages"]) if isinstance(m, HumanMessage)), "")
         args = dict.fromkeys(["task", *self._text_fields(tool.target)], brief)

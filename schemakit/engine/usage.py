@@ -53,8 +53,9 @@ class Usage(BaseModel):
         return self._with(other, sub)
 
     def _with(self, other: Usage, operation: Callable[[Any, Any], Any]) -> Usage:
-        mine = self.__dict__
-        return Usage(**dict(zip(mine, map(operation, mine.values(), _counts(other.__dict__)), strict=True)))
+        counts = map(operation, _counts(self.__dict__), _counts(other.__dict__))
+        return Usage(**dict(zip(_NAMES, counts, strict=True)))
 
 
-_counts = itemgetter(*Usage.model_fields)
+_NAMES = tuple(Usage.model_fields)
+_counts = itemgetter(*_NAMES)

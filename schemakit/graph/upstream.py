@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self
 
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -20,10 +20,11 @@ from langgraph._internal._config import ensure_config, recast_checkpoint_ns
 from langgraph._internal._runnable import RunnableCallable, RunnableSeq
 from langgraph._internal._typing import MISSING
 from langgraph.channels import BaseChannel
-from langgraph.checkpoint.base import CheckpointTuple, PendingWrite
+from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, PendingWrite
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.errors import _mark_invalid_resume
 from langgraph.graph.state import CompiledStateGraph, StateGraph
+from langgraph.pregel import _loop, main
 from langgraph.pregel._algo import task_path_str
 from langgraph.pregel._read import PregelNode
 from langgraph.pregel._task_status import read_task_statuses
@@ -33,6 +34,7 @@ from langgraph.runtime import Runtime
 from langgraph.types import Interrupt, PregelTask, Send, StateSnapshot, StateUpdate, _interrupt_id
 
 from schemakit.modes import ASYNC, SYNC, Mode, drive
+from schemakit.storage.clock import id_after
 
 Configurable = Mapping[str, Any]
 Write = tuple[str, Any]
@@ -40,6 +42,7 @@ Write = tuple[str, Any]
 # LangGraph keeps config keys with this prefix out of its streams and its checkpoints' metadata.
 _RUN = "__pregel_schemakit_run"
 _TASK = "__pregel_schemakit_task"
+_AFTER = "__schemakit_after__"
 
 
 def configured(config: RunnableConfig, more: Configurable) -> RunnableConfig:
@@ -192,6 +195,32 @@ class PregelLoop:
 def keep_the_pause(refusal: Exception) -> None:
     """Mark an error as the refusal of an answer, which LangGraph then does not store."""
     _mark_invalid_resume(refusal)
+
+
+def followed_after(checkpoint: Checkpoint, latest: str) -> Checkpoint:
+    """The same checkpoint, marked so that those which LangGraph makes from it get ids after `latest`."""
+    _heed_marks()
+    return {**checkpoint, "versions_seen": {**checkpoint["versions_seen"], _AFTER: {"id": latest}}}
+
+
+def without_mark(checkpoint: Checkpoint) -> Checkpoint:
+    seen = checkpoint["versions_seen"]
+    return {**checkpoint, "versions_seen": {n: seen[n] for n in seen if n != _AFTER}} if _AFTER in seen else checkpoint
+
+
+@cache
+def _heed_marks() -> None:
+    """LangGraph derives its tasks' ids from a checkpoint's before a saver sees it, so its maker has to be wrapped."""
+    create = vars(_loop)["create_checkpoint"]
+
+    def create_in_order(parent: Checkpoint, *args: object, **options: object) -> Checkpoint:
+        made: Checkpoint = create(parent, *args, **options)
+        if (mark := parent["versions_seen"].get(_AFTER)) and not options.get("id"):
+            made["id"] = max(made["id"], id_after(max(parent["id"], str(mark["id"]))))
+        return made
+
+    for module in (_loop, main):
+        vars(module)["create_checkpoint"] = create_in_order
 
 
 def without_task_ids(namespace: str) -> str:

@@ -1,27 +1,20 @@
 """The saver as one run and all of its children reach it."""
 
 import os
-import re
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 
-from schemakit.errors import StoredStateError
 from schemakit.modes import Mode
 from schemakit.storage.backends.bridge import Bridge
-from schemakit.storage.format.pruning import can_prune, keeps_one_checkpoint
+from schemakit.storage.backends.store import Store
+from schemakit.storage.format.damage import as_read_error
 from schemakit.storage.format.records import Lender, Link
 
-MAX_CLOCK_LAG = 5.0
-"""How many seconds a run waits for its machine's clock to reach the thread's latest checkpoint."""
-
 _PADDING = "0" * 23
-_TIME_IN_ID = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-6([0-9a-f]{3})-")
 
 
 @dataclass
@@ -39,8 +32,13 @@ class OpenMemory:
 class RunStorage(Bridge):
     """A run's saver. Every failure raises the first one, which ends the run and is never taken for a tool's error."""
 
-    def __init__(self, inner: BaseCheckpointSaver[Any]) -> None:
+    def __init__(self, inner: BaseCheckpointSaver[Any], store: Store | None = None) -> None:
+        """With no `store`, the saver is a server's or a plain LangGraph parent's."""
         super().__init__(inner)
+        self.lane = store.lane if store else self.lane
+        self.chains = bool(store and store.exclusive)
+        """Whether a checkpoint may depend on others."""
+        self.shares_values = store is None or store.shares_values
         self.failures: list[BaseException] = []
         self.heads: dict[str, Link] = {}
         """For the namespace of each graph that is running, its latest stored state."""
@@ -48,20 +46,12 @@ class RunStorage(Bridge):
 
     def lender_for(self, namespace: str) -> Lender | None:
         """The enclosing graph that a child's first state can patch. A keyed child outlives that, and so has none."""
-        outer = namespace if ":" in namespace and not self.shallow else ""
+        outer = namespace if ":" in namespace and self.chains else ""
         while outer:
             outer = outer.rpartition("|")[0]
             if link := self.heads.get(outer):
                 return Lender(outer, link)
         return None
-
-    @cached_property
-    def prunes(self) -> bool:
-        return can_prune(self.inner)
-
-    @cached_property
-    def shallow(self) -> bool:
-        return keeps_one_checkpoint(self.inner)
 
     async def forward(self, mode: Mode, name: str, /, *args: Any, **kwargs: Any) -> Any:
         where = args[0]["configurable"] if self.memories and name in ("get_tuple", "put") else {}
@@ -72,7 +62,9 @@ class RunStorage(Bridge):
         try:
             result = await super().forward(mode, name, *args, **kwargs)
         except Exception as error:
-            self.failures.append(error)
+            is_read = name == "get_tuple" or (name == "list" and not kwargs.get("filter"))
+            thread = (args[0] or {}).get("configurable", {}).get("thread_id") if is_read else None
+            self.failures.append(error if thread is None else as_read_error(error, thread))
         else:
             if memory and name == "put":
                 memory.reached = args[1]["id"]
@@ -97,23 +89,7 @@ class RunStorage(Bridge):
         return version
 
 
-def storage_for(saver: BaseCheckpointSaver[Any]) -> RunStorage:
+def storage_for(saver: BaseCheckpointSaver[Any], thread: object) -> RunStorage:
+    if isinstance(saver, Store):
+        return RunStorage(saver.for_thread(str(thread)), saver)
     return saver if isinstance(saver, RunStorage) else RunStorage(saver)
-
-
-async def wait_for_clock(mode: Mode, latest: CheckpointTuple) -> None:
-    """Checkpoints are ordered by their writers' clocks, so what a slow clock adds would not count as the latest."""
-    lag = _made_at(latest.checkpoint["id"]) - time.time()
-    if lag > MAX_CLOCK_LAG:
-        raise StoredStateError(
-            f"the thread was last written at a time that is {lag:.0f} s ahead of this machine's "
-            "clock, so new steps would be lost. Set the clocks right."
-        )
-    if lag > 0:
-        await mode.call(time.sleep, lag)
-
-
-def _made_at(checkpoint_id: str) -> float:
-    """The id is a UUID of version 6, which counts tenths of a microsecond since 1582."""
-    found = _TIME_IN_ID.match(checkpoint_id)
-    return int("".join(found.groups()), 16) / 1e7 - 12_219_292_800 if found else 0

@@ -13,13 +13,14 @@ from schemakit.agent.build.state import run_usage
 from schemakit.agent.protocol.hooks import owner_of
 from schemakit.agent.protocol.plugin import ModelCall, Stop
 from schemakit.agent.result import Result
+from schemakit.agent.runtime.absent import refuse_absent_children
 from schemakit.agent.runtime.definition import EquippedDefinition
 from schemakit.agent.runtime.pauses import as_pause, checked_answer, is_approval, paused_usage
 from schemakit.engine.providers.history import History
 from schemakit.engine.providers.replies import open_calls
 from schemakit.engine.usage import Usage
 from schemakit.errors import UpdateError
-from schemakit.graph import GraphRun, Task
+from schemakit.graph import GraphRun, Opened, Task
 from schemakit.modes import Mode
 from schemakit.schema.layout import Values
 from schemakit.schema.readonly import read_only
@@ -87,6 +88,11 @@ class AgentRun(GraphRun):
     def secrets(self) -> Iterator[object]:
         yield from super().secrets()
         yield from (secret for engine in (self.live.get("engines") or {}).values() for secret in engine.secrets())
+
+    def on_open(self, opened: Opened) -> Mapping[str, object] | None:
+        if self.answers is not None or self._command or self.caller:  # New input drops a paused child.
+            refuse_absent_children(self.assembly, opened, len(self.path))
+        return super().on_open(opened)
 
     def check_answers(self, pauses: list[Interrupt], answers: Mapping[str, object]) -> None:
         super().check_answers(pauses, answers)

@@ -10,12 +10,14 @@ from langgraph.constants import START
 from langgraph.types import Command, Interrupt, Send, TimeoutPolicy
 
 from schemakit.graph.channels import RunInput
+from schemakit.graph.checkpoints.sent_states import migrated_send, versions_in
 from schemakit.graph.definition import GraphDefinition
 from schemakit.graph.sends import Envelope
 from schemakit.schema.layout import Values
 from schemakit.storage.format.payloads import dump_payload, load_payload
 from schemakit.storage.format.records import STATE, Link
-from schemakit.storage.format.writes import dump_batch, load_batches
+from schemakit.storage.format.steps import STEP, load_batches
+from schemakit.storage.format.writes import dump_batch
 from schemakit.writes.commands import targets_of
 from schemakit.writes.draft import Batch
 
@@ -42,11 +44,11 @@ class Codec:
 
     def load(self, channel: str, value: object, link: Link | None) -> object:
         if channel in (STATE, START) and isinstance(value, bytes):
-            return Batch(*load_batches(self.definition.layout, [value], link)[0])
+            return Batch(*load_batches(self.definition.layout, [value], link, [])[0])
         if channel == START and isinstance(value, dict):
-            return Command(goto=[to if isinstance(to, str) else self._load_send(to) for to in value["goto"]])
+            return Command(goto=[to if isinstance(to, str) else self._load_send(to, link) for to in value["goto"]])
         if channel == TASKS:
-            return _each(self._load_send, value)
+            return _each(lambda send: self._load_send(send, link), value)
         if channel == INTERRUPT:
             return _each(self._load_pause, value)
         return self._load_payload(value)
@@ -54,10 +56,12 @@ class Codec:
     def load_pending(self, writes: list[PendingWrite], link: Link | None) -> list[PendingWrite]:
         """The writes to the state are loaded together, since a migration must see each on top of the others."""
         stored = [value for _, channel, value in writes if channel == STATE]
-        batches = (Batch(*each) for each in load_batches(self.definition.layout, stored, link))
+        notes = [value for _, channel, value in writes if channel == STEP]
+        batches = (Batch(*each) for each in load_batches(self.definition.layout, stored, link, notes))
         return [
             (task, channel, next(batches) if channel == STATE else self.load(channel, value, link))
             for task, channel, value in writes
+            if channel != STEP
         ]
 
     def _dump_send(self, send: Send) -> object:
@@ -66,12 +70,13 @@ class Codec:
             arg = self._dump_payload([arg.arg, arg.key, arg.live]) | {"envelope": True}
         else:
             arg = self._dump_payload(arg)
-        return {"to": send.node, "arg": arg} | ({"timeout": asdict(send.timeout)} if send.timeout else {})
+        stored = {"to": send.node, "arg": arg} | versions_in(self.definition, arg)
+        return stored | ({"timeout": asdict(send.timeout)} if send.timeout else {})
 
-    def _load_send(self, send: object) -> Any:
+    def _load_send(self, send: object, link: Link | None) -> Any:
         if not isinstance(send, dict):  # Plain LangGraph stored it.
             return send
-        arg = self._load_payload(stored := send["arg"])
+        arg = self._load_payload(stored := migrated_send(self.definition, send, link))
         arg = Envelope(*arg) if arg is not stored and "envelope" in stored else arg
         return Send(send["to"], arg, timeout=TimeoutPolicy(**send["timeout"]) if "timeout" in send else None)
 

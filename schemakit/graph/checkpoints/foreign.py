@@ -19,7 +19,7 @@ from schemakit.schema.codec.base import Misfit
 from schemakit.schema.layout import Layout, Values
 from schemakit.schema.markers import RUNTIME
 from schemakit.schema.reducers import as_messages, empty_of, messages
-from schemakit.storage.format.pruning import DELTA_COUNTERS
+from schemakit.storage.format.metadata import DELTA_COUNTERS
 from schemakit.storage.format.records import STATE, Link
 from schemakit.storage.format.values import load_values
 from schemakit.storage.run_storage import RunStorage

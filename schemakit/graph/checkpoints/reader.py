@@ -16,10 +16,13 @@ from schemakit.graph.definition import GraphDefinition, Opened
 from schemakit.graph.upstream import is_from_input, node_started_by, pauses_in
 from schemakit.modes import Mode
 from schemakit.schema.layout import OUTBOX, Values
-from schemakit.storage.format.pruning import unmarked
-from schemakit.storage.format.records import STATE, Link, RecordReader, listed
+from schemakit.storage.format.damage import refusing_damage
+from schemakit.storage.format.metadata import unmarked
+from schemakit.storage.format.records import APART, STATE, Link, RecordReader, listed
+from schemakit.storage.format.standalone import Apart
+from schemakit.storage.format.steps import Restated, restated
 from schemakit.storage.format.values import lacking, load_values
-from schemakit.storage.format.writes import migrated_outbox
+from schemakit.storage.format.writes import is_lost, migrated_outbox, needs_start
 from schemakit.storage.run_storage import RunStorage
 from schemakit.writes.draft import EMPTY
 from schemakit.writes.step import combine
@@ -34,6 +37,9 @@ class Head(NamedTuple):
     link: Link
     known: Values
     """The values whose stored form is the link's, and so need not be converted again."""
+    filled: Values
+    """The defaults of the fields that the link lacks."""
+    apart: Apart
 
 
 async def read_to_continue(
@@ -48,6 +54,14 @@ async def read_to_continue(
             f"the thread is paused at {quoted(gone)}, which the graph no longer has. "
             "Keep a node of that name until such threads have finished."
         )
+    if link and link.version != layout.version and link.plain.get(OUTBOX.name):
+        start = await _start_of_call(mode, saver, saved) if needs_start(layout, link) else None
+        outbox = saved.checkpoint["channel_values"][STATE][OUTBOX.name] = migrated_outbox(layout, link, start)
+        if waiting and is_lost(outbox):
+            raise StoredStateError(
+                f"a child that is unfinished has writes for its parent at version {link.version}, and migrating them "
+                "needs the checkpoint that it started from, which is not stored. Finish the run under that version."
+            )
     saved, found = opened(definition, saved)
     awaits_input = runs and not waiting
     new = lacking(layout, head.link, found.values) if head and not awaits_input else ()
@@ -57,6 +71,29 @@ async def read_to_continue(
             "Give the field a default, or raise the version and add a @migration that sets it."
         )
     return saved, head, found
+
+
+async def _start_of_call(mode: Mode, saver: RunStorage, saved: CheckpointTuple) -> Link | None:
+    """The latest state of a child in which it had nothing to hand up, if that is still stored."""
+    where = {key: saved.config["configurable"][key] for key in ("thread_id", "checkpoint_ns")}
+    found = await listed(mode, saver, {"configurable": where})
+    by_id, reader = {each.checkpoint["id"]: each for each in found}, RecordReader(saver, found)
+    while saved.parent_config and saved.parent_config["configurable"]["checkpoint_id"] in by_id:
+        step = saved.metadata.get("step")
+        saved = by_id[saved.parent_config["configurable"]["checkpoint_id"]]
+        if step != saved.metadata.get("step", 0) + 1:  # The steps between were not stored.
+            break
+        if (link := await reader.link(mode, saved)) and len(link.plain.get(OUTBOX.name) or ()) == 1:
+            return link
+    return None
+
+
+def restated_step(codec: Codec, saved: CheckpointTuple, link: Link) -> Restated | None:
+    """The finished writes at a stored checkpoint, with their outcomes. None if the step would be refused."""
+    layout, pending = codec.definition.layout, saved.pending_writes or []
+    batches = [value for _, channel, value in codec.load_pending(pending, link) if channel == STATE]
+    stored = [value for _, channel, value in pending if channel == STATE]
+    return restated(layout, link, stored, [(batch.author, batch.changes) for batch in batches])
 
 
 def due_nodes(channels: Iterable[tuple[str, Any]]) -> list[str]:
@@ -126,13 +163,15 @@ async def _read(
         saved = saved._replace(pending_writes=codec.load_pending(pending, None))
         saved = await moved_in(mode, saver, codec.definition, saved)
         return saved._replace(metadata=unmarked(saved.metadata)), None
-    values, known = load_values(layout, link, newer and (newer.link.plain, newer.known))
-    if link.version != layout.version and (outbox := values.get(OUTBOX.name)):
-        values[OUTBOX.name] = migrated_outbox(layout, outbox, link)
-    channels = {
-        name: (values or EMPTY) if name == STATE else codec.load(name, value, link)
-        for name, value in saved.checkpoint["channel_values"].items()
-    }
-    checkpoint: Any = {**saved.checkpoint, "channel_values": channels}
-    writes, metadata = codec.load_pending(pending, link), unmarked(saved.metadata)
-    return saved._replace(checkpoint=checkpoint, metadata=metadata, pending_writes=writes), Head(link, known)
+    values, known, filled = load_values(layout, link, newer and (newer.link.plain, newer.known))
+    with refusing_damage(link.id):
+        channels = {
+            name: (values or EMPTY) if name == STATE else codec.load(name, value, link)
+            for name, value in saved.checkpoint["channel_values"].items()
+            if not name.startswith(APART)
+        }
+        versions = {name: at for name, at in saved.checkpoint["channel_versions"].items() if not name.startswith(APART)}
+        writes, metadata = codec.load_pending(pending, link), unmarked(saved.metadata)
+    checkpoint: Any = {**saved.checkpoint, "channel_values": channels, "channel_versions": versions}
+    head = Head(link, known, filled, Apart.of(saved.checkpoint))
+    return saved._replace(checkpoint=checkpoint, metadata=metadata, pending_writes=writes), head

@@ -1,5 +1,6 @@
 """The savers of a run and of an edit. They decide when each checkpoint and write is stored."""
 
+import logging
 import threading
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -8,14 +9,19 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
 
+from schemakit.graph.channels import RunInput
 from schemakit.graph.checkpoints.codec import Codec
-from schemakit.graph.checkpoints.reader import ANSWERS
+from schemakit.graph.checkpoints.reader import ANSWERS, restated_step
 from schemakit.graph.checkpoints.saver import Put, Saver, TaskWrites, ThreadSaver
 from schemakit.graph.definition import Opened
 from schemakit.graph.upstream import Surroundings, is_from_input, stored_values, was_triggered
 from schemakit.modes import Mode
-from schemakit.storage.format.records import STATE, gone
-from schemakit.storage.run_storage import wait_for_clock
+from schemakit.storage.format.damage import gone
+from schemakit.storage.format.records import STATE, Link
+from schemakit.storage.format.steps import STEP, needs_outcome
+from schemakit.writes.draft import Batch
+
+log = logging.getLogger("schemakit")
 
 
 class Running(Protocol):
@@ -45,6 +51,8 @@ class RunSaver(ThreadSaver):
         self._ahead: list[TaskWrites] = []
         """Writes that have overtaken their checkpoint. They wait for it, to be stored as patches on its state."""
         self._answers: TaskWrites | None = None
+        self._unfinished: RunnableConfig | None = None
+        """The latest checkpoint whose stored writes only this code could apply."""
         self._saved_early: set[str] = set()
         self._stored = ""
         """The id of the latest checkpoint that is stored."""
@@ -72,26 +80,49 @@ class RunSaver(ThreadSaver):
             await self._put_writes(mode, held)
         while self._ahead and not self.failure:
             await self._put_writes(mode, self._ahead.pop(0))
+        if self._unfinished and self._unfinished["configurable"]["checkpoint_id"] == self._stored and not self.failure:
+            await self._restate(mode, self._unfinished)
 
     def close(self) -> None:
         """Let go of the run, which has nothing more to store."""
         del self._run
         self.codec = Codec(self.codec.definition)
 
+    async def _put_writes(self, mode: Mode, pending: TaskWrites) -> None:
+        await super()._put_writes(mode, pending)
+        link = self._link_at(pending.checkpoint)
+        if link and any(self._needs_code(link, value) for channel, value in pending.writes if channel == STATE):
+            self._unfinished = pending.config
+
+    def _needs_code(self, link: Link, batch: Batch | RunInput) -> bool:
+        layout = self.codec.definition.layout
+        changes = (batch.batch() if isinstance(batch, RunInput) else batch).changes
+        return link.version != layout.version or any(needs_outcome(change, link.plain) for change in changes)
+
+    async def _restate(self, mode: Mode, config: RunnableConfig) -> None:
+        """Store what the reducers made of an unfinished step's writes, since a later version may not have them."""
+        saved, link = await self.forward(mode, "get_tuple", config), self._link_at(self._stored)
+        if saved and link and (note := restated_step(self.codec, saved, link)):
+            await self.forward(mode, "put_writes", config, [(STEP, note.packed)], note.task, "")
+
     async def _open(self, mode: Mode, config: RunnableConfig, saved: CheckpointTuple | None) -> CheckpointTuple | None:
         where = config["configurable"]
-        with self.storage.noting_failure():
-            if saved:
-                await wait_for_clock(mode, saved)
-            elif self._namespace and where.get("checkpoint_id"):  # The child's memory would start afresh.
-                raise gone(where["checkpoint_id"], where["thread_id"])
+        if saved is None and self._namespace and where.get("checkpoint_id"):
+            self._note_missing(where["thread_id"], where["checkpoint_ns"], where["checkpoint_id"])
         if saved and self.opened and where.get("checkpoint_id", "") is None:  # A fork asks whether it is the latest.
             return saved
         return await self._start(mode, saved, forks=bool(where.get("checkpoint_id")))
 
+    def _note_missing(self, thread: str, namespace: str, checkpoint_id: str) -> None:
+        """A child's memory may expire where anyone deletes checkpoints. Anywhere else its loss is damage."""
+        with self.storage.noting_failure():
+            if self.storage.chains or namespace not in self.storage.memories:
+                raise gone(checkpoint_id, thread)
+        log.warning("the memory %r of thread %r has expired, so the child starts afresh", namespace, thread)
+
     async def _start(self, mode: Mode, saved: CheckpointTuple | None, *, forks: bool) -> CheckpointTuple | None:
         is_first = self.opened is None
-        saved = await self._read(mode, saved, runs=True, forks=forks)
+        saved = await self._in_order(mode, await self._read(mode, saved, runs=True, forks=forks), forks=forks)
         if is_first and self.opened:
             self._stored = saved.checkpoint["id"] if saved else ""
             if (answers := self._run.on_open(self.opened)) and saved:
@@ -104,6 +135,7 @@ class RunSaver(ThreadSaver):
             return put.config
         if self._is_in_step and not self._run.keeps_input and put.metadata["source"] == "input":
             self._input = put
+            self._note_input(put.checkpoint)
             return put.config
         if skipped := self._input:
             versions = {**skipped.new_versions, **put.new_versions}
@@ -179,7 +211,8 @@ class UpdateSaver(ThreadSaver):
 
     async def _open(self, mode: Mode, config: RunnableConfig, saved: CheckpointTuple | None) -> CheckpointTuple | None:
         """A `Command`'s update waits beside the checkpoint until a step ends, and an edit would leave it behind."""
-        saved = await super()._open(mode, config, saved)
+        forks = bool(config["configurable"].get("checkpoint_id"))
+        saved = await self._in_order(mode, await super()._open(mode, config, saved), forks=forks)
         if saved is None or self.opened is None or not self.opened.exists:
             return saved
         channels = saved.checkpoint["channel_values"] | {STATE: self.opened.values}

@@ -1,4 +1,4 @@
-"""The saver that one graph sees. It stores changes as plain data, and gives back typed values."""
+"""The saver that one graph sees. It stores states as plain data, and gives back typed values."""
 
 import random
 from typing import Any, NamedTuple
@@ -11,20 +11,23 @@ from langgraph.checkpoint.base import (
     CheckpointMetadata,
     CheckpointTuple,
 )
+from langgraph.checkpoint.serde.types import TASKS
 from langgraph.constants import START
 
 from schemakit.graph.checkpoints.codec import Codec
 from schemakit.graph.checkpoints.reader import Head, read_history, read_to_continue
 from schemakit.graph.definition import Opened
-from schemakit.graph.upstream import Surroundings, Write, without_task_ids
+from schemakit.graph.upstream import Surroundings, Write, followed_after, without_mark, without_task_ids
 from schemakit.modes import Mode
+from schemakit.schema.layout import Values
 from schemakit.storage.backends.bridge import Bridge
 from schemakit.storage.backends.store import Store
-from schemakit.storage.format.pruning import marked
+from schemakit.storage.clock import is_ahead
 from schemakit.storage.format.records import STATE, Link, RecordReader, next_record
+from schemakit.storage.format.standalone import Apart, standalone_record
 from schemakit.storage.format.values import dump_values
 from schemakit.storage.run_storage import RunStorage, storage_for
-from schemakit.writes.draft import EMPTY
+from schemakit.writes.draft import EMPTY, Batch
 
 Saver = BaseCheckpointSaver[Any]
 
@@ -59,16 +62,15 @@ class ThreadSaver(Bridge):
 
     def __init__(self, saver: Saver, codec: Codec, around: Surroundings) -> None:
         """`saver` is whatever LangGraph would use: a store, a parent graph's `ThreadSaver`, or any other."""
-        store = saver if isinstance(saver, Store) else None
-        if store:
-            saver = store.for_thread(str(around.configurable.get("thread_id")))
-        self.inner = self.storage = saver.storage if isinstance(saver, ThreadSaver) else storage_for(saver)
-        if store:
-            self.storage.lane = store.lane
+        thread = around.configurable.get("thread_id")
+        self.inner = self.storage = saver.storage if isinstance(saver, ThreadSaver) else storage_for(saver, thread)
         self.codec = codec
         self.opened: Opened | None = None
         """What the first read found."""
-        self._recent = store.recent if store else None
+        self._cache = saver if isinstance(saver, Store) and saver.exclusive else None
+        """The store that remembers the thread's latest state."""
+        self._first_input: Batch | None = None
+        """The input of a thread that has no state yet. What it leaves out starts as a default."""
         self._stored_in: str = (around.configurable.get("checkpoint_ns") or "") if around.saver else ""
         self._namespace = without_task_ids(self._stored_in)
         self._head: Head | None = None
@@ -115,10 +117,9 @@ class ThreadSaver(Bridge):
     ) -> CheckpointTuple | None:
         found, head = Opened(), None
         if saved is not None:
-            thread, reader = str(saved.config["configurable"]["thread_id"]), RecordReader(self.storage)
             with self.storage.noting_failure():
-                known = self._recent.link_of(thread, saved) if self._recent and runs else None
-                link = await (reader.still_rooted(mode, saved, known) if known else reader.link(mode, saved))
+                known = await self._cache.recall(mode, saved) if self._cache and runs else None
+                link = known or await RecordReader(self.storage).link(mode, saved)
                 saved, head, found = await read_to_continue(
                     mode, self.storage, self.codec, saved, link, runs=runs, forks=forks
                 )
@@ -128,41 +129,71 @@ class ThreadSaver(Bridge):
                 self._advance(saved.config, head)
         return saved
 
+    async def _in_order(self, mode: Mode, saved: CheckpointTuple | None, *, forks: bool) -> CheckpointTuple | None:
+        """The checkpoint that is about to be continued, such that what follows counts as the latest by any clock."""
+        if (latest := saved) is None:
+            return None
+        if forks:
+            where = {key: saved.config["configurable"][key] for key in ("thread_id", "checkpoint_ns")}
+            latest = await self.forward(mode, "get_tuple", {"configurable": where}) or saved
+        at = latest.config["configurable"]["checkpoint_id"]
+        return saved._replace(checkpoint=followed_after(saved.checkpoint, at)) if is_ahead(at) else saved
+
     async def _put(self, mode: Mode, put: Put) -> RunnableConfig:
-        config, checkpoint, metadata, new_versions = put
+        config, checkpoint, metadata, new_versions = put._replace(checkpoint=without_mark(put.checkpoint))
         layout, storage, where = self.codec.definition.layout, self.storage, config["configurable"]
-        parent, known = self._head or (None, EMPTY)
-        if parent and parent.id != where.get("checkpoint_id"):
-            parent, known = None, EMPTY
-        values = checkpoint["channel_values"].get(STATE, EMPTY)
-        plain = dump_values(layout, values, known, parent.plain if parent else {})
-        base, lender = None if storage.shallow else parent, storage.lender_for(where["checkpoint_ns"])
-        record, link = next_record(base, checkpoint["id"], layout.version, plain, lender)
+        head = self._head if self._head and self._head.link.id == where.get("checkpoint_id") else None
+        parent, values = head.link if head else None, checkpoint["channel_values"].get(STATE, EMPTY)
+        plain = dump_values(layout, values, head.known if head else EMPTY, parent, self._filled(head, values))
+        if storage.chains:
+            lender, apart = storage.lender_for(where["checkpoint_ns"]), dict[str, bytes]()
+            record, link = next_record(parent, checkpoint["id"], layout.version, plain, lender)
+        else:
+            record, apart, link = standalone_record(
+                checkpoint["id"], layout.version, plain, splits=storage.shares_values
+            )
         channels = {
             name: record if name == STATE else self.codec.dump(name, value, link)
             for name, value in (checkpoint["channel_values"] | {STATE: values}).items()
         }
-        stored = {**checkpoint, "channel_values": channels}
-        # Some savers keep one value for each version, and these two are stored differently in every checkpoint.
-        if stale := [name for name in (STATE, START) if name in channels and name not in new_versions]:
-            new_versions = new_versions | dict.fromkeys(stale, self._unused_version(checkpoint["channel_versions"]))
-            stored["channel_versions"] = checkpoint["channel_versions"] | new_versions
-        metadata = marked(metadata, link) if storage.prunes else metadata
+        # Some savers keep one value for each version, and these may be stored differently in every checkpoint.
+        restated = (STATE, START, TASKS) if parent and parent.version != layout.version else (STATE, START)
+        kept = head.apart.unchanged(apart) if head else {}
+        stale = [name for name in restated if name in channels and name not in new_versions]
+        versions = checkpoint["channel_versions"]
+        if stale := stale + [name for name in apart if name not in kept]:
+            new_versions = new_versions | dict.fromkeys(stale, self._unused_version(versions))
+            versions = versions | new_versions
+        stored = {**checkpoint, "channel_values": channels | apart, "channel_versions": versions | kept}
         result: RunnableConfig = await self.forward(mode, "put", config, stored, metadata, new_versions)
-        self._advance(config, Head(link, values))
-        if self._recent:
-            self._recent.keep(str(where["thread_id"]), record, link)
+        self._advance(config, Head(link, values, EMPTY, Apart.of(stored) if apart else Apart()))
+        self._note_input(checkpoint)
+        if self._cache:
+            self._cache.recent.keep(str(where["thread_id"]), link)
         return result
+
+    def _note_input(self, checkpoint: Checkpoint) -> None:
+        given = checkpoint["channel_values"].get(START)
+        self._first_input = given if isinstance(given, Batch) and not checkpoint["channel_values"].get(STATE) else None
+
+    def _filled(self, head: Head | None, values: Values) -> set[str]:
+        """The fields that are about to be stored for the first time, with a default that nothing has written."""
+        if self._first_input is not None:
+            return values.keys() - {change.spec.name for change in self._first_input.changes}
+        return {name for name, value in head.filled.items() if values.get(name) is value} if head else set()
 
     async def _take(self, mode: Mode, pending: TaskWrites) -> None:
         """Store a task's writes, now or later."""
         await self._put_writes(mode, pending)
 
     async def _put_writes(self, mode: Mode, pending: TaskWrites) -> None:
-        link = next((link for link in self._links if link.id == pending.checkpoint), None)
+        link = self._link_at(pending.checkpoint)
         with self.storage.noting_failure():  # LangGraph would report it only when the run ends.
             writes = [(channel, self.codec.dump(channel, value, link)) for channel, value in pending.writes]
             await self.forward(mode, "put_writes", *pending._replace(writes=writes))
+
+    def _link_at(self, checkpoint_id: str) -> Link | None:
+        return next((link for link in self._links if link.id == checkpoint_id), None)
 
     def _advance(self, config: RunnableConfig, head: Head) -> None:
         self._head, self._stored_in = head, config["configurable"].get("checkpoint_ns", "")

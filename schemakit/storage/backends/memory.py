@@ -7,7 +7,8 @@ from typing import Any
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 
-from schemakit.storage.backends.store import Release, Store, storable_id
+from schemakit.modes import Mode
+from schemakit.storage.backends.store import Records, Release, Store, storable_id
 
 
 class MemoryStore(Store):
@@ -26,6 +27,10 @@ class MemoryStore(Store):
 
     def _saver_for(self, thread: str) -> BaseCheckpointSaver[Any]:
         return self._threads.get(thread) or InMemorySaver()
+
+    async def _holds(self, mode: Mode, thread: str, namespace: str, records: Records) -> bool:
+        """Nobody else can reach these savers."""
+        return True
 
     def _lock(self, thread: str) -> Release:
         saver = self._threads.get(thread) or self._threads.setdefault(thread, InMemorySaver())

@@ -16,19 +16,18 @@ class Recent:
     """A cache of threads' latest states. An entry counts only if the database has just given the same checkpoint."""
 
     def __init__(self) -> None:
-        self._threads: OrderedDict[str, tuple[bytes, Link]] = OrderedDict()
+        self._threads: OrderedDict[str, Link] = OrderedDict()
 
-    def keep(self, thread: str, record: bytes, link: Link) -> None:
+    def keep(self, thread: str, link: Link) -> None:
         self.forget(thread)
-        self._threads[thread] = record, link
+        self._threads[thread] = link
         with suppress(KeyError):  # Other runs drop entries too.
             while len(self._threads) > THREADS:
                 self._threads.popitem(last=False)
 
     def link_of(self, thread: str, saved: CheckpointTuple) -> Link | None:
-        record, link = self._threads.get(thread, (None, None))
-        is_same = link and (link.id, record) == (saved.checkpoint["id"], packed_in(saved))
-        return link if is_same else None
+        link = self._threads.get(thread)
+        return link if link and link.records[-1][::-1] == (packed_in(saved), saved.checkpoint.get("id")) else None
 
     def forget(self, thread: str) -> None:
         self._threads.pop(thread, None)

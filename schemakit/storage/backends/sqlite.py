@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import os
 import sqlite3
 import threading
@@ -16,10 +17,13 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from schemakit.errors import StoredStateError
-from schemakit.modes import one_at_a_time
-from schemakit.storage.backends.store import Release, Store, Target, busy, digest
+from schemakit.modes import Mode, one_at_a_time
+from schemakit.storage.backends.store import Records, Release, Store, busy, digest
+from schemakit.storage.format.records import STATE
 
 _FILE = "SELECT file FROM pragma_database_list WHERE name = 'main'"
+_ROWS = """SELECT checkpoint_id, type, checkpoint FROM checkpoints WHERE thread_id = ? AND checkpoint_ns = ?
+AND checkpoint_id IN (SELECT value FROM json_each(?)) AND json_valid(CAST(metadata AS TEXT))"""
 
 # A saver lets one caller in at a time, so each has one of these threads. There are no more, however many agents.
 _LANES = [one_at_a_time() for _ in range(8)]
@@ -56,9 +60,10 @@ class SqliteStore(Store):
     """Threads in a SQLite file. A running thread has a lock file, in a folder beside the database."""
 
     blocks = True
+    shares_values = False
     _path: str | None = None
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: str | os.PathLike[str] | BaseCheckpointSaver[Any]) -> None:
         if isinstance(target, BaseCheckpointSaver):
             super().__init__(target)
         else:
@@ -82,6 +87,11 @@ class SqliteStore(Store):
     def _disconnect(self, saver: Any) -> None:
         saver.dismiss(self)
 
+    async def _holds(self, mode: Mode, thread: str, namespace: str, records: Records) -> bool:
+        if not isinstance(saver := self.inner, SqliteSaver):
+            return False
+        return bool(await (self.lane if mode.is_async else mode).call(_holds, saver, thread, namespace, dict(records)))
+
     def _lock(self, thread: str) -> Release:
         saver = self.inner
         if self._path is None:
@@ -104,6 +114,14 @@ class SqliteStore(Store):
             lock.release()
 
         return release
+
+
+def _holds(saver: SqliteSaver, thread: str, namespace: str, records: dict[str, bytes]) -> bool:
+    with suppress(Exception):  # The read that follows names the fault.
+        with saver.lock:
+            rows = saver.conn.execute(_ROWS, (thread, namespace, json.dumps(list(records)))).fetchall()
+        return records == {at: saver.serde.loads_typed((kind, row))["channel_values"][STATE] for at, kind, row in rows}
+    return False
 
 
 def _identity(path: str) -> tuple[int, str, int]:

@@ -6,21 +6,23 @@ import asyncio
 import os
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from hashlib import blake2b
 from typing import Any, Self
 from weakref import WeakKeyDictionary, WeakSet
 
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 
 from schemakit.errors import ThreadBusy
-from schemakit.modes import Mode
+from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.storage.backends.bridge import Bridge, Renamed
+from schemakit.storage.backends.pruning import detach_latest
 from schemakit.storage.backends.recent import Recent
+from schemakit.storage.format.records import Link
 
 Release = Callable[[], None]
 Lock = Callable[[str], Release]
-Target = str | os.PathLike[str] | BaseCheckpointSaver[Any]
+Records = Sequence[tuple[str, bytes]]
 
 SAVES = ("put", "put_writes", "delete_thread")
 """The operations that a thread's lock covers."""
@@ -38,6 +40,10 @@ class Store(Bridge):
 
     blocks = False
     """Whether reserving a thread waits for a disk or a network."""
+    exclusive = True
+    """Whether only schemakit deletes checkpoints here."""
+    shares_values = True
+    """Whether the saver may keep one value for all the checkpoints that have the same version of a channel."""
 
     def __init__(self, given: BaseCheckpointSaver[Any] | None) -> None:
         """If no saver is `given`, the store connects on first use."""
@@ -103,6 +109,32 @@ class Store(Bridge):
         finally:
             release()
 
+    async def recall(self, mode: Mode, saved: CheckpointTuple) -> Link | None:
+        """The state at a checkpoint, if this process stored it and anyone could still read it from the database."""
+        where = saved.config["configurable"]
+        if (link := self.recent.link_of(thread := str(where["thread_id"]), saved)) is None:
+            return None
+        bases = link.records[:-1]
+        return (
+            link if not bases or await self._holds(mode, storable_id(thread), where["checkpoint_ns"], bases) else None
+        )
+
+    def prune(self, thread_ids: Sequence[str], **options: Any) -> None:
+        drive(self._prune(SYNC, thread_ids, options))
+
+    async def aprune(self, thread_ids: Sequence[str], **options: Any) -> None:
+        await self._prune(ASYNC, thread_ids, options)
+
+    async def _prune(self, mode: Mode, threads: Sequence[str], options: dict[str, Any]) -> None:
+        for thread in map(str, threads):
+            release = await self.take(mode, thread)
+            try:
+                if options.get("strategy") != "delete":
+                    await detach_latest(mode, self, thread)
+                await self.forward(mode, "prune", [storable_id(thread)], **options)
+            finally:
+                release()
+
     async def forward(self, mode: Mode, name: str, /, *args: Any, **kwargs: Any) -> Any:
         if name == "delete_thread":
             self.recent.forget(str(args[0]))
@@ -140,6 +172,10 @@ class Store(Bridge):
     def _saver_for(self, thread: str) -> BaseCheckpointSaver[Any]:
         return self.inner  # type: ignore[no-any-return]
 
+    async def _holds(self, mode: Mode, thread: str, namespace: str, records: Records) -> bool:
+        """Whether these checkpoints still have these records. False if finding out would cost as much as a read."""
+        return False
+
     async def _locker(self, mode: Mode) -> Lock:
         """The function that locks a thread, for a store that must ask its saver something first."""
         return self._lock
@@ -147,6 +183,15 @@ class Store(Bridge):
     def _lock(self, thread: str) -> Release:
         """Keep other processes off the thread."""
         return lambda: None
+
+
+class Database:
+    """What stands for a store in the public API."""
+
+    store: Store
+
+
+Target = str | os.PathLike[str] | BaseCheckpointSaver[Any] | Database
 
 
 def _after_fork() -> None:

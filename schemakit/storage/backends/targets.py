@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from schemakit.errors import SchemaError
 from schemakit.storage.backends.memory import MemoryStore
-from schemakit.storage.backends.store import Store, Target
+from schemakit.storage.backends.store import Database, Store, Target
 
 # Looser than libpq's grammar, so that a string with a slip in it is refused, and does not name a file.
 _has_keywords = re.compile(
@@ -17,9 +18,16 @@ _has_keywords = re.compile(
 ).match
 
 
-def open_store(target: Target) -> Store:
-    if isinstance(target, Store):
-        return target
+def open_store(target: Target, *, exclusive: bool = False) -> Store:
+    """Anyone may delete a saver's checkpoints, unless it is said to be `exclusive` to schemakit."""
+    if isinstance(target, Database | Store):
+        return target.store if isinstance(target, Database) else target
+    store = _new_store(target)
+    store.exclusive = exclusive or not isinstance(target, BaseCheckpointSaver)
+    return store
+
+
+def _new_store(target: str | os.PathLike[str] | BaseCheckpointSaver[Any]) -> Store:
     if target == ":memory:":
         return MemoryStore()
     if (database := _database_of(target)) == "sqlite":

@@ -41,6 +41,8 @@ def patched(old: Any, patch: Patch | None) -> Any:
         return old + argument
     if operation == "runs":
         return list(chain.from_iterable(run if len(run) == 1 else old[run[0] : run[1]] for run in argument))
+    if operation != "keys":
+        raise ValueError(f"a patch has no operation {operation!r}")
     new = old.copy()
     for key in patch[2]:
         del new[key]

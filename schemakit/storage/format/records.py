@@ -8,8 +8,6 @@ A child's first state may take a loan: it patches fields of its parent graph's s
 from __future__ import annotations
 
 from base64 import b64decode
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,14 +16,23 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from schemakit.errors import StoredStateError
 from schemakit.modes import Mode
 from schemakit.schema.codec.containers import pack, unpack
+from schemakit.schema.layout import OUTBOX
+from schemakit.storage.format.damage import gone, refusing_damage
+from schemakit.storage.format.outbox import unfolded
 from schemakit.storage.format.patches import Patch, diff, patched
 
 STATE = "__state__"
 """The one channel that holds a state."""
 
-FORMAT = 1
+APART = "__state__:"
+"""The start of the name of a channel that holds one field of a whole record."""
+
+FORMAT = 2
+"""The latest format. A record has the earliest that can hold it, so that older workers read what they can."""
+
 SPAN = 64
 _WORTH_A_LOAN = 256
+_PARTS = {"id", "ts", "channel_values", "channel_versions", "versions_seen"}
 
 Plain = dict[str, Any]
 
@@ -47,13 +54,8 @@ class Link:
     """The bytes of the anchors that a reader crosses to get here."""
     limit: int = 0
     """The weight at which to see whether storing the whole state would be much shorter."""
-    root: str = ""
-    """The id of the chain's first record."""
-
-    @property
-    def whole(self) -> bool:
-        """Whether the record has no base."""
-        return self.root == self.id
+    records: tuple[tuple[str, bytes], ...] = ()
+    """The id and the record of each checkpoint of the chain that a reader crosses, and last of this one."""
 
 
 class Lender(NamedTuple):
@@ -63,11 +65,18 @@ class Lender(NamedTuple):
     link: Link
 
 
+def format_of(record: dict[str, Any]) -> int:
+    """The earliest format that has all that the record uses."""
+    return 2 if record.keys() & {"apart", "outbox"} else 1
+
+
 def next_record(
     parent: Link | None, checkpoint_id: str, version: int, plain: Plain, lender: Lender | None = None
 ) -> tuple[bytes, Link]:
     base = parent if parent is None or parent.offset + 1 < SPAN else parent.anchor
-    record: dict[str, Any] = {"format": FORMAT, "version": version}
+    record: dict[str, Any] = {"version": version}
+    if base and list(base.plain) != list(plain)[: len(base.plain)]:  # A patch could not say that fields have moved.
+        plain = {name: plain[name] for name in base.plain if name in plain} | plain
     own, lent = plain, {}
     if lender and not (base and base.plain) and ((borrowed := _borrowed(lender.link.plain, plain)) or not plain):
         record["loan"] = [lender.namespace, lender.link.id, borrowed]
@@ -84,7 +93,8 @@ def next_record(
             record["limit"] = 2 * record["weight"]
             if 2 * len(pack(plain)) < record["weight"]:  # Most of the chain has been overwritten since.
                 return next_record(None, checkpoint_id, version, plain)
-    return pack(record), _link(checkpoint_id, record, plain, base, lent)
+    packed = pack({"format": format_of(record), **record})
+    return packed, _link(checkpoint_id, packed, record, plain, base, lent)
 
 
 def _borrowed(lent: Plain, plain: Plain) -> dict[str, Patch | None]:
@@ -93,19 +103,25 @@ def _borrowed(lent: Plain, plain: Plain) -> dict[str, Patch | None]:
     return {name: patch for name, patch in patches.items() if len(pack(patch)) + _WORTH_A_LOAN < len(pack(plain[name]))}
 
 
-def _link(checkpoint_id: str, record: dict[str, Any], plain: Plain, base: Link | None, lent: Plain) -> Link:
-    version, root = record["version"], base.root if base else checkpoint_id
+def _link(id: str, packed: bytes, record: dict[str, Any], plain: Plain, base: Link | None, lent: Plain) -> Link:
+    version, records = record["version"], (*(base.records if base else ()), (id, packed))
+    if type(version) is not int or type(plain) is not dict:
+        raise TypeError("the record holds no state")
     if base and "offset" in record:
-        return Link(checkpoint_id, version, plain, lent, base.anchor or base, record["offset"], root=root)
-    return Link(checkpoint_id, version, plain, lent, weight=record["weight"], limit=record["limit"], root=root)
+        return Link(id, version, plain, lent, base.anchor or base, record["offset"], records=records)
+    return Link(id, version, plain, lent, weight=record["weight"], limit=record["limit"], records=records)
 
 
 def packed_in(saved: CheckpointTuple) -> Any:
-    data = saved.checkpoint["channel_values"].get(STATE)
-    if not isinstance(data, str):
-        return data
-    with refusing_damage(saved.checkpoint["id"]):
-        return b64decode(data, validate=True)
+    """None for a checkpoint that another library wrote."""
+    with refusing_damage(saved.config["configurable"]["checkpoint_id"]):
+        checkpoint = saved.checkpoint
+        if not checkpoint.keys() >= _PARTS or checkpoint["id"] != saved.config["configurable"]["checkpoint_id"]:
+            raise ValueError("the row holds no checkpoint, or another's")
+        data = checkpoint["channel_values"].get(STATE)
+        if data is None and STATE in checkpoint["channel_versions"]:
+            raise LookupError("the checkpoint has lost its record")
+        return b64decode(data, validate=True) if isinstance(data, str) else data
 
 
 def record_in(saved: CheckpointTuple) -> dict[str, Any] | None:
@@ -118,22 +134,11 @@ def record_in(saved: CheckpointTuple) -> dict[str, Any] | None:
             raise StoredStateError(
                 f"the thread is stored in format {record['format']}, and this schemakit reads {FORMAT}. Upgrade it."
             )
+        for name in record.get("apart", ()):
+            record["patch"][1][name] = unpack(saved.checkpoint["channel_values"][APART + name])
+        if "outbox" in record:
+            record["patch"][1][OUTBOX.name] = unfolded(record["patch"][1])
     return record
-
-
-@contextmanager
-def refusing_damage(checkpoint_id: str) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
-        raise StoredStateError(f"checkpoint {checkpoint_id} is damaged. Restore it from a backup.") from error
-
-
-def gone(checkpoint_id: str, thread: str) -> StoredStateError:
-    return StoredStateError(
-        f"checkpoint {checkpoint_id} of thread {thread!r} is gone, and later ones depend on it. "
-        "Restore it from a backup; delete threads whole, never single checkpoints."
-    )
 
 
 class RecordReader:
@@ -141,22 +146,27 @@ class RecordReader:
 
     def __init__(self, saver: BaseCheckpointSaver[Any], known: list[CheckpointTuple] | None = None) -> None:
         self._saver = saver
-        self._saved = {saved.checkpoint["id"]: saved for saved in known or ()}
+        self._saved = {_id_of(saved): saved for saved in known or ()}
         self._links: dict[str, Link] = {}
         self._remember = known is not None
 
     async def link(self, mode: Mode, saved: CheckpointTuple) -> Link | None:
-        chain: list[tuple[str, dict[str, Any]]] = []
-        link = self._links.get(saved.checkpoint["id"])
+        chain: dict[str, tuple[bytes, dict[str, Any]]] = {}
+        link = self._links.get(_id_of(saved))
         while link is None:
             if (record := record_in(saved)) is None:
+                if chain:
+                    raise gone(_id_of(saved), saved.config["configurable"]["thread_id"])
                 return None
-            chain.append((saved.checkpoint["id"], record))
+            chain[_id_of(saved)] = packed_in(saved), record
             if "base" not in record:
                 break
+            with refusing_damage(_id_of(saved)):
+                if record["base"] in chain:
+                    raise ValueError("the record is its own base")
             if (link := self._links.get(record["base"])) is None:
                 saved = await self._base_of(mode, saved, record)
-        for checkpoint_id, record in reversed(chain):
+        for checkpoint_id, (packed, record) in reversed(chain.items()):
             lent, borrowed = {}, {}
             if "loan" in record:
                 namespace, lender_id, borrowed = record["loan"]
@@ -166,30 +176,29 @@ class RecordReader:
                 plain = patched(link.plain if link else None, record["patch"])
                 if borrowed:
                     plain = plain | {name: patched(lent[name], patch) for name, patch in borrowed.items()}
-                link = _link(checkpoint_id, record, plain, link, lent)
+                link = _link(checkpoint_id, packed, record, plain, link, lent)
             if self._remember:
                 self._links[checkpoint_id] = link
-        return link
-
-    async def still_rooted(self, mode: Mode, saved: CheckpointTuple, link: Link) -> Link:
-        """For a link that is known already. Expiry and pruning both take a chain's first record first."""
-        await self._fetch(mode, saved, link.root, saved.config["configurable"]["checkpoint_ns"])
         return link
 
     async def _base_of(self, mode: Mode, saved: CheckpointTuple, record: dict[str, Any]) -> CheckpointTuple:
         where = {key: saved.config["configurable"][key] for key in ("thread_id", "checkpoint_ns")}
         if record["base"] not in self._saved and (offset := record.get("offset", 0)) > 2:
             found = await listed(mode, self._saver, {"configurable": where}, before=saved.config, limit=offset)
-            self._saved |= {each.checkpoint["id"]: each for each in found}
+            self._saved |= {_id_of(each): each for each in found}
         return await self._fetch(mode, saved, record["base"], where["checkpoint_ns"])
 
     async def _fetch(self, mode: Mode, beside: CheckpointTuple, checkpoint_id: str, namespace: str) -> CheckpointTuple:
         thread = beside.config["configurable"]["thread_id"]
         config = {"configurable": {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}}
         found = self._saved.get(checkpoint_id) or await mode.method(self._saver, "get_tuple", config)
-        if found is None or STATE not in found.checkpoint["channel_values"]:
+        if found is None:
             raise gone(checkpoint_id, thread)
         return found
+
+
+def _id_of(saved: CheckpointTuple) -> str:
+    return str(saved.config["configurable"]["checkpoint_id"])
 
 
 async def listed(mode: Mode, saver: BaseCheckpointSaver[Any], config: Any, **options: Any) -> list[CheckpointTuple]:

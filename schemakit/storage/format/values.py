@@ -1,5 +1,6 @@
 """Between a state's typed values and their plain form. Types are checked here, once, when a thread is opened."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from copy import copy
 from operator import is_
@@ -9,6 +10,8 @@ from pydantic import ValidationError
 
 from schemakit.errors import StoredStateError
 from schemakit.schema.codec.base import Misfit
+from schemakit.schema.codec.containers import pack
+from schemakit.schema.codec.infer import fixed_default
 from schemakit.schema.codec.records import noting_defaults
 from schemakit.schema.fields import FieldSpec
 from schemakit.schema.layout import Layout, Values
@@ -17,31 +20,63 @@ from schemakit.schema.versions import migrated
 from schemakit.storage.format.records import Link, Plain
 
 OWNED = "$owned"
-"""The stored fields that belong to the runtime or a plugin, and so may outlive their declaration."""
+"""The stored fields that may outlive their declaration: the runtime's, the plugins' and those under `DEFAULTS`."""
+
+DEFAULTS = "$defaults"
+"""The fields that still hold the default that they started with. Code that lacks one of them leaves it as it is."""
 
 UNSET = "$unset"
 """The required fields that had no value yet, as against those that the state did not have."""
 
 
-def dump_values(layout: Layout, values: Values, known: Values, known_plain: Plain) -> Plain:
-    """`known` holds the values whose form is in `known_plain`, so only what differs from them is converted."""
-    owned = known_plain.get(OWNED, [])
-    plain = {name: item for name, item in known_plain.items() if name in values or name in owned or name == OWNED}
+def dump_values(layout: Layout, values: Values, known: Values, before: Link | None, filled: Collection[str]) -> Plain:
+    """`known` holds the values whose form is in `before`, so only what differs from them is converted.
+
+    The fields that are `filled` are known to hold a default that nothing has written.
+    """
+    old = before.plain if before else {}
+    defaults, owned = defaults_in(old), owned_in(old)
+    kept = owned | defaults if before and before.version == layout.version else owned  # A migration may rename one.
+    plain = {name: item for name, item in old.items() if name in values or name in kept}
     for name, value in values.items():
-        if name in known and known[name] is value:
+        if (name in known and known[name] is value) or not (spec := layout.writable[name]).stored:
             continue
-        if (spec := layout.writable[name]).stored:
-            shape = spec.shape
-            plain[name] = shape.redump(value, known[name], known_plain[name]) if name in known else shape.dump(value)
-            if bool(spec.owner) != (name in owned):
-                owned = plain[OWNED] = sorted({name} ^ set(owned))
+        item = plain[name] = (
+            spec.shape.redump(value, known[name], old[name]) if name in known else spec.shape.dump(value)
+        )
+        if name in old:
+            is_default = name in defaults and pack(item) == pack(old[name])
+        else:
+            is_default = name in layout.held and (name in filled or _is_fixed_default(spec, item))
+        (owned.add if spec.owner else owned.discard)(name)
+        (defaults.add if is_default and not spec.owner else defaults.discard)(name)
+    if defaults := defaults & plain.keys():
+        plain[DEFAULTS], owned = sorted(defaults), {*owned, *defaults, DEFAULTS}
+    if owned:
+        plain[OWNED] = sorted(owned)
     if values and (unset := [name for name in layout.required if name not in values]):
         plain[UNSET] = unset
     return plain
 
 
-def load_values(layout: Layout, link: Link, newer: tuple[Plain, Values] | None = None) -> tuple[Values, Values]:
-    """All values, and those of them that stand in the link as they are.
+def defaults_in(plain: Plain) -> set[str]:
+    """A worker that knows only of `OWNED` takes a field off that list when it writes the field."""
+    return set(plain.get(DEFAULTS, ())).intersection(plain.get(OWNED, ()))
+
+
+def owned_in(plain: Plain) -> set[str]:
+    """The fields of the runtime and the plugins."""
+    return set(plain.get(OWNED, ())).difference(plain.get(DEFAULTS, ()), [DEFAULTS])
+
+
+def _is_fixed_default(spec: FieldSpec, plain: Any) -> bool:
+    with suppress(Misfit):
+        return not spec.required and bool(spec.shape.dump(fixed_default(spec.info)) == plain)
+    return False
+
+
+def load_values(layout: Layout, link: Link, newer: tuple[Plain, Values] | None = None) -> tuple[Values, Values, Values]:
+    """All values, those of them that stand in the link as they are, and those that it lacks, which are defaults.
 
     History is read from the newest state back, and shares what it can with the `newer` one.
     """
@@ -72,7 +107,7 @@ def load_values(layout: Layout, link: Link, newer: tuple[Plain, Values] | None =
             known[name] = values[name]
     if plain:
         layout.fill_defaults(values)
-    return values, known
+    return values, known, {name: value for name, value in values.items() if name not in plain}
 
 
 def _fitting_entries(spec: FieldSpec, plain: Any) -> dict[Any, Any]:

@@ -7,62 +7,67 @@ from typing import Any
 from schemakit.errors import StoredStateError
 from schemakit.schema.changes import DEFERRED, NOT_PLAIN, Change
 from schemakit.schema.codec.containers import pack, unpack
-from schemakit.schema.layout import Layout
+from schemakit.schema.layout import OUTBOX, Layout
 from schemakit.schema.readonly import read_only
 from schemakit.schema.reducers import BY_NAME, Reducer
 from schemakit.storage.format.patches import diff, patched
-from schemakit.storage.format.records import Link, Plain, refusing_damage
-from schemakit.storage.format.upgrades import WHOLE, Write, upgraded, upgraded_outbox
-from schemakit.storage.format.values import OWNED, loaded_value, migrate
+from schemakit.storage.format.records import Link, Plain
+from schemakit.storage.format.upgrades import WHOLE, Write, changed_between
+from schemakit.storage.format.values import loaded_value, migrate, owned_in
 
+_LOST = "lost"
 _BY_PATCH = " by patch"
 
 
 def dump_batch(layout: Layout, author: str, changes: Iterable[Change], link: Link | None) -> bytes:
     """Given the `link` that the changes apply to, a whole value is stored as a patch."""
-    writes = [_dump(change) for change in changes if change.spec.stored]
+    writes = [dump_change(change) for change in changes if change.spec.stored]
     if link and link.version == layout.version:
         writes = [_as_patch(write, link) for write in writes]
     return pack([layout.version, author, writes])
 
 
-def load_batches(layout: Layout, stored: list[bytes], link: Link | None) -> list[tuple[str, list[Change]]]:
-    """Each batch's author and changes. Code of several versions may have written them, one resume after another."""
-    if not stored:
-        return []
-    link = link or Link("", layout.version, {})
-    with refusing_damage(link.id):
-        versions, authors, found = zip(*map(unpack, stored), strict=True)
-        batches = [[unpatched(write, link.plain or link.lent) for write in writes] for writes in found]
-    for version in set(versions) - {layout.version}:
-        state = migrate(layout, link.plain, link.version, version) if link.version < version < layout.version else None
-        places = [at for at, each in enumerate(versions) if each == version]
-        newer = upgraded(layout, [batches[at] for at in places], version, state or link.plain)
-        for at, writes in zip(places, newer, strict=True):
-            batches[at] = writes
-    return [
-        (author, _loaded(layout, writes, link.plain, migrated=version != layout.version))
-        for version, author, writes in zip(versions, authors, batches, strict=True)
-    ]
-
-
 def outbox_entry(change: Change) -> bytes:
-    return pack(_dump(change))
+    return pack(dump_change(change))
 
 
 def outbox_changes(layout: Layout, outbox: list[Any]) -> list[Change]:
     """An outbox lists the fields that it collects, then its entries."""
-    return _loaded(layout, [unpack(entry) for entry in outbox[1:]], {}, migrated=False)
+    if is_lost(outbox):
+        raise StoredStateError(
+            f"a child has writes for its parent from before version {layout.version}, and migrating them needs the "
+            "checkpoint that it started from, which is not stored."
+        )
+    return load_changes(layout, [unpack(entry) for entry in outbox[1:]], {}, migrated=False)
 
 
-def migrated_outbox(layout: Layout, outbox: list[Any], link: Link) -> list[Any]:
-    """Any field that the link lacks may be the new name of one that the outbox collects."""
-    names = [n for n, spec in layout.held.items() if n in outbox[0] or not (n in link.plain or spec.owner)]
-    writes = upgraded_outbox(layout, [unpack(entry) for entry in outbox[1:]], link.version, link.plain)
-    return [names, *map(outbox_entry, _loaded(layout, writes, link.plain, migrated=True))]
+def is_lost(outbox: list[Any]) -> bool:
+    return outbox[1:2] == [pack(["", _LOST, None])]
 
 
-def _dump(change: Change) -> Write:
+def needs_start(layout: Layout, link: Link) -> bool:
+    """Whether migrating a child's outbox takes the state that the child started from."""
+    return len(link.plain[OUTBOX.name]) > 1 and migrate(layout, link.plain, link.version) != link.plain
+
+
+def migrated_outbox(layout: Layout, link: Link, start: Link | None) -> list[Any]:
+    """The outbox at today's version. The link's state holds its writes already, and that at the `start` holds none.
+
+    Any field that the link lacks may be the new name of one that the outbox collects.
+    """
+    (collected, *entries), state = link.plain[OUTBOX.name], link.plain
+    names = [n for n, spec in layout.held.items() if n in collected or not (n in state or spec.owner)]
+    writes, now = [unpack(entry) for entry in entries], migrate(layout, state, link.version)
+    if start:
+        old = migrate(layout, start.plain, start.version)
+        writes = changed_between(layout, writes, (start.plain, state), (old, now))
+    elif any(name not in now or now[name] != state.get(name) for name, _, _ in writes):
+        return [names, pack(["", _LOST, None])]
+    writes = [write for write in writes if write[0] in names]
+    return [names, *map(outbox_entry, load_changes(layout, writes, state, migrated=True))]
+
+
+def dump_change(change: Change) -> Write:
     if (plain := change.stored()) is NOT_PLAIN:
         return [change.spec.name, "set", change.spec.shape.dump(change.outcome)]
     named = isinstance(change.reducer, Reducer) and change.reducer.name in BY_NAME
@@ -83,10 +88,10 @@ def unpatched(write: Write, state: Plain) -> Write:
     return [name, op.removesuffix(_BY_PATCH), patched(state[name], plain)] if op.endswith(_BY_PATCH) else write
 
 
-def _loaded(layout: Layout, writes: list[Write], state: Plain, *, migrated: bool) -> list[Change]:
-    changes = []
+def load_changes(layout: Layout, writes: list[Write], state: Plain, *, migrated: bool) -> list[Change]:
+    changes, owned = [], owned_in(state)
     for write in writes:
-        if write[0] in state.get(OWNED, ()):
+        if write[0] in owned:
             with suppress(StoredStateError):  # Its plugin has been removed, or has changed.
                 changes.append(_change(layout, write, migrated=migrated))
         else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -15,8 +14,8 @@ from schemakit.modes import SYNC, Mode, drive
 from schemakit.storage.backends.bridge import Bridge
 from schemakit.storage.backends.postgres.conninfo import checked
 from schemakit.storage.backends.postgres.locks import ThreadLock, connections_to
-from schemakit.storage.backends.postgres.tables import inlined, plain_connection, prepared_schema
-from schemakit.storage.backends.store import SAVES, Release, Store
+from schemakit.storage.backends.postgres.tables import holds, inlined, plain_connection, prepared_schema
+from schemakit.storage.backends.store import SAVES, Records, Release, Store
 
 MAX_CONNECTIONS = 8
 
@@ -51,7 +50,11 @@ class PostgresStore(Store):
     def _connect(self) -> BaseCheckpointSaver[Any]:
         return _Routed(self._unconnected, self, None)
 
-    def _saver_for(self, thread: str) -> BaseCheckpointSaver[Any]:
+    async def _holds(self, mode: Mode, thread: str, namespace: str, records: Records) -> bool:
+        work = partial(holds, thread, namespace, records)
+        return bool(await mode.call(self._saver_for(thread).route, "get_tuple", work))
+
+    def _saver_for(self, thread: str) -> _Routed:
         return _Routed(self._unconnected, self, self._locks.get(thread))
 
     def _lock(self, thread: str) -> Release:
@@ -74,15 +77,12 @@ class _Routed(Bridge):
     async def forward(self, mode: Mode, name: str, /, *args: Any, **kwargs: Any) -> Any:
         if name == "put":
             args = (args[0], inlined(args[1]), *args[2:])
-        return await mode.call(self._route, name, partial(self._call, name, args, kwargs))
+        return await mode.call(self.route, name, partial(self._call, name, args, kwargs))
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         drive(self.forward(SYNC, "copy_thread", source_thread_id, target_thread_id))
 
-    def prune(self, thread_ids: Sequence[str], **options: Any) -> None:
-        drive(self.forward(SYNC, "prune", thread_ids, **options))
-
-    def _route(self, name: str, work: Any) -> Any:
+    def route(self, name: str, work: Any) -> Any:
         lock, connections = self._lock, self._store.connections
         if lock and name in SAVES:
             return lock.run(work)

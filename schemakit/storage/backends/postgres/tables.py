@@ -5,14 +5,16 @@ from __future__ import annotations
 import time
 from base64 import b64encode
 from contextlib import suppress
+from hashlib import sha256
 from typing import Any
 
 import psycopg
 from langgraph.checkpoint.postgres import PostgresSaver
 from psycopg.errors import InsufficientPrivilege, ReadOnlySqlTransaction, UndefinedTable
-from psycopg.rows import dict_row
+from psycopg.rows import dict_row, tuple_row
 
 from schemakit.storage.backends.postgres.locks import SharedConnections
+from schemakit.storage.backends.store import Records
 from schemakit.storage.format.records import STATE
 
 SCHEMA = """(SELECT nspname FROM pg_namespace JOIN pg_class ON relnamespace = pg_namespace.oid
@@ -22,6 +24,10 @@ WHERE pg_class.oid = to_regclass('checkpoints'))"""
 _UP_TO_DATE = f"SELECT current_schema() FROM checkpoint_migrations WHERE v = %s AND current_schema() = {SCHEMA}"
 _TRY_SETUP = f"SELECT 1 WHERE pg_try_advisory_xact_lock({0x736368656D61})"
 _INLINE = 8192
+_DIGESTS = f"""SELECT checkpoint_id, sha256(coalesce(convert_to(checkpoint->'channel_values'->>'{STATE}', 'UTF8'), (
+SELECT blob FROM checkpoint_blobs b WHERE b.thread_id = c.thread_id AND b.checkpoint_ns = c.checkpoint_ns
+AND channel = '{STATE}' AND version = checkpoint->'channel_versions'->>'{STATE}' AND b.type = 'bytes')))
+FROM checkpoints c WHERE thread_id = %s AND checkpoint_ns = %s AND checkpoint_id = ANY(%s)"""
 
 
 def prepared_schema(connections: SharedConnections) -> str:
@@ -50,6 +56,13 @@ def inlined(checkpoint: Any) -> Any:
     if not isinstance(record := channels.get(STATE), bytes) or len(record) > _INLINE:
         return checkpoint
     return checkpoint | {"channel_values": channels | {STATE: b64encode(record).decode()}}
+
+
+def holds(thread: str, namespace: str, records: Records, connection: psycopg.Connection[Any]) -> bool:
+    """Whether these checkpoints still have these records. It takes one round trip, which carries only digests."""
+    expected = {at: sha256(data if len(data) > _INLINE else b64encode(data)).digest() for at, data in records}
+    with connection.cursor(row_factory=tuple_row) as cursor:
+        return dict(cursor.execute(_DIGESTS, (thread, namespace, list(expected))).fetchall()) == expected
 
 
 def _set_up(connection: psycopg.Connection[Any]) -> None:

@@ -1,0 +1,42 @@
+"""The errors for rows that are damaged or gone."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from schemakit.errors import StoredStateError
+
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError)
+
+
+@contextmanager
+def refusing_damage(checkpoint_id: str) -> Iterator[None]:
+    try:
+        yield
+    except StoredStateError:
+        raise
+    except _MALFORMED as error:
+        raise StoredStateError(f"checkpoint {checkpoint_id} is damaged. Restore it from a backup.") from error
+
+
+def as_read_error(error: Exception, thread: object) -> Exception:
+    """What to raise for a saver's failed read. One that could not decode a row has met damage, and no outage."""
+    is_undecodable = (
+        isinstance(error, _MALFORMED)
+        or getattr(error, "sqlite_errorname", "") == "SQLITE_CORRUPT"
+        or str(error).startswith(("Unknown serialization type", "Could not decode to UTF-8"))
+    )
+    if not is_undecodable or isinstance(error, StoredStateError):
+        return error
+    refusal = StoredStateError(
+        f"a row of thread {thread!r} is damaged, or was written with another serializer: reading it raised "
+        f"{type(error).__name__}. Restore it from a backup."
+    )
+    refusal.__cause__ = error
+    return refusal
+
+
+def gone(checkpoint_id: str, thread: str) -> StoredStateError:
+    return StoredStateError(
+        f"checkpoint {checkpoint_id} of thread {thread!r} is gone, and later ones depend on it. Restore it from a "
+        "backup. If something other than schemakit deletes old checkpoints, give checkpointer= a bare saver."
+    )

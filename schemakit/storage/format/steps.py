@@ -1,0 +1,100 @@
+"""The finished writes of a step that has not ended.
+
+A run that leaves such a step stores it once more if need be: all at one version, with what the reducers made of each
+write. A migration can then be given the states that existed, whatever has become of those reducers.
+"""
+
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import NamedTuple
+from uuid import UUID
+
+from schemakit.schema.changes import Change, applied
+from schemakit.schema.codec.base import Misfit
+from schemakit.schema.codec.containers import pack, unpack
+from schemakit.schema.layout import Layout
+from schemakit.storage.format.damage import refusing_damage
+from schemakit.storage.format.outcomes import is_known
+from schemakit.storage.format.patches import diff
+from schemakit.storage.format.records import Link, Plain
+from schemakit.storage.format.upgrades import Outcomes, upgraded
+from schemakit.storage.format.values import load_values, migrate
+from schemakit.storage.format.writes import dump_change, load_changes, unpatched
+
+STEP = "__step__"
+"""The channel of the pending write that restates a step. It belongs to no task, so LangGraph ignores it."""
+
+Authored = tuple[str, Sequence[Change]]
+
+
+class Restated(NamedTuple):
+    """A step's finished writes with their outcomes, and the task under which to store them."""
+
+    task: str
+    packed: bytes
+
+
+def needs_outcome(change: Change, state: Plain) -> bool:
+    """Whether it takes today's code to tell what the write makes of its field."""
+    spec = change.spec
+    if change.reducer is None or spec.owner or not spec.stored or spec.name[0] == "$":
+        return False
+    return not is_known(getattr(change.reducer, "name", ""), state.get(spec.name))
+
+
+def restated(layout: Layout, link: Link, stored: list[bytes], batches: list[Authored]) -> Restated | None:
+    """`batches` are the `stored` ones, loaded. None if they do not combine, and so will not be kept."""
+    values, state, tasks = load_values(layout, link)[0], _state_at(layout, link, layout.version), []
+    overwriters = {c.spec.name: at for at, (_, changes) in enumerate(batches) for c in changes if c.op == "overwrite"}
+    for at, (author, changes) in enumerate(batches):
+        counted = [c for c in changes if c.reducer is None or overwriters.get(c.spec.name, at) == at]
+        try:
+            for change in counted:
+                values = values | {change.spec.name: applied(change, values)}
+        except Misfit:
+            return None
+        specs = {change.spec.name: change.spec for change in counted if not change.spec.owner}
+        after = {name: spec.shape.dump(values[name]) for name, spec in specs.items() if name[0] != "$"}
+        outcomes = {name: diff(state.get(name), plain) for name, plain in after.items()}
+        tasks.append([author, [dump_change(change) for change in changes], outcomes])
+        state = state | after
+    covers = _digest(stored)
+    task = UUID(bytes=blake2b(pack([covers, layout.version]), digest_size=16).digest())
+    return Restated(str(task), pack([layout.version, covers, tasks]))
+
+
+def load_batches(layout: Layout, stored: list[bytes], link: Link | None, notes: list[bytes]) -> list[Authored]:
+    """Each batch's author and changes. Code of several versions may have written them, one resume after another."""
+    if not stored:
+        return []
+    link = link or Link("", layout.version, {})
+    with refusing_damage(link.id):
+        versions, authors, found = zip(*map(unpack, stored), strict=True)
+        batches = [[unpatched(write, link.plain or link.lent) for write in writes] for writes in found]
+        outcomes: Sequence[Outcomes] = [{}] * len(stored)
+        if set(versions) != {layout.version} and notes:
+            covers = _digest(stored)
+            fitting = {version: tasks for version, digest, tasks in map(unpack, notes) if digest == covers}
+            if version := max((version for version in fitting if version <= layout.version), default=0):
+                _, writes, outcomes = zip(*fitting[version], strict=True)
+                versions, batches = (version,) * len(stored), list(writes)
+    for version in set(versions) - {layout.version}:
+        places = [at for at, each in enumerate(versions) if each == version]
+        old = [(batches[at], outcomes[at]) for at in places]
+        for at, newer in zip(places, upgraded(layout, old, version, _state_at(layout, link, version)), strict=True):
+            batches[at] = newer
+    return [
+        (author, load_changes(layout, writes, link.plain, migrated=version != layout.version))
+        for version, author, writes in zip(versions, authors, batches, strict=True)
+    ]
+
+
+def _state_at(layout: Layout, link: Link, version: int) -> Plain:
+    """The link's state as code of that version had it."""
+    if not link.version < version <= layout.version:
+        return link.plain
+    return migrate(layout, link.plain, link.version, version)
+
+
+def _digest(stored: list[bytes]) -> bytes:
+    return blake2b(pack(stored), digest_size=16).digest()

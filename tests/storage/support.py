@@ -1,7 +1,9 @@
 """What the storage tests share."""
 
+import base64
 import multiprocessing
 import os
+import random
 import signal
 import sqlite3
 from contextlib import closing, contextmanager
@@ -41,6 +43,11 @@ def on(thread, **more):
 
 def said(state, kind="human"):
     return [message.content for message in state.messages if message.type == kind]
+
+
+def noise(seed):
+    """A kilobyte of text that does not compress."""
+    return base64.b64encode(random.Random(seed).randbytes(768)).decode()
 
 
 def sql(database, statement, *values):

@@ -8,7 +8,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START
 from langgraph.types import Command, interrupt
 
-from schemakit import MessagesState, StateGraph, StateSchema
+from schemakit import MessagesState, StateGraph, StateSchema, Threads
 from schemakit.reducers import append
 from schemakit.schema.codec.anything import ANY
 from schemakit.schema.codec.containers import Items, pack, unpack
@@ -103,7 +103,7 @@ def test_random_forks_and_edits_agree_with_what_each_run_returned(checkpointer, 
 
 def test_a_state_that_is_mostly_overwritten_opens_without_its_old_checkpoints(monkeypatch):
     monkeypatch.setattr("schemakit.storage.format.records.SPAN", 4)
-    graph = counter(saver := InMemorySaver())
+    graph = counter(Threads(saver := InMemorySaver()))
     final = graph.invoke({"label": "a", "steps": 60}, on("t"))
     for checkpoint in sorted(saver.storage["t"][""])[:20]:
         del saver.storage["t"][""][checkpoint]

@@ -6,12 +6,15 @@ from decimal import Decimal
 import pytest
 from langgraph.types import Command
 
-from schemakit.storage.format.records import FORMAT, SPAN
+from schemakit import migration
+from schemakit.storage.format.records import SPAN
 from tests.storage.fixtures import make
 from tests.storage.support import on, said
 
+FORMATS = sorted({int(file.name.split("-")[1]) for file in make.FOLDER.glob("format-*.sqlite")})
 
-@pytest.fixture(params=range(1, FORMAT + 1), ids="format {}".format)
+
+@pytest.fixture(params=FORMATS, ids="format {}".format)
 def copy_of(request, tmp_path):
     return lambda name: shutil.copy(make.FOLDER / f"format-{request.param}-{name}.sqlite", tmp_path)
 
@@ -48,3 +51,20 @@ def test_a_paused_thread_resumes_with_its_childrens_memories(copy_of, drive):
 def test_a_paused_subgraph_resumes_with_its_parents_conversation(copy_of, drive):
     values = drive(make.nested(copy_of("paused"))).invoke(Command(resume="Yes: "), on("nested"))
     assert [message.content for message in values["messages"]] == [make.BRIEF, "Yes: " + make.BRIEF]
+
+
+@pytest.mark.parametrize(
+    "file", [None, *sorted(make.FOLDER.glob("*-standalone.sqlite"))], ids=lambda file: file and file.name
+)
+def test_a_standalone_thread_resumes_under_a_later_version(file, tmp_path):
+    class Doubled(make.Ledger, version=2):
+        @migration(to=2)
+        def doubled(cls, old):
+            return old | {"peak": old["peak"] * 2, "notes": [note.upper() for note in old["notes"]]}
+
+    path = tmp_path / "t.db"
+    shutil.copy(file, path) if file else make.standalone(path)
+    graph = make.ledger(path, Doubled)
+    answers = {pause.id: "yes" for pause in graph.get_state(on("ledger")).interrupts}
+    values = graph.invoke(Command(resume=answers), on("ledger"))
+    assert values == {"brief": make.BRIEF, "notes": ["NOTED", "yes", "yes 10"], "peak": 18, "currency": "EUR"}

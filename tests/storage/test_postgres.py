@@ -15,7 +15,7 @@ from psycopg_pool import ConnectionPool
 from schemakit import Key, LLMState, StateGraph, StoredStateError, ThreadBusy
 from schemakit.plugins import Keys
 from schemakit.testing import call
-from tests.storage.support import agent_with, ask, on, plain_saver, said, sql, yes_to
+from tests.storage.support import agent_with, ask, on, said, sql, yes_to
 
 OTHERS = """FROM pg_stat_activity
 WHERE datname = current_database() AND pid != pg_backend_pid() AND backend_type = 'client backend'"""
@@ -145,12 +145,13 @@ def test_pruning_keeps_what_a_paused_thread_and_its_children_need(postgres_url, 
     monkeypatch.setattr("schemakit.storage.format.records.SPAN", 4)
     child = agent_with(call("ask"), tools=[ask], name="child", state=Topic)
     options = {"subagents": [child], "plugins": [Keys()], "checkpointer": postgres_url}
-    with agent_with(call("child", task="go", topic="k"), **options) as lead, plain_saver(postgres_url) as saver:
+    with agent_with(call("child", task="go", topic="k"), **options) as lead:
         for turn in "abc":
             paused = lead.run(turn, thread="t")
-            saver.prune(["t"], strategy="keep_latest")
+            lead.graph.checkpointer.prune(["t"], strategy="keep_latest")
             lead.resume("t", yes_to(paused))
             drive(lead.graph.checkpointer).prune(["t"], strategy="keep_latest")
+        assert sql(postgres_url, "SELECT count(*) FROM checkpoints WHERE checkpoint_ns = ''") == [(1,)]
         assert said(lead.get_state("t")) == list("abc")
         assert said(lead.get_state("t", child="child", key="k"), "tool") == ["yes"] * 3
 
@@ -165,7 +166,7 @@ def test_pruning_frees_abandoned_forks(postgres_url):
         assert {text for snapshot in agent.history("t") for text in said(snapshot.state)} == {"one", "two"}
 
 
-def test_the_marks_for_pruning_do_not_show_in_a_graphs_history(postgres_url):
+def test_a_graphs_history_has_langgraphs_own_metadata(postgres_url):
     graph = StateGraph(LLMState).add_node("n", lambda _: None).add_edge(START, "n").compile(postgres_url)
     graph.invoke({}, on("t"))
     assert [snapshot.metadata for snapshot in graph.get_state_history(on("t"))] == [

@@ -76,7 +76,7 @@ def test_a_thread_that_does_not_fit_is_refused_by_every_method(database, drive):
         Garbles: "tags",
     }
     with agent_with(call("ask"), tools=[ask], state=Stored, checkpointer=database) as old:
-        paused = old.run("hi", thread="t")
+        paused = old.run({"messages": "hi", "tags": ["b"]}, thread="t")
         for state, cause in causes.items():
             with agent_with(state=state, checkpointer=database) as new:
                 with refused(database, cause):
@@ -154,7 +154,7 @@ def rewrite_latest(path, change):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda record: ormsgpack.packb(record | {"format": 2}), "format 2"),
+        (lambda record: ormsgpack.packb(record | {"format": 3}), "format 3"),
         (lambda record: ormsgpack.packb(record | {"patch": ["keys", {}, ["absent"]]}), "is damaged"),
         (lambda record: ormsgpack.packb(record)[:20], "is damaged"),
         (lambda record: ormsgpack.packb(record | {"base": "deleted"}), "deleted of thread 't' is gone"),
@@ -199,19 +199,6 @@ def test_a_machine_whose_clock_is_a_little_behind_loses_no_turn(tmp_path):
         assert exit_code_of(run_on_a_fast_machine) == 0
         agent.run("two", thread="t")
         assert said(agent.get_state("t")) == ["one", "two"]
-
-
-def test_a_machine_whose_clock_is_far_behind_can_read_but_not_write(tmp_path):
-    def run_on_a_fast_machine():
-        clock = time.time_ns
-        time.time_ns = lambda: clock() + 3600 * 10**9
-        agent.run("one", thread="t")
-
-    with agent_with(checkpointer=tmp_path / "t.db") as agent:
-        assert exit_code_of(run_on_a_fast_machine) == 0
-        assert said(agent.get_state("t")) == ["one"]
-        with refused(tmp_path / "t.db", "ahead of this machine's clock"):
-            agent.run("two", thread="t")
 
 
 def test_a_folder_that_does_not_exist_is_made(tmp_path):

@@ -88,7 +88,7 @@ def test_a_saver_with_whole_numbers_for_versions_works():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_a_saver_that_keeps_only_the_latest_checkpoint_is_given_whole_states(postgres_url):
+def test_a_saver_that_keeps_only_the_latest_checkpoint_works(postgres_url):
     with ShallowPostgresSaver.from_conn_string(postgres_url) as saver:
         saver.setup()
         two_turns(agent := lead(saver))

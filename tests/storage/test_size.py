@@ -1,5 +1,3 @@
-import base64
-import random
 from typing import Annotated
 
 import pytest
@@ -9,11 +7,7 @@ from schemakit import Agent, Engine, Key, LLMState, MessagesState, Progress, Sta
 from schemakit.plugins import Approval, BatchCalls, Budget, Guard, Keys, LoopGuard, StallGuard
 from schemakit.reducers import union
 from schemakit.testing import ScriptedModel, call
-from tests.storage.support import agent_with, ask, on, sql
-
-
-def noise(seed):
-    return base64.b64encode(random.Random(seed).randbytes(768)).decode()
+from tests.storage.support import agent_with, ask, noise, on, sql
 
 
 def stored(path):

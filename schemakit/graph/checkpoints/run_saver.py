@@ -9,6 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
 
+from schemakit.errors import StoredStateError
 from schemakit.graph.channels import RunInput
 from schemakit.graph.checkpoints.codec import Codec
 from schemakit.graph.checkpoints.reader import ANSWERS, restated_step
@@ -125,7 +126,15 @@ class RunSaver(ThreadSaver):
         saved = await self._in_order(mode, await self._read(mode, saved, runs=True, forks=forks), forks=forks)
         if is_first and self.opened:
             self._stored = saved.checkpoint["id"] if saved else ""
-            if (answers := self._run.on_open(self.opened)) and saved:
+            try:
+                answers = self._run.on_open(self.opened)
+            except StoredStateError as error:  # A child's must end the whole run, as a failed read does.
+                self.storage.failures.append(error)
+                raise
+            link = self._link_at(self._stored)
+            if saved and link and any(self._needs_code(link, batch) for batch in self.opened.finished):
+                self._unfinished = saved.config
+            if answers and saved:
                 self._answers = TaskWrites(saved.config, [(RESUME, answers)], ANSWERS, "")
                 await self._put_writes(mode, self._answers)
         return saved

@@ -131,8 +131,9 @@ class ThreadSaver(Bridge):
 
     async def _in_order(self, mode: Mode, saved: CheckpointTuple | None, *, forks: bool) -> CheckpointTuple | None:
         """The checkpoint that is about to be continued, such that what follows counts as the latest by any clock."""
-        if (latest := saved) is None:
+        if saved is None:
             return None
+        latest = saved
         if forks:
             where = {key: saved.config["configurable"][key] for key in ("thread_id", "checkpoint_ns")}
             latest = await self.forward(mode, "get_tuple", {"configurable": where}) or saved

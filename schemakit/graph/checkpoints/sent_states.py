@@ -9,9 +9,10 @@ from schemakit.schema.codec.base import TAG, Shape, tag_of, unmarked
 from schemakit.schema.codec.containers import checksum, pack, unpack
 from schemakit.schema.layout import Layout
 from schemakit.schema.state import StateSchema, layout_of
+from schemakit.storage.format.marks import defaults_in, owned_in
 from schemakit.storage.format.payloads import MARK
 from schemakit.storage.format.records import Link, Plain
-from schemakit.storage.format.values import defaults_in, loaded_value, migrate, owned_in
+from schemakit.storage.format.values import loaded_value, migrate
 
 _CLASS = pack({TAG: "class"})[1:]
 

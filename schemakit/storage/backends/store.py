@@ -131,7 +131,8 @@ class Store(Bridge):
             try:
                 if options.get("strategy") != "delete":
                     await detach_latest(mode, self, thread)
-                await self.forward(mode, "prune", [storable_id(thread)], **options)
+                stored_as = storable_id(thread)
+                await Bridge(self._saver_for(stored_as)).forward(mode, "prune", [stored_as], **options)
             finally:
                 release()
 

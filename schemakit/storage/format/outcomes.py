@@ -61,7 +61,9 @@ def parts_added(old: Any, new: Any) -> list[Any]:
         parts.append({key: item for key, item in new.items() if key not in old or old[key] != item})
     elif type(old) is type(new) and type(old) in (list, str, bytes) and new[: len(old)] == old:
         parts.append(new[len(old) :])
-    elif type(old) is type(new) is list:
+    if type(old) is type(new) and type(old) in (list, str, bytes) and old and new[-len(old) :] == old:
+        parts.append(new[: -len(old)])
+    if type(old) is type(new) is list:
         had = set(map(pack, old))
         parts.append([item for item in new if pack(item) not in had])
     return parts

@@ -16,15 +16,14 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from schemakit.errors import StoredStateError
 from schemakit.modes import Mode
 from schemakit.schema.codec.containers import pack, unpack
-from schemakit.schema.layout import OUTBOX
+from schemakit.storage.format.compact import expanded
 from schemakit.storage.format.damage import gone, refusing_damage
-from schemakit.storage.format.outbox import unfolded
 from schemakit.storage.format.patches import Patch, diff, patched
 
 STATE = "__state__"
 """The one channel that holds a state."""
 
-APART = "__state__:"
+APART = "field:"
 """The start of the name of a channel that holds one field of a whole record."""
 
 FORMAT = 2
@@ -65,9 +64,14 @@ class Lender(NamedTuple):
     link: Link
 
 
+def as_patch(plain: Plain) -> dict[str, Any]:
+    """A whole state, as part of a record. It has no weight, so a chain from it is weighed when its first span ends."""
+    return {"patch": ["set", plain], "weight": 0, "limit": 0}
+
+
 def format_of(record: dict[str, Any]) -> int:
     """The earliest format that has all that the record uses."""
-    return 2 if record.keys() & {"apart", "outbox"} else 1
+    return 2 if "state" in record else 1
 
 
 def next_record(
@@ -134,10 +138,10 @@ def record_in(saved: CheckpointTuple) -> dict[str, Any] | None:
             raise StoredStateError(
                 f"the thread is stored in format {record['format']}, and this schemakit reads {FORMAT}. Upgrade it."
             )
-        for name in record.get("apart", ()):
-            record["patch"][1][name] = unpack(saved.checkpoint["channel_values"][APART + name])
-        if "outbox" in record:
-            record["patch"][1][OUTBOX.name] = unfolded(record["patch"][1])
+        if "state" in record:
+            values, versions = saved.checkpoint["channel_values"], saved.checkpoint["channel_versions"]
+            apart = {name.removeprefix(APART): unpack(values[name]) for name in versions if name.startswith(APART)}
+            record |= as_patch(expanded(record["state"] | apart))
     return record
 
 

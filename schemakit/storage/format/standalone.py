@@ -5,16 +5,19 @@ a channel of its own, whose version moves only when the field changes.
 """
 
 from collections.abc import Mapping
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from langgraph.checkpoint.base import ChannelVersions
 
 from schemakit.schema.codec.containers import pack
 from schemakit.schema.layout import OUTBOX
-from schemakit.storage.format.outbox import folded
-from schemakit.storage.format.records import APART, Link, Plain, format_of
+from schemakit.storage.format.compact import shortened
+from schemakit.storage.format.marks import DEFAULTS
+from schemakit.storage.format.records import APART, Link, Plain, as_patch, format_of
 
-_ROOM = 32
+_FEW_DEFAULTS = 4
+_ROOM = 24
 """The bytes for each field that may stay in the record. A channel of its own costs about that much in a checkpoint."""
 
 
@@ -28,22 +31,24 @@ class Standalone(NamedTuple):
 
 
 def standalone_record(checkpoint_id: str, version: int, plain: Plain, *, splits: bool) -> Standalone:
-    own, apart, size = plain, {}, 0
-    # With no weight, a chain that goes on from here weighs the state when its first span ends.
-    record: dict[str, Any] = {"version": version, "weight": 0, "limit": 0}
-    if len(plain.get(OUTBOX.name) or ()) > 1:
-        own, record["outbox"] = plain | {OUTBOX.name: folded(plain)}, True
-    if splits:
-        packed = {name: pack(item) for name, item in own.items()}
-        for name in sorted(packed, key=lambda name: len(packed[name])):
-            if (size := size + len(packed[name])) > _ROOM * len(packed):
-                apart[name] = packed[name]
-        own = {name: item for name, item in own.items() if name not in apart}
-    record["patch"] = ["set", own]
-    if apart:
-        record["apart"] = list(apart)
+    """Unless the saver `splits` it by channel, a state that the short form would do little for stays in format 1."""
+    apart: dict[str, bytes] = {}
+    if splits or len(plain.get(DEFAULTS, ())) > _FEW_DEFAULTS or plain.get(OUTBOX.name):
+        short = shortened(plain)
+        apart = _largest(short) if splits else {}
+        record = {"version": version, "state": {name: item for name, item in short.items() if name not in apart}}
+    else:
+        record = {"version": version, **as_patch(plain)}
     channels = {APART + name: data for name, data in apart.items()}
     return Standalone(pack({"format": format_of(record), **record}), channels, Link(checkpoint_id, version, plain))
+
+
+def _largest(state: Plain) -> dict[str, bytes]:
+    """The packed fields for which the record has no room."""
+    packed = {name: pack(item) for name, item in state.items()}
+    names = sorted(packed, key=lambda name: len(packed[name]))
+    sizes = accumulate(len(packed[name]) for name in names)
+    return {name: packed[name] for name, size in zip(names, sizes, strict=True) if size > _ROOM * len(names)}
 
 
 class Apart(NamedTuple):

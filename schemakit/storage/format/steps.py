@@ -6,7 +6,8 @@ write. A migration can then be given the states that existed, whatever has becom
 
 from collections.abc import Sequence
 from hashlib import blake2b
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from schemakit.schema.changes import Change, applied
@@ -17,7 +18,7 @@ from schemakit.storage.format.damage import refusing_damage
 from schemakit.storage.format.outcomes import is_known
 from schemakit.storage.format.patches import diff
 from schemakit.storage.format.records import Link, Plain
-from schemakit.storage.format.upgrades import Outcomes, upgraded
+from schemakit.storage.format.upgrades import Outcomes, Write, upgraded
 from schemakit.storage.format.values import load_values, migrate
 from schemakit.storage.format.writes import dump_change, load_changes, unpatched
 
@@ -46,7 +47,7 @@ def restated(layout: Layout, link: Link, stored: list[bytes], batches: list[Auth
     """`batches` are the `stored` ones, loaded. None if they do not combine, and so will not be kept."""
     values, state, tasks = load_values(layout, link)[0], _state_at(layout, link, layout.version), []
     overwriters = {c.spec.name: at for at, (_, changes) in enumerate(batches) for c in changes if c.op == "overwrite"}
-    for at, (author, changes) in enumerate(batches):
+    for at, (_, changes) in enumerate(batches):
         counted = [c for c in changes if c.reducer is None or overwriters.get(c.spec.name, at) == at]
         try:
             for change in counted:
@@ -56,9 +57,9 @@ def restated(layout: Layout, link: Link, stored: list[bytes], batches: list[Auth
         specs = {change.spec.name: change.spec for change in counted if not change.spec.owner}
         after = {name: spec.shape.dump(values[name]) for name, spec in specs.items() if name[0] != "$"}
         outcomes = {name: diff(state.get(name), plain) for name, plain in after.items()}
-        tasks.append([author, [dump_change(change) for change in changes], outcomes])
+        tasks.append([[dump_change(change) for change in changes], outcomes])
         state = state | after
-    covers = _digest(stored)
+    covers = [_digest(batch) for batch in stored]
     task = UUID(bytes=blake2b(pack([covers, layout.version]), digest_size=16).digest())
     return Restated(str(task), pack([layout.version, covers, tasks]))
 
@@ -71,22 +72,32 @@ def load_batches(layout: Layout, stored: list[bytes], link: Link | None, notes: 
     with refusing_damage(link.id):
         versions, authors, found = zip(*map(unpack, stored), strict=True)
         batches = [[unpatched(write, link.plain or link.lent) for write in writes] for writes in found]
-        outcomes: Sequence[Outcomes] = [{}] * len(stored)
-        if set(versions) != {layout.version} and notes:
-            covers = _digest(stored)
-            fitting = {version: tasks for version, digest, tasks in map(unpack, notes) if digest == covers}
-            if version := max((version for version in fitting if version <= layout.version), default=0):
-                _, writes, outcomes = zip(*fitting[version], strict=True)
-                versions, batches = (version,) * len(stored), list(writes)
-    for version in set(versions) - {layout.version}:
-        places = [at for at, each in enumerate(versions) if each == version]
-        old = [(batches[at], outcomes[at]) for at in places]
-        for at, newer in zip(places, upgraded(layout, old, version, _state_at(layout, link, version)), strict=True):
-            batches[at] = newer
-    return [
-        (author, load_changes(layout, writes, link.plain, migrated=version != layout.version))
-        for version, author, writes in zip(versions, authors, batches, strict=True)
-    ]
+        steps: dict[tuple[int, bool], dict[int, tuple[list[Write], Outcomes]]] = {}
+        noted, restatements = _best_note(layout, stored, notes) if set(versions) != {layout.version} else (0, {})
+        for at, version in enumerate(versions):
+            step = steps.setdefault((noted, True) if at in restatements else (version, False), {})
+            step[at] = restatements.get(at) or (batches[at], {})
+    changes = {}
+    for (version, _), step in steps.items():
+        is_old, todays = version != layout.version, [writes for writes, _ in step.values()]
+        if is_old:
+            todays = upgraded(layout, list(step.values()), version, _state_at(layout, link, version))
+        for at, writes in zip(step, todays, strict=True):
+            changes[at] = load_changes(layout, writes, link.plain, migrated=is_old)
+    return [(author, changes[at]) for at, author in enumerate(authors)]
+
+
+def _best_note(layout: Layout, stored: list[bytes], notes: list[bytes]) -> tuple[int, dict[int, Any]]:
+    """The version of the note that covers most of the batches, and for each of those its writes and outcomes."""
+    best: tuple[int, dict[int, Any]] = (0, {})
+    digests = [_digest(batch) for batch in stored]
+    for version, covers, tasks in map(unpack, notes):
+        left = iter(enumerate(digests))  # Two tasks may have written the same.
+        places = [at for digest in covers for at in islice((at for at, each in left if each == digest), 1)]
+        fits = version <= layout.version and len(places) == len(covers)
+        if fits and (len(places), version) > (len(best[1]), best[0]):
+            best = version, dict(zip(places, tasks, strict=True))
+    return best
 
 
 def _state_at(layout: Layout, link: Link, version: int) -> Plain:
@@ -96,5 +107,5 @@ def _state_at(layout: Layout, link: Link, version: int) -> Plain:
     return migrate(layout, link.plain, link.version, version)
 
 
-def _digest(stored: list[bytes]) -> bytes:
-    return blake2b(pack(stored), digest_size=16).digest()
+def _digest(batch: bytes) -> bytes:
+    return blake2b(batch, digest_size=8).digest()

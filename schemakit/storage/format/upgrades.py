@@ -15,10 +15,11 @@ from schemakit.schema.codec.records import without_marks
 from schemakit.schema.fields import FieldSpec
 from schemakit.schema.layout import Layout
 from schemakit.schema.reducers import BY_NAME
+from schemakit.storage.format.marks import owned_in
 from schemakit.storage.format.outcomes import UNKNOWN, outcome_of, parts_added
 from schemakit.storage.format.patches import Patch, patched
 from schemakit.storage.format.records import Plain
-from schemakit.storage.format.values import loaded_value, migrate, owned_in
+from schemakit.storage.format.values import loaded_value, migrate
 
 Write = list[Any]
 Outcomes = dict[str, Patch | None]
@@ -108,7 +109,7 @@ def _parts_that_lead(spec: FieldSpec, state: Plain, new: Any) -> Iterator[Any]:
         with suppress(Misfit):
             if applied(Change(spec, "reduce", spec.change_shape.load(part), part, spec.reducer), state) == new:
                 yield part
-    if spec.reducer == BY_NAME["add"] and type(new) is float and state:  # The sum is off only by its rounding.
+    if spec.reducer == BY_NAME["add"] and type(new) is float and old is not None:  # The sum is off by its rounding.
         yield new - old
 
 

@@ -17,13 +17,8 @@ from schemakit.schema.fields import FieldSpec
 from schemakit.schema.layout import Layout, Values
 from schemakit.schema.readonly import read_only
 from schemakit.schema.versions import migrated
+from schemakit.storage.format.marks import OWNED, defaults_in, marks_for, owned_in
 from schemakit.storage.format.records import Link, Plain
-
-OWNED = "$owned"
-"""The stored fields that may outlive their declaration: the runtime's, the plugins' and those under `DEFAULTS`."""
-
-DEFAULTS = "$defaults"
-"""The fields that still hold the default that they started with. Code that lacks one of them leaves it as it is."""
 
 UNSET = "$unset"
 """The required fields that had no value yet, as against those that the state did not have."""
@@ -50,23 +45,10 @@ def dump_values(layout: Layout, values: Values, known: Values, before: Link | No
             is_default = name in layout.held and (name in filled or _is_fixed_default(spec, item))
         (owned.add if spec.owner else owned.discard)(name)
         (defaults.add if is_default and not spec.owner else defaults.discard)(name)
-    if defaults := defaults & plain.keys():
-        plain[DEFAULTS], owned = sorted(defaults), {*owned, *defaults, DEFAULTS}
-    if owned:
-        plain[OWNED] = sorted(owned)
+    plain |= marks_for(owned, defaults & plain.keys())
     if values and (unset := [name for name in layout.required if name not in values]):
         plain[UNSET] = unset
     return plain
-
-
-def defaults_in(plain: Plain) -> set[str]:
-    """A worker that knows only of `OWNED` takes a field off that list when it writes the field."""
-    return set(plain.get(DEFAULTS, ())).intersection(plain.get(OWNED, ()))
-
-
-def owned_in(plain: Plain) -> set[str]:
-    """The fields of the runtime and the plugins."""
-    return set(plain.get(OWNED, ())).difference(plain.get(DEFAULTS, ()), [DEFAULTS])
 
 
 def _is_fixed_default(spec: FieldSpec, plain: Any) -> bool:

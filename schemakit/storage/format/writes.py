@@ -10,10 +10,11 @@ from schemakit.schema.codec.containers import pack, unpack
 from schemakit.schema.layout import OUTBOX, Layout
 from schemakit.schema.readonly import read_only
 from schemakit.schema.reducers import BY_NAME, Reducer
+from schemakit.storage.format.marks import owned_in
 from schemakit.storage.format.patches import diff, patched
 from schemakit.storage.format.records import Link, Plain
 from schemakit.storage.format.upgrades import WHOLE, Write, changed_between
-from schemakit.storage.format.values import loaded_value, migrate, owned_in
+from schemakit.storage.format.values import loaded_value, migrate
 
 _LOST = "lost"
 _BY_PATCH = " by patch"

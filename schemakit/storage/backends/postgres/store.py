@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -81,6 +82,9 @@ class _Routed(Bridge):
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         drive(self.forward(SYNC, "copy_thread", source_thread_id, target_thread_id))
+
+    def prune(self, thread_ids: Sequence[str], **options: Any) -> None:
+        drive(self.forward(SYNC, "prune", thread_ids, **options))
 
     def route(self, name: str, work: Any) -> Any:
         lock, connections = self._lock, self._store.connections

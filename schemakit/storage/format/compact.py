@@ -1,13 +1,33 @@
-"""A child's outbox in a whole record. What the child wrote is mostly in its state too, and is not stored twice."""
+"""The short form of a whole state, for records that repeat it at every step. It says nothing twice."""
 
 from typing import Any
 
 from schemakit.schema.codec.containers import pack, unpack
 from schemakit.schema.layout import OUTBOX
+from schemakit.storage.format.marks import DEFAULTS, OWNED, defaults_in, marks_for, owned_in
 from schemakit.storage.format.patches import diff, patched
 
 
-def folded(state: dict[str, Any]) -> list[Any]:
+def shortened(state: dict[str, Any]) -> dict[str, Any]:
+    """The unwritten defaults are together in one map, and the outbox refers to the fields."""
+    defaults, owned = defaults_in(state), owned_in(state)
+    short = {name: item for name, item in state.items() if name not in defaults and name not in (OWNED, DEFAULTS)}
+    if defaults:
+        short[DEFAULTS] = {name: item for name, item in state.items() if name in defaults}
+    if owned:
+        short[OWNED] = sorted(owned)
+    if state.get(OUTBOX.name):
+        short[OUTBOX.name] = _folded(state)
+    return short
+
+
+def expanded(short: dict[str, Any]) -> dict[str, Any]:
+    defaults = short.get(DEFAULTS, {})
+    state = short | defaults | marks_for(set(short.get(OWNED, ())), set(defaults))
+    return state | {OUTBOX.name: _unfolded(state)} if state.get(OUTBOX.name) else state
+
+
+def _folded(state: dict[str, Any]) -> list[Any]:
     """Each write as a patch on its field, without those that a later whole value replaces."""
     names, *entries = state[OUTBOX.name]
     writes = [unpack(entry) for entry in entries]
@@ -28,6 +48,6 @@ def folded(state: dict[str, Any]) -> list[Any]:
     return [names, *kept]
 
 
-def unfolded(state: dict[str, Any]) -> list[Any]:
+def _unfolded(state: dict[str, Any]) -> list[Any]:
     names, *writes = state[OUTBOX.name]
     return [names, *(pack([name, op, patched(state.get(name), patch)]) for name, op, patch in writes)]

@@ -1,0 +1,220 @@
+"""What waits in a thread while the code changes: writes, `Send`s, children, and fields that old workers lack."""
+
+from decimal import Decimal
+from typing import Annotated
+from uuid import UUID, uuid4
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START
+from langgraph.types import Command, interrupt
+from pydantic import BaseModel, Field
+
+from schemakit import LLMState, MultiAgent, Send, StateGraph, StateSchema, StoredStateError, migration
+from schemakit.reducers import add, append
+from schemakit.testing import call
+from tests.storage.support import agent_with, ask, noise, on, said, sql, yes_to
+from tests.storage.test_versions import across_a_pause
+
+
+class Wider(LLMState):
+    colour: str = "red"
+    ticket: UUID = Field(default_factory=uuid4)
+
+
+@pytest.mark.parametrize("first", [LLMState, Wider], ids=["an old thread", "a new thread"])
+def test_an_added_field_that_nothing_wrote_locks_no_old_worker_out_and_keeps_its_value(checkpointer, first):
+    class Recoloured(Wider):
+        colour: str = "blue"
+
+    def turn(state):
+        with agent_with(state=state, checkpointer=checkpointer) as agent:
+            return agent.run("hi", thread="t").state
+
+    turn(first)
+    ticket = turn(Wider).ticket
+    assert len(said(turn(LLMState))) == 3
+    state = turn(Recoloured)
+    assert (state.colour, state.ticket) == ("red", ticket)
+    assert len(said(turn(LLMState))) == 5
+
+
+@pytest.mark.parametrize("turns_before", [0, 1])
+@pytest.mark.parametrize("write", [{"colour": "green"}, {"ticket": UUID(int=1)}], ids=["constant", "factory"])
+def test_a_field_that_was_written_is_never_ignored(write, turns_before):
+    new = agent_with(state=Wider, checkpointer=(saver := InMemorySaver()))
+    for input in [{}] * turns_before + [write]:
+        new.run({"messages": "hi", **input}, thread="t")
+    with pytest.raises(StoredStateError, match=f"holds '{next(iter(write))}'"):
+        agent_with(checkpointer=saver).run("hi", thread="t")
+
+
+def test_filling_an_absent_field_stores_only_that_field(tmp_path):
+    class Start(StateSchema):
+        document: str
+
+    class Form(Start):
+        first: int
+        second: int
+        third: int
+
+    nodes = [(f"fill_{name}", lambda _, name=name: {name: 1}) for name in ("first", "second", "third")]
+    graph = StateGraph(Form, input_schema=Start).add_sequence(nodes).add_edge(START, "fill_first")
+    graph.compile(tmp_path / "t.db").invoke({"document": noise(0) * 20}, on("t"))
+    sizes = sql(tmp_path / "t.db", "SELECT length(checkpoint) FROM checkpoints ORDER BY checkpoint_id")
+    assert [size > 20_000 for (size,) in sizes] == [True, True, False, False, False]
+
+
+def test_a_migration_sees_what_the_old_reducers_made_although_they_are_gone():
+    class Old(StateSchema):
+        status: Annotated[str, lambda old, new: new] = "new"
+        price: Annotated[Decimal, add] = Decimal("1.5")
+
+    class New(StateSchema, version=2):
+        summary: str = ""
+
+        @migration(to=2)
+        def summed_up(cls, old):
+            seen.add((old["status"], old["price"]))
+            return {"summary": f"{old['status']} {old['price']}"}
+
+    seen = set()
+    writes = {"status": "paid", "price": Decimal(2)}, {"status": "sent", "price": Decimal(1)}
+    assert across_a_pause(Old, New, {}, *writes) == {"summary": "sent 4.5"}
+    assert seen == {("new", "1.5"), ("paid", "3.5"), ("sent", "4.5")}
+
+
+def test_a_write_whose_outcome_was_never_stored_is_not_guessed(tmp_path):
+    class Old(StateSchema):
+        peak: Annotated[int, max] = 5
+
+    class Kept(Old, version=2):
+        @migration(to=2)
+        def doubled(cls, old):
+            return {"peak": old["peak"] * 2}
+
+    class Renamed(StateSchema, version=2):
+        top: int = 0
+
+        @migration(to=2)
+        def renamed(cls, old):
+            return {"top": old["peak"]}
+
+    def graph(state):
+        builder = (
+            StateGraph(state).add_node("a", lambda _: {"peak": 7}).add_node("b", lambda _: interrupt("?") and None)
+        )
+        return builder.add_edge(START, "a").add_edge(START, "b").compile(tmp_path / "t.db")
+
+    graph(Old).invoke({}, on("t"))
+    sql(tmp_path / "t.db", "DELETE FROM writes WHERE channel = '__step__'")  # As if the process had been killed.
+    assert graph(Kept).get_state(on("t")).values == {"peak": 14}
+    with pytest.raises(StoredStateError, match=r"'peak'.*under version 1"):
+        graph(Renamed).invoke(Command(resume="yes"), on("t"))
+    graph(Old).invoke(None, on("t"))
+    assert graph(Renamed).invoke(Command(resume="yes"), on("t")) == {"top": 7}
+
+
+class Line(BaseModel):
+    euros: int
+
+
+class Euros(StateSchema):
+    line: Line = Line(euros=0)
+    paid: Annotated[list[int], append] = []
+
+
+class Cents(StateSchema, version=2):
+    cents: int = 0
+    paid: Annotated[list[int], append] = []
+
+    @migration(to=2)
+    def to_cents(cls, old):
+        return {"cents": old.pop("line")["euros"] * 100, **old}
+
+
+class Tenths(Cents, version=3):
+    @migration(to=3)
+    def to_tenths(cls, old):
+        return old | {"cents": old["cents"] * 10}
+
+
+@pytest.mark.parametrize("pending", [False, True], ids=["in the checkpoint", "in a finished write"])
+@pytest.mark.parametrize(
+    ("wrap", "unwrap"),
+    [
+        (lambda state: state, lambda arg: arg.cents),
+        (lambda state: {"order": [state], "n": 1}, lambda arg: arg["order"][0].cents * arg["n"]),
+        (lambda state: {**dict(state), "n": 1}, lambda arg: arg["cents"] * arg["n"]),
+        (lambda state: state.model_dump(), lambda arg: arg["cents"]),
+    ],
+    ids=["itself", "nested", "as a dict", "dumped"],
+)
+def test_a_state_that_waits_in_a_send_is_migrated_once_for_each_version(checkpointer, wrap, unwrap, pending):
+    def graph(state):
+        builder = StateGraph(state).add_node("pay", lambda arg: {"paid": [interrupt("?") * unwrap(arg)]})
+        builder.add_node("send", lambda s: Command(goto=Send("pay", wrap(s)))).add_edge(START, "send")
+        builder.add_node("wait", lambda _: interrupt("?") and None if pending else None).add_edge(START, "wait")
+        return builder.compile(checkpointer)
+
+    graph(Euros).invoke({"line": Line(euros=6)}, on("t"))
+    graph(Cents).invoke(Command(resume=1) if pending else None, on("t"))
+    assert graph(Tenths).invoke(Command(resume=1), on("t")) == {"cents": 6000, "paid": [6000]}
+
+
+def test_a_nodes_own_state_class_is_migrated_by_its_own_version():
+    def graph(version):
+        class Job(StateSchema, version=version):
+            size: int
+
+            if version > 1:
+
+                @migration(to=2)
+                def doubled(cls, old):
+                    return {"size": old["size"] * 2}
+
+        builder = StateGraph(Euros).add_node("pay", lambda job: {"paid": [interrupt("?") * job.size]}, input_schema=Job)
+        return builder.add_conditional_edges(START, lambda _: Send("pay", Job(size=4))).compile(saver)
+
+    saver = InMemorySaver()
+    graph(1).invoke({}, on("old"))
+    graph(2).invoke({}, on("new"))
+    assert [graph(2).invoke(Command(resume=1), on(thread))["paid"] for thread in ("old", "new")] == [[8], [4]]
+
+
+@pytest.mark.parametrize("shape", ["child", "member", "grandchild"])
+def test_a_paused_child_that_no_longer_exists_is_named(checkpointer, drive, shape):
+    def root(name):
+        child = agent_with(call("ask"), tools=[ask], name=name)
+        if shape == "member":
+            return MultiAgent([child], checkpointer=checkpointer)
+        if shape == "grandchild":
+            child = agent_with(call(name, task="go"), subagents=[child], name="middle")
+        return agent_with(call(child.name, task="go"), subagents=[child], checkpointer=checkpointer)
+
+    paused = root("clerk").run("go", thread="t")
+    with pytest.raises(StoredStateError, match="paused in 'clerk'"):
+        drive(root("teller")).resume("t", yes_to(paused))
+    assert root("clerk").resume("t", yes_to(paused)).output == "done"
+
+
+def test_a_paused_subgraphs_writes_are_migrated_between_states_that_existed(checkpointer):
+    class Old(StateSchema):
+        euros: Annotated[int, add] = 0
+        status: Annotated[str, lambda old, new: new] = "new"
+
+    class New(Old, version=2):
+        @migration(to=2)
+        def up(cls, old):
+            seen.add((old["euros"], old["status"]))
+            return {"euros": old["euros"] * 100, "status": old["status"].upper()}
+
+    def graph(state):
+        nodes = [("pay", lambda _: {"euros": 2, "status": "paid"}), ("ask", lambda _: interrupt("?") and None)]
+        inner = StateGraph(state).add_sequence(nodes).add_edge(START, "pay").compile()
+        return StateGraph(state).add_node("inner", inner).add_edge(START, "inner").compile(checkpointer)
+
+    seen = set()
+    graph(Old).invoke({"euros": 10}, on("t"))
+    assert graph(New).invoke(Command(resume="yes"), on("t")) == {"euros": 1200, "status": "PAID"}
+    assert seen == {(10, "new"), (12, "paid")}

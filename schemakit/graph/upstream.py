@@ -213,14 +213,14 @@ def _heed_marks() -> None:
     """LangGraph derives its tasks' ids from a checkpoint's before a saver sees it, so its maker has to be wrapped."""
     create = vars(_loop)["create_checkpoint"]
 
-    def create_in_order(parent: Checkpoint, *args: object, **options: object) -> Checkpoint:
+    def _create_in_order(parent: Checkpoint, *args: object, **options: object) -> Checkpoint:
         made: Checkpoint = create(parent, *args, **options)
         if (mark := parent["versions_seen"].get(_AFTER)) and not options.get("id"):
             made["id"] = max(made["id"], id_after(max(parent["id"], str(mark["id"]))))
         return made
 
     for module in (_loop, main):
-        vars(module)["create_checkpoint"] = create_in_order
+        vars(module)["create_checkpoint"] = _create_in_order
 
 
 def without_task_ids(namespace: str) -> str:

@@ -219,11 +219,12 @@ X = (list[int], [])
     ],
 )
 def test_fields_and_versions(diff, old, new, opens, words):
+    written = {"x": [1]} if "x" in old.model_fields and old.model_fields["x"].default == [] else {}
     if opens:
-        assert reopened(old, new).stop_reason == "completed"
+        assert reopened(old, new, **written).stop_reason == "completed"
     else:
         with pytest.raises(SchemakitError):
-            reopened(old, new)
+            reopened(old, new, **written)
     shown = diff(old, new)
     assert (shown.code, shown.row(*words)) == (int(not opens), True)
 

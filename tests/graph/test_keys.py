@@ -21,6 +21,7 @@ from schemakit import (
     StateGraph,
     StateSchema,
     StoredStateError,
+    Threads,
     UpdateError,
     keyed,
 )
@@ -456,7 +457,8 @@ def test_storage_is_linear_in_the_turns_of_one_key():
 
     saver = InMemorySaver()
     builder = StateGraph(Quiet).add_node("worker", ours(lambda state: {"messages": [("ai", "y" * 1000)]}))
-    graph = builder.add_conditional_edges(START, lambda state: Send("worker", say("x"), key="k")).compile(saver)
+    builder.add_conditional_edges(START, lambda state: Send("worker", say("x"), key="k"))
+    graph = builder.compile(Threads(saver))
     sizes = []
     for _ in range(50):
         graph.invoke({}, THREAD)

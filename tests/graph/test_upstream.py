@@ -328,6 +328,22 @@ def test_let_go_frees_a_finished_loop_without_the_garbage_collector(lets_go):
         assert (alive() is None) == lets_go
 
 
+def test_followed_after_orders_the_ids_of_a_marked_thread_and_of_no_other():
+    class Marking(InMemorySaver):
+        def get_tuple(self, config):
+            found = super().get_tuple(config)
+            return found and found._replace(checkpoint=upstream.followed_after(found.checkpoint, future))
+
+    future = "2f000000-0000-6000-8000-000000000000"
+    for continued in (lambda graph: graph.invoke({}, THREAD), lambda graph: graph.update_state(THREAD, {})):
+        graph = plain(a=nothing).compile(Marking())
+        graph.invoke({}, THREAD)
+        assert graph.checkpointer.get(THREAD)["id"] < future
+        continued(graph)
+        assert (latest := graph.checkpointer.get(THREAD))["id"] > future
+        assert upstream.without_mark(latest)["versions_seen"].keys() <= {"a", START, "__input__"}
+
+
 def test_a_run_takes_the_plain_way_if_the_loop_has_changed(monkeypatch):
     monkeypatch.setattr(upstream, "keys", SimpleNamespace(**vars(upstream.keys) | {"CONFIG_KEY_CALL": "gone"}))
     assert saved(chain(schemakit.StateSchema, a=nothing)).invoke({}, THREAD, durability="sync") == {}

@@ -15,7 +15,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START
 from langgraph.types import Command
 
-from schemakit import Key, LLMState, Send, StateGraph, StoredStateError, keyed
+from schemakit import Key, LLMState, Send, StateGraph, StoredStateError, Threads, keyed
 from schemakit.plugins import Approval, Keys
 from schemakit.testing import call
 from tests.storage.support import agent_with, die, exit_code_of, on, said, sql
@@ -178,7 +178,7 @@ def test_a_full_disk_fails_the_run_and_loses_nothing_stored_before(tmp_path, dri
         return "x" * 100_000
 
     with SqliteSaver.from_conn_string(str(tmp_path / "t.db")) as saver:
-        agent = drive(agent_with(call("big"), tools=[big], checkpointer=saver))
+        agent = drive(agent_with(call("big"), tools=[big], checkpointer=Threads(saver)))
         agent.run("one", thread="t")
         pages = saver.conn.execute("PRAGMA page_count").fetchone()[0]
         saver.conn.execute(f"PRAGMA max_page_count = {pages + 5}")

@@ -23,7 +23,7 @@ def shortened(state: dict[str, Any]) -> dict[str, Any]:
 
 def expanded(short: dict[str, Any]) -> dict[str, Any]:
     defaults = short.get(DEFAULTS, {})
-    state = short | defaults | marks_for(set(short.get(OWNED, ())), set(defaults))
+    state: dict[str, Any] = short | defaults | marks_for(set(short.get(OWNED, ())), set(defaults))
     return state | {OUTBOX.name: _unfolded(state)} if state.get(OUTBOX.name) else state
 
 

@@ -162,6 +162,20 @@ def test_a_state_that_waits_in_a_send_is_migrated_once_for_each_version(checkpoi
     assert graph(Tenths).invoke(Command(resume=1), on("t")) == {"cents": 6000, "paid": [6000]}
 
 
+def test_a_model_that_only_shares_the_states_field_names_is_left_alone():
+    class Receipt(BaseModel):
+        line: str
+        paid: int
+
+    def graph(state):
+        builder = StateGraph(state).add_node("pay", lambda r: {"paid": [interrupt("?") * r.paid]}, input_schema=Receipt)
+        return builder.add_conditional_edges(START, lambda _: Send("pay", Receipt(line="a", paid=4))).compile(saver)
+
+    saver = InMemorySaver()
+    graph(Euros).invoke({}, on("t"))
+    assert graph(Cents).invoke(Command(resume=1), on("t"))["paid"] == [4]
+
+
 def test_a_nodes_own_state_class_is_migrated_by_its_own_version():
     def graph(version):
         class Job(StateSchema, version=version):

@@ -56,6 +56,8 @@ class _Migrator:
             return plain
         if tag_of(plain) == "class" and (found := self._class_of(plain)):
             return self._instance(plain, *found)
+        if TAG in plain and type(parts := plain.get("v")) is dict:  # Another class's fields are no state.
+            return plain | {"v": {key: self.convert(item) for key, item in parts.items()}}
         is_old = self.version != self.definition.layout.version
         if is_old and TAG not in plain and self.fields and plain.keys() >= self.fields:
             return self._dict(plain)
@@ -69,8 +71,9 @@ class _Migrator:
             cls = own if is_own else cls
             return (cls, version) if cls else None
         # The `Send` is from a worker that stated no versions, so only the graph's own state has a known one.
-        has_its_fields = type(plain["v"]) is dict and bool(self.fields) and unmarked(plain["v"]).keys() >= self.fields
-        return (own, self.version) if not self.stated and (cls is own or (cls is None and has_its_fields)) else None
+        has_its_fields = type(plain["v"]) is dict and bool(self.fields) and plain["v"].keys() >= self.fields
+        was_renamed = has_its_fields and plain["member"] not in map(checksum, self.definition.payloads.known.values())
+        return (own, self.version) if not self.stated and (cls is own or was_renamed) else None
 
     def _instance(self, plain: dict[str, Any], cls: type, version: int) -> Any:
         layout, shape = layout_of(cls), self.definition.payloads.known[cls]

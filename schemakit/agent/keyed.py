@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from typing import Any
-from weakref import WeakKeyDictionary, ref
 
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
@@ -16,13 +15,9 @@ from schemakit.agent.runtime.run import AgentRun, new_run
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.context import current_config
 from schemakit.errors import SchemaError, UpdateError
-from schemakit.graph import Graph, GraphDefinition, LangGraphChild, call_child, checked_key
+from schemakit.graph import Graph, LangGraphChild, call_child, checked_key, name_for_call
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.schema.layout import Values
-
-_REMEMBERED = 10_000
-_unnamed: WeakKeyDictionary[GraphDefinition, dict[tuple[str, ...], ref[object]]] = WeakKeyDictionary()
-"""For each parent, the unnamed child that has used each memory."""
 
 
 def keyed(graph: Graph | AnyAgent, key: str | None = None) -> Keyed:
@@ -73,38 +68,9 @@ class Keyed(Runnable[Any, Any]):
             run = options["run"] = new_run(task.run.assembly.adopted(graph), task, key)
             graph, config = run.assembly.graph, config | run.assembly.limits
         child = LangGraphChild(graph) if LangGraphChild.fits(graph) else graph
-        output = await call_child(
-            mode, task, config, child, input, name=self._name(task, graph, key), key=key, **options
-        )
+        name = name_for_call(task, graph, key)
+        output = await call_child(mode, task, config, child, input, name=name, key=key, **options)
         if run and getattr(task.layout.held.get("usage"), "owner", None):
             with task.lock:
                 task.draft.record(usage=run_usage(run.values))
         return output, run
-
-    def _name(self, task: AgentTask, graph: Graph, key: str) -> str:
-        """The child's name, unless it is also another's.
-
-        A named child may be built anew for each call. An unnamed one could then not be told from its twin.
-        """
-        name, mine = task.definition.name_of(graph), _identity(self.child)
-        if graph.name in task.definition.default_names:
-            users = _unnamed.setdefault(task.definition, {})
-            if len(users) > _REMEMBERED:
-                users.clear()
-            memory = (task.run.thread or task.id, task.namespace, name, key)
-            clash = users.setdefault(memory, ref(mine))() is not mine
-        else:
-            node = task.definition.subgraphs.get(name)
-            clash = task.keyed.setdefault((name, key), mine) is not mine
-            clash |= node is not None and _identity(node.graph) is not _identity(graph)
-        if clash:
-            raise SchemaError(
-                f"two different keyed children are both known as {graph.name!r}, so they would share the memory for "
-                f"{key!r}. Give each its own name: compile(name=...) or Agent(name=...)."
-            )
-        return name
-
-
-def _identity(child: object) -> object:
-    """A graph is the same child when it is compiled again, or copied by `with_config`."""
-    return getattr(child, "builder", child)

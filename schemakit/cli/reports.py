@@ -14,7 +14,7 @@ from schemakit.agent.runtime.pauses import as_pause, paused_usage
 from schemakit.cli.terminal import jsonable
 from schemakit.engine.usage import Usage
 from schemakit.errors import StoredStateError
-from schemakit.graph import due_nodes, parts_of, pauses_at
+from schemakit.graph import due_nodes, parts_of, pauses_at, pointer_in
 from schemakit.modes import SYNC, drive
 from schemakit.schema.codec.base import TAG, tag_of
 from schemakit.schema.codec.containers import unpack
@@ -61,13 +61,15 @@ def report_of(saver: BaseCheckpointSaver[Any], thread: str, namespace: str = "",
     pointers = dict(before.get(MEMORY.name) or {})
     for slots in (value for _, writes in unfinished for name, _, value in writes if name == MEMORY.name):
         pointers |= slots
+    memories = {MEMORY.name: readable(pointers)}
     return {
         **_standing(lineage[0], before),
         "steps": steps,
         "unfinished_step": [{"author": author, "writes": _written(writes)} for author, writes in unfinished],
         "children": [
             dict(zip(("child", "key"), parts_of(slot), strict=True), **report_of(saver, thread, *pointer))
-            for slot, pointer in sorted(readable(pointers).items())
+            for slot in sorted(memories[MEMORY.name])
+            if parts_of(slot)[0] and (pointer := pointer_in(memories, *parts_of(slot)))
         ],
         "state": {name: readable(value) for name, value in before.items() if name[0] != "$"},
     }

@@ -1,6 +1,7 @@
 """A schema on LangGraph. The layers above use these names alone, and extend the definition, the run and the task."""
 
 from schemakit.graph.builder import GraphBuilder as GraphBuilder
+from schemakit.graph.calls.names import name_for_call as name_for_call
 from schemakit.graph.checkpoints.memory import parts_of as parts_of, pointer_in as pointer_in
 from schemakit.graph.checkpoints.reader import due_nodes as due_nodes, pauses_at as pauses_at
 from schemakit.graph.children.call import call_child as call_child

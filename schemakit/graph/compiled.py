@@ -11,17 +11,19 @@ from langgraph.types import StateUpdate
 from pydantic import TypeAdapter
 
 from schemakit.errors import UpdateError
+from schemakit.graph.calls.seat import Seat
 from schemakit.graph.checkpoints.memory import without_labels
+from schemakit.graph.edits import MemoryEdit, Supersteps
 from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.execution.task import Task
-from schemakit.graph.snapshots import StoredGraph
+from schemakit.graph.snapshots import StoredGraph, levels
 from schemakit.graph.streams import reshaper, without_live_input
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.schema.layout import Layout, Values
 from schemakit.storage.format.records import STATE
 from schemakit.writes.commands import with_all_commands
 
-Supersteps = Sequence[Sequence[StateUpdate]]
+_COORDINATES = ("thread_id", "checkpoint_ns", "checkpoint_id")
 NewRun = Callable[[Task | None], GraphRun]
 """Makes a run, given the task that calls the graph."""
 
@@ -66,34 +68,61 @@ class CompiledGraph(StoredGraph):
         return TypeAdapter(self.OutputType).json_schema()
 
     def stream(self, input: object, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
-        run, own, merged = self._attached(config, options.pop("run", None))
-        try:
-            input, reshape = drive(self._start(SYNC, run, input, config, merged, options))
-            with closing(super().stream(input, own, **options)) as chunks:  # type: ignore[type-var]
-                for chunk in chunks:
-                    yield reshape(chunk) if reshape else chunk
-        except ParentCommand as raised:
-            raise with_all_commands(raised, run.latest_step.to_parent) from None
-        finally:
-            drive(run.end(SYNC))
+        with Seat() as seat:
+            run, own, merged = drive(self._seated(SYNC, seat, input, config, options.pop("run", None)))
+            try:
+                input, reshape = drive(self._start(SYNC, run, input, config, merged, options))
+                with closing(super().stream(input, own, **options)) as chunks:  # type: ignore[type-var]
+                    for chunk in chunks:
+                        yield reshape(chunk) if reshape else chunk
+            except ParentCommand as raised:
+                raise with_all_commands(raised, run.latest_step.to_parent) from None
+            finally:
+                drive(run.end(SYNC))
         run.close()
 
     async def astream(self, input: object, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
-        run, own, merged = self._attached(config, options.pop("run", None))
-        try:
-            input, reshape = await self._start(ASYNC, run, input, config, merged, options)
-            async with aclosing(super().astream(input, own, **options)) as chunks:  # type: ignore[type-var]
-                async for chunk in chunks:
-                    yield reshape(chunk) if reshape else chunk
-        except ParentCommand as raised:
-            raise with_all_commands(raised, run.latest_step.to_parent) from None
-        finally:
-            await run.end(ASYNC)
+        with Seat() as seat:
+            run, own, merged = await self._seated(ASYNC, seat, input, config, options.pop("run", None))
+            try:
+                input, reshape = await self._start(ASYNC, run, input, config, merged, options)
+                async with aclosing(super().astream(input, own, **options)) as chunks:  # type: ignore[type-var]
+                    async for chunk in chunks:
+                        yield reshape(chunk) if reshape else chunk
+            except ParentCommand as raised:
+                raise with_all_commands(raised, run.latest_step.to_parent) from None
+            finally:
+                await run.end(ASYNC)
         run.close()
 
     def astream_events(self, input: object, config: RunnableConfig | None = None, **options: Any) -> Any:
         events = super().astream_events(input, config, **options)
         return events if options.get("version") == "v3" else without_live_input(events, self.definition)
+
+    def update_state(
+        self,
+        config: RunnableConfig,
+        values: object,
+        as_node: str | None = None,
+        task_id: str | None = None,
+        *,
+        child: object = None,
+        key: object = None,
+    ) -> RunnableConfig:
+        """With `child` and `key`, as `get_state` takes them, it edits a keyed child's memory."""
+        return drive(self._update(SYNC, config, [[StateUpdate(values, as_node, task_id)]], child, key))  # type: ignore[arg-type]
+
+    async def aupdate_state(
+        self,
+        config: RunnableConfig,
+        values: object,
+        as_node: str | None = None,
+        task_id: str | None = None,
+        *,
+        child: object = None,
+        key: object = None,
+    ) -> RunnableConfig:
+        return await self._update(ASYNC, config, [[StateUpdate(values, as_node, task_id)]], child, key)  # type: ignore[arg-type]
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: Supersteps) -> RunnableConfig:
         return drive(self._update(SYNC, config, supersteps))
@@ -101,11 +130,26 @@ class CompiledGraph(StoredGraph):
     async def abulk_update_state(self, config: RunnableConfig, supersteps: Supersteps) -> RunnableConfig:
         return await self._update(ASYNC, config, supersteps)
 
+    async def _seated(
+        self, mode: Mode, seat: Seat, input: object, config: RunnableConfig | None, run: GraphRun | None
+    ) -> tuple[GraphRun, RunnableConfig, RunnableConfig]:
+        """As `_attached`, after a graph that a task's own code invokes has been given its place in that task."""
+        around = self.surroundings(merged := self.merged(config))
+        if around.needs_seat and self.checkpointer is not False:
+            whole: RunnableConfig = {**(config or {}), "configurable": around.configurable}
+            config = await seat.take_unasked(mode, around.task, whole, self, self.definition, input)
+            merged = {**merged, "configurable": config["configurable"]}
+        return self._attached(config, merged, run)
+
     def _attached(
-        self, config: RunnableConfig | None, run: GraphRun | None = None
+        self, config: RunnableConfig | None, merged: RunnableConfig, run: GraphRun | None = None
     ) -> tuple[GraphRun, RunnableConfig, RunnableConfig]:
         """The run of a call, the config that LangGraph is given for it, and all that is configured."""
-        merged = self.merged(config)
+        if merged["configurable"].keys().isdisjoint(_COORDINATES) and self.given_saver(merged):
+            raise ValueError(
+                f"Checkpointer requires one or more of the following 'configurable' keys: {', '.join(_COORDINATES)}. "
+                "Pass config={'configurable': {'thread_id': ...}}."
+            )
         run = run or self.new_run(around.task if (around := self.surroundings(merged)).in_task else None)
         return run, run.attach(config, merged), merged
 
@@ -131,18 +175,22 @@ class CompiledGraph(StoredGraph):
         namespace = merged["configurable"].get("checkpoint_ns", "") if run.around.in_task else ""
         return input, reshaper(definition, options, keys, namespace)
 
-    async def _update(self, mode: Mode, config: RunnableConfig, supersteps: Supersteps) -> RunnableConfig:
+    async def _update(
+        self, mode: Mode, config: RunnableConfig, supersteps: Supersteps, child: object = None, key: object = None
+    ) -> RunnableConfig:
         if not supersteps:
             raise ValueError("No supersteps provided")
         inherited, namespace = (
             self.surroundings(config).saver,
             config.get("configurable", {}).get("checkpoint_ns") or "",
         )
-        is_memory = not inherited and namespace != without_labels(namespace)
-        if is_memory and not (await mode.method(self, "get_state", config)).tasks:  # Its pointer would not move.
-            raise UpdateError("a keyed child can be edited only while it is paused. To change its memory, call it.")
+        if child is not None or key is not None or (not inherited and namespace != without_labels(namespace)):
+            if edited := await self._edit_memory(mode, config, supersteps, list(levels(child, key))):
+                return edited
+            if not (await mode.method(self, "get_state", config)).tasks:  # A first call that is paused has no pointer.
+                raise UpdateError("the thread no longer leads to this memory, so no call would see an edit of it.")
         for updates in _copies_apart(supersteps):
-            run, own, merged = self._attached(config)
+            run, own, merged = self._attached(config, self.merged(config))
             try:
                 await run.reserve(mode, self.given_saver(merged), edits=True)
                 if inherited or not namespace:  # Otherwise it is a subgraph's update.
@@ -153,6 +201,26 @@ class CompiledGraph(StoredGraph):
             config = {**config, "configurable": result["configurable"]}
             config = self.with_saver(config, inherited) if inherited else config
         return result
+
+    async def _edit_memory(
+        self, mode: Mode, config: RunnableConfig, supersteps: Supersteps, path: list[tuple[object, object]]
+    ) -> RunnableConfig | None:
+        """Edit the memory at the end of a `path` of children and keys, or else the one that the config names."""
+        run, _, merged = self._attached(config, self.merged(config))
+        where, saver = merged["configurable"], self.reader(merged)
+        thread = {name: value for name, value in where.items() if not name.startswith("checkpoint_")}
+        edit = MemoryEdit(mode, self, {"configurable": where if path else thread}, saver)
+        try:
+            await run.reserve(mode, self.given_saver(merged), edits=True)
+            for child, key in path:
+                await edit.descend(child, key)
+            if not path and not await edit.descend_to(where["checkpoint_ns"], where.get("checkpoint_id")):
+                return None
+            memory, checkpoint = await edit.apply(supersteps)
+        finally:
+            await run.end(mode)
+        own = {"thread_id": where["thread_id"], "checkpoint_ns": where.get("checkpoint_ns", "")}
+        return {"configurable": own | ({"checkpoint_id": checkpoint} if checkpoint else {})} if path else memory
 
 
 def _copies_apart(supersteps: Supersteps) -> Iterator[list[StateUpdate]]:

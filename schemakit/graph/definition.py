@@ -13,6 +13,7 @@ from langgraph.types import Durability, Interrupt
 from pydantic import BaseModel, create_model
 
 from schemakit.errors import SchemaError, StoredStateError, UpdateError, quoted, suggest
+from schemakit.graph.outline import Outline
 from schemakit.schema.codec.anything import Anything
 from schemakit.schema.codec.base import Misfit
 from schemakit.schema.codec.infer import Inference
@@ -22,7 +23,6 @@ from schemakit.schema.fields import FieldSpec
 from schemakit.schema.layout import Layout, Values
 from schemakit.schema.markers import RUNTIME, Private, Source
 from schemakit.schema.state import StateSchema, layout_of
-from schemakit.storage.backends.store import digest
 from schemakit.writes.draft import EMPTY, INPUT, Batch, Draft, ordered
 from schemakit.writes.step import Salvage
 from schemakit.writes.updates import as_update
@@ -78,6 +78,8 @@ class GraphDefinition:
         self.state, self.output = state, output
         self.schemas = list(dict.fromkeys([state, input, output, *builder.schemas]))
         self.nodes = set(builder.nodes)
+        self.source: object = builder
+        """What the user made the graph from."""
         self.layout = _widened(state, self.schemas[1:], {*_names(input, state), *_names(output, state)})
         own = layout_of(state)
         self.inputs = own.inputs if input is state else self._specs_of(input)
@@ -122,12 +124,7 @@ class GraphDefinition:
 
         A graph that was given none is known by its state's name, its nodes and their functions, but not by its fields.
         """
-        if child.name not in self.default_names:
-            return str(child.name)
-        state = getattr(getattr(child, "builder", None), "state_schema", None)
-        functions = {node: getattr(each.bound, "func", None) for node, each in child.nodes.items()}
-        nodes = sorted((node, getattr(function, "__name__", "")) for node, function in functions.items())
-        return f"{child.name}-{digest(getattr(state, '__name__', ''), nodes)[:8]}"
+        return Outline.of(child).name if child.name in self.default_names else str(child.name)
 
     def find_child(self, child: object) -> tuple[str, Graph]:
         """From a name or a graph to the name under which its memories are filed, and the graph that reads them."""

@@ -11,11 +11,13 @@ from langgraph.constants import START
 from langgraph.types import Interrupt, PregelTask, StateSnapshot
 
 from schemakit.errors import StoredStateError, UpdateError, suggest
+from schemakit.graph.calls.names import filed_name
 from schemakit.graph.checkpoints.cache import Writes, WritesCache
 from schemakit.graph.checkpoints.codec import Codec
-from schemakit.graph.checkpoints.memory import Visit, parts_of, pointer_in, without_labels
+from schemakit.graph.checkpoints.memory import Visit, parts_of, pointer_in, unstamped, without_labels
 from schemakit.graph.checkpoints.reader import due_nodes, opened
 from schemakit.graph.checkpoints.saver import Saver, ThreadSaver
+from schemakit.graph.checkpoints.stranger import StrangerSaver
 from schemakit.graph.definition import Graph, GraphDefinition
 from schemakit.graph.sends import Envelope
 from schemakit.graph.streams import shown
@@ -44,6 +46,8 @@ class StoredGraph(Compiled):
         super().__init__(**options)
         self.definition = definition
         self._store: Store | None = None
+        self._readers: dict[str, Graph] = {}
+        """The child that each name was last found to stand for."""
 
     def given_saver(self, config: RunnableConfig) -> Saver | None:
         """The graph's own saver is used through a store, which gives each thread one writer at a time."""
@@ -58,7 +62,9 @@ class StoredGraph(Compiled):
         around = Surroundings(config)
         if around.run and around.run.definition is self.definition:
             return around.run.saver  # type: ignore[no-any-return]
-        return ThreadSaver(saver, Codec(self.definition), around) if isinstance(saver, BaseCheckpointSaver) else None
+        namespace = around.configurable.get("checkpoint_ns")
+        kind = StrangerSaver if namespace and not around.saver and self.reads_as_own(namespace) else ThreadSaver
+        return kind(saver, Codec(self.definition), around) if isinstance(saver, BaseCheckpointSaver) else None
 
     def cache_for(self, cache: BaseCache[Writes]) -> WritesCache:
         return WritesCache(cache, Codec(self.definition))
@@ -92,7 +98,7 @@ class StoredGraph(Compiled):
 
     async def values_at(self, mode: Mode, config: RunnableConfig, *, unfinished: bool = True) -> Values | None:
         """The values at a checkpoint, with the writes of its `unfinished` step. None if there is no such thread."""
-        saver = self._reader(config)
+        saver = self.reader(config)
         if (saved := await saver.on_get_tuple(mode, config)) is None or saver.opened is None:
             return None
         values, definition = saver.opened.values, self.definition
@@ -102,7 +108,7 @@ class StoredGraph(Compiled):
     async def steps(self, mode: Mode, config: RunnableConfig) -> list[StoredStep]:
         """Newest first. A checkpoint that holds a run's input repeats the state before it, and is left out."""
         steps = []
-        for at, saved in enumerate(await listed(mode, self._reader(config), without_saver(config))):
+        for at, saved in enumerate(await listed(mode, self.reader(config), without_saver(config))):
             if START not in (channels := saved.checkpoint["channel_values"]):
                 pauses = [] if at else opened(self.definition, saved)[1].pauses
                 steps.append(StoredStep(saved, channels[STATE], due_nodes(channels.items()), pauses))
@@ -113,18 +119,39 @@ class StoredGraph(Compiled):
     ) -> tuple[Graph, RunnableConfig]:
         """Follow the pointers down from the checkpoint that `config` names. Gives the child, and where it is stored."""
         graph: Graph = self
-        thread, saver = str(config["configurable"]["thread_id"]), self._reader(config)
-        config = with_saver({"configurable": config["configurable"] | {"thread_id": thread}}, saver)
-        for child, key in zip_longest(_several(children), _several(keys)):
+        thread, saver = str(config["configurable"]["thread_id"]), self.reader(config)
+        where = {"checkpoint_ns": ""} | config["configurable"] | {"thread_id": thread}
+        config = with_saver({"configurable": where}, saver)
+        for child, key in levels(children, keys):
             if child is None or not isinstance(graph, StoredGraph):
                 raise UpdateError("key= reads a child's memory, so it needs child= too, of a schemakit graph.")
             is_past = graph is self and bool(config["configurable"].get("checkpoint_id"))
             values = await graph.values_at(mode, config, unfinished=not is_past)
-            name, graph = graph.definition.find_child(child)
-            namespace, checkpoint = _pointer(values, thread, name, key)
+            name, graph = self.child_of(graph, values, child, key)
+            namespace, checkpoint = pointer_to(values, thread, name, key)
             where = {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": checkpoint}
             config = with_saver({"configurable": where}, saver)
         return graph, config
+
+    def child_of(self, parent: "StoredGraph", values: Values | None, child: object, key: object) -> tuple[str, Graph]:
+        """The name under which a parent has filed a child's memory for a key, and the graph that reads it."""
+        definition = parent.definition
+        name, graph = definition.find_child(child)
+        if graph.name in definition.default_names and name == definition.name_of(graph):
+            name, _ = filed_name(definition, values or {}, graph, str(key))
+        self._readers[name] = graph
+        return name, graph
+
+    def reader_of(self, parent: "StoredGraph", name: str) -> Graph:
+        """The child whose memories a parent has filed under a name."""
+        definition = parent.definition
+        called = {definition.name_of(graph): graph for graph in definition.called}
+        try:
+            return definition.find_child(name)[1]
+        except StoredStateError:
+            if graph := called.get(name) or self._readers.get(name):
+                return graph
+        raise UpdateError(f"the graph does not know the child {name!r}, so editing its memory needs child= and key=.")
 
     async def amended(
         self, mode: Mode, snapshot: StateSnapshot, saved: CheckpointTuple, saver: ThreadSaver, recurse: bool
@@ -141,9 +168,9 @@ class StoredGraph(Compiled):
                     config = with_saver({"configurable": visit.where | ({"checkpoint_id": at} if at else {})}, saver)
                     task = task._replace(state=await _snapshot(mode, self.nodes[task.name].subgraphs[0], config))
             tasks.append(task)
-        return snapshot._replace(tasks=tuple(tasks))
+        return snapshot._replace(tasks=tuple(tasks), metadata=snapshot.metadata and unstamped(snapshot.metadata))
 
-    def _reader(self, config: RunnableConfig) -> ThreadSaver:
+    def reader(self, config: RunnableConfig) -> ThreadSaver:
         if (saver := self.given_saver(config)) is None:
             raise StoredStateError("the graph has no checkpointer, so its children have no lasting memory.")
         return ThreadSaver(saver, Codec(self.definition), Surroundings(config))
@@ -156,12 +183,15 @@ class StoredGraph(Compiled):
         sent = getattr(send_of(task, saved), "arg", None)
         if not (key := (node and node.key) or (isinstance(sent, Envelope) and sent.key)):
             return None
-        child = task.name if node else self.definition.find_child(self.nodes[task.name].subgraphs[0])[0]
+        values, graph = saved.checkpoint["channel_values"][STATE], self.nodes[task.name].subgraphs[0]
+        if not node and graph.checkpointer is False:  # type: ignore[attr-defined]
+            return None
+        child = task.name if node else self.child_of(self, values, graph, key)[0]
         namespace = "|".join(filter(None, [where.get("checkpoint_ns"), f"{task.name}:{task.id}"]))
-        return Visit.of(saved.checkpoint["channel_values"][STATE], where["thread_id"], namespace, child, key)
+        return Visit.of(values, where["thread_id"], namespace, child, key)
 
 
-def _pointer(values: Values | None, thread: str, child: str, key: object) -> tuple[str, str]:
+def pointer_to(values: Values | None, thread: str, child: str, key: object) -> tuple[str, str]:
     if values is None:
         raise StoredStateError(f"there is no thread {thread!r}, and so no memory of {child!r}.")
     if pointer := pointer_in(values, child, "" if key is None else str(key)):
@@ -176,6 +206,11 @@ def _pointer(values: Values | None, thread: str, child: str, key: object) -> tup
 async def _snapshot(mode: Mode, child: object, config: RunnableConfig) -> StateSnapshot:
     snapshot: StateSnapshot = await mode.method(child, "get_state", config, subgraphs=True)
     return snapshot._replace(config=without_saver(snapshot.config))  # A saver may give back the config it was given.
+
+
+def levels(children: object, keys: object) -> Iterator[tuple[object, object]]:
+    """Each child with its key, outermost first."""
+    return zip_longest(_several(children), _several(keys))
 
 
 def _several(given: object) -> Sequence[object]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -40,10 +40,21 @@ Write = tuple[str, Any]
 # LangGraph keeps config keys with this prefix out of its streams and its checkpoints' metadata.
 _RUN = "__pregel_schemakit_run"
 _TASK = "__pregel_schemakit_task"
+STAMP = "__pregel_schemakit_stamp"
 
 
 def configured(config: RunnableConfig, more: Configurable) -> RunnableConfig:
     return {**config, "configurable": {**config.get("configurable", {}), **more}}
+
+
+@dataclass(frozen=True)
+class _Seated:
+    """Stands in for a task's count of its calls, to give one call the number that was chosen for it."""
+
+    number: int
+
+    def __call__(self) -> int:
+        return self.number
 
 
 class Surroundings:
@@ -65,6 +76,17 @@ class Surroundings:
     def in_own_task(self) -> bool:
         """Whether the innermost task is `task`, and not one of a plain LangGraph graph inside it."""
         return self.task is not None and self.task.id == self.configurable.get(keys.CONFIG_KEY_TASK_ID)
+
+    @property
+    def needs_seat(self) -> bool:
+        """Whether `task` itself invokes the graph, on its own saved thread, and has not chosen a namespace for it."""
+        if not self.in_own_task or self.saver is None or self.saver is not self.task.run.saver:
+            return False
+        found = self.configurable
+        is_here = str(found.get("thread_id")) == self.task.run.thread and not found.get("checkpoint_id")
+        is_here &= found.get("checkpoint_ns") == self.task.context.namespace_of_call(0, lasting=False)
+        counter = getattr(found.get(keys.CONFIG_KEY_SCRATCHPAD), "subgraph_counter", None)
+        return is_here and counter is not None and not isinstance(counter, _Seated)
 
     def foreign_channels(self) -> Mapping[str, object]:
         """Those of the plain LangGraph graph whose task this is. Empty anywhere else."""
@@ -114,6 +136,33 @@ class TaskContext:
     def runtime(self) -> Runtime[Any]:
         return self._found[keys.CONFIG_KEY_RUNTIME]  # type: ignore[no-any-return]
 
+    @property
+    def node(self) -> str:
+        return without_task_ids(self._found["checkpoint_ns"]).rpartition("|")[2]
+
+    @property
+    def is_resuming(self) -> bool:
+        """Whether LangGraph would have a child continue. So it would in a retry, and in every step of a resumed run."""
+        return bool(self._found.get(keys.CONFIG_KEY_RESUMING))
+
+    @property
+    def is_retry(self) -> bool:
+        return (info := self.runtime.execution_info) is not None and info.node_attempt > 1
+
+    def replays(self, namespace: str) -> bool:
+        """Whether time travel decides which checkpoint a child opens."""
+        addressed = self._found.get(keys.CONFIG_KEY_CHECKPOINT_MAP, ())
+        return bool(self._found.get(keys.CONFIG_KEY_REPLAY_STATE)) or namespace in addressed
+
+    def next_call(self) -> int:
+        """Count a call of a child, as each of LangGraph's own graphs does when it starts."""
+        return int(self._found[keys.CONFIG_KEY_SCRATCHPAD].subgraph_counter())
+
+    def namespace_of_call(self, number: int, *, lasting: bool) -> str:
+        """Where LangGraph stores a child. A `lasting` one has `checkpointer=True`."""
+        parts = [part.partition(":")[0] if lasting else part for part in self._found["checkpoint_ns"].split("|")]
+        return "|".join([*parts, str(number)] if number else parts)
+
     def write(self, writes: Sequence[Write]) -> bool:
         """Hand writes to LangGraph. False if it dropped them, as it does once the attempt has timed out."""
         self._found[keys.CONFIG_KEY_SEND](writes)
@@ -138,14 +187,21 @@ class TaskContext:
         return configured(config, {keys.CONFIG_KEY_RUNTIME: runtime.override(stream_writer=writer)})
 
     @staticmethod
-    def for_child(config: RunnableConfig, where: Configurable, *, resuming: bool | None) -> RunnableConfig:
-        """A config that keeps a child in the namespace that it is given, whichever child starts first.
+    def for_child(
+        config: RunnableConfig, where: Configurable, *, resuming: bool | None, number: int = 0
+    ) -> RunnableConfig:
+        """A config that keeps a child in the namespace and `number` that it is given, whichever child starts first.
 
         If it is known whether the child is `resuming`, it also stops the child from guessing that from its parent.
         """
-        scratchpad = replace(config["configurable"][keys.CONFIG_KEY_SCRATCHPAD], subgraph_counter=lambda: 0)
+        scratchpad = replace(config["configurable"][keys.CONFIG_KEY_SCRATCHPAD], subgraph_counter=_Seated(number))
         told = {} if resuming is None else {keys.CONFIG_KEY_RESUMING: resuming, keys.CONFIG_KEY_REPLAY_STATE: None}
         return configured(config, {**where, keys.CONFIG_KEY_SCRATCHPAD: scratchpad, **told})
+
+    @staticmethod
+    def storing_each_step(config: RunnableConfig) -> RunnableConfig:
+        """With `durability="exit"` a child that ends stores nothing, and would ask again what it has been told."""
+        return configured(config, {keys.CONFIG_KEY_DURABILITY: "sync"})
 
     def drop_replayed_answer(self) -> None:
         """LangGraph gives the answer to a task's first question to a later one, if that has no answer of its own."""
@@ -326,6 +382,21 @@ class Compiled(CompiledStateGraph[Any, Any, Any, Any]):
     @staticmethod
     def is_input(update: StateUpdate) -> bool:
         return update.as_node == keys.INPUT
+
+    @staticmethod
+    def with_input(saved: CheckpointTuple, write: Write) -> tuple[list[Write], str]:
+        """The writes and task id that add a write to a checkpoint's waiting input. Savers know each by its position."""
+        return [*(each[1:] for each in saved.pending_writes or () if is_from_input(each)), write], keys.NULL_TASK_ID
+
+    def reads_as_own(self, namespace: str) -> bool:
+        """Whether LangGraph reads a namespace with this graph's channels, since it names no subgraph that it knows."""
+        return not any(self.get_subgraphs(namespace=without_task_ids(namespace), recurse=True))
+
+    def _own_checkpoint_config(self, config: RunnableConfig) -> RunnableConfig:
+        """Savers give back the config that named a checkpoint, and the way to its ancestors needs the namespace."""
+        where = config.get("configurable", {})
+        is_partial = where.get("checkpoint_id") and "checkpoint_ns" not in where
+        return super()._own_checkpoint_config(configured(config, {"checkpoint_ns": ""}) if is_partial else config)
 
     def _resolve_checkpointer(self, config: RunnableConfig) -> Any:
         return self.saver_for(self.given_saver(config), config)

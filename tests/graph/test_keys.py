@@ -438,9 +438,124 @@ def test_a_paused_child_that_a_node_calls_is_shown_in_its_task(graph_child):
 
 def test_an_edit_that_no_call_would_see_is_refused():
     graph = saved(sender(ours()))
+    graph.invoke({}, THREAD)
+    before = graph.get_state(THREAD).config
     turn(graph, a="1")
-    with pytest.raises(UpdateError, match="only while it is paused"):
-        graph.update_state(graph.get_state(THREAD, child="worker", key="a").config, say("edited"))
+    memory = graph.get_state(THREAD, child="worker", key="a").config
+    graph.invoke({"jobs": []}, before)
+    with pytest.raises(UpdateError, match="no call would see"):
+        graph.update_state(memory, say("edited"))
+
+
+@pytest.mark.parametrize(("graph_child", "reach"), [(ours, calling), (plain, as_node)])
+def test_an_idle_memory_is_edited_by_key_or_by_its_config(drive, checkpointer, graph_child, reach):
+    child = graph_child()
+    graph, name = drive(sender(reach(child)).compile(checkpointer)), child if reach is calling else "worker"
+    turn(graph, a="1", b="2")
+    early = graph.get_state(THREAD).config
+    assert graph.update_state(THREAD, say("x"), child=name, key="a") == graph.get_state(THREAD).config
+    graph.update_state(graph.update_state(graph.get_state(THREAD, child=name, key="a").config, say("y")), say("z"))
+    assert turn(graph, a="3", b="4") == ["1+x+y+z+3", "2+4"]
+    assert heard(graph.get_state(early, child=name, key="a").values["messages"]) == "1"
+    with pytest.raises(StoredStateError, match="no memory"):
+        graph.update_state(THREAD, say("x"), child=name, key="c")
+
+
+def test_a_refused_edit_leaves_the_memory_as_it_was():
+    graph = saved(sender(ours()))
+    turn(graph, a="1")
+    with pytest.raises(UpdateError, match="messages"):
+        graph.update_state(THREAD, {"messages": [3.5]}, child="worker", key="a")
+    assert turn(graph, a="2") == ["1+2"]
+
+
+def test_an_edit_keeps_the_parents_pauses_and_finished_tasks(checkpointer):
+    ran = []
+    graph = sender(ours(lambda state: ran.append(state["messages"][-1].text) or recall(state))).compile(checkpointer)
+    turn(graph, idle="1", done="2", paused="3")
+    asked = pauses(graph.invoke({"jobs": [("done", "4"), ("paused", "p?"), ("new", "n?")]}, THREAD))
+    for key, text in [("idle", "x"), ("done", "y"), ("done", "z")]:
+        graph.update_state(THREAD, say(text), child="worker", key=key)
+    graph.update_state(THREAD, say("e"), START, child="worker", key="paused")
+    assert replies(graph.invoke(Command(resume={asked["n?"]: "N"}), THREAD))[-3:] == ["2+4", "3+p?+e", "n?=N"]
+    assert ran.count("4") == 1
+    assert turn(graph, idle="5", done="6", paused="7") == ["1+x+5", "2+4+y+z+6", "3+p?+e+7"]
+
+
+def test_a_memory_inside_a_memory_is_edited(checkpointer):
+    builder = StateGraph(Lead).add_node("team", sender(ours()).compile())
+    builder.add_conditional_edges(START, lambda s: [Send("team", {"jobs": [("x", t)]}, key=key) for key, t in s.jobs])
+    graph, path = builder.compile(checkpointer), {"child": ["team", "worker"], "key": ["a", "x"]}
+    turn(graph, a="1")
+    graph.update_state(THREAD, say("2"), **path)
+    graph.update_state(graph.get_state(THREAD, **path).config, say("3"))
+    assert turn(graph, a="4") == ["1+2+3+4"]
+
+
+def invoking(child, config=None):
+    def node(arg):
+        return {"answers": [child.invoke(arg, config)["messages"][-1].text]}
+
+    async def anode(arg):
+        *_, last = [chunk async for chunk in child.astream(arg, config, stream_mode="values")]
+        return {"answers": [last["messages"][-1].text]}
+
+    return RunnableLambda(node, anode)
+
+
+@pytest.mark.parametrize("kind", ["ours", "agent"])
+def test_a_graph_that_a_keyed_task_invokes_has_the_memory_that_keyed_gives(drive, kind):
+    saver, child = InMemorySaver(), CHILDREN[kind]()
+    graph = drive(sender(invoking(getattr(child, "graph", child))).compile(saver))
+    assert turn(graph, a="1", b="2") == ["1", "2"]
+    graph.invoke({"jobs": [("a", "a?")]}, THREAD)
+    assert replies(graph.invoke(Command(resume="A"), THREAD))[-1] == "1+a?=A"
+    assert turn(sender(calling(child)).compile(saver), a="3", b="4") == ["1+a?+3", "2+4"]
+
+
+def test_a_graph_with_no_checkpointer_a_thread_of_its_own_or_further_down_takes_no_key():
+    inner = ours()
+    outer = ours(lambda state: {"messages": inner.invoke(say(state["messages"][-1].text))["messages"][-1:]})
+    for node in (invoking(ours(checkpointer=False)), invoking(ours(), THREAD), invoking(outer)):
+        graph = saved(sender(node))
+        assert [turn(graph, a="1"), turn(graph, a="2")] == [["1"], ["2"]]
+
+
+def growing(*extra):
+    return chain(MessagesState, recall=recall, **dict.fromkeys(extra, lambda state: None)).compile()
+
+
+def test_an_unnamed_child_keeps_its_memory_when_it_gains_nodes():
+    saver = InMemorySaver()
+    for text, extra, expected in [("1", "", "1"), ("2", "xy", "1+2"), ("3", "xyz", "1+2+3")]:
+        child = growing(*extra)
+        graph = sender(calling(child)).compile(saver)
+        assert turn(graph, a=text) == [expected]
+        assert heard(graph.get_state(THREAD, child=child, key="a").values["messages"]) == expected
+
+
+def test_a_larger_child_does_not_take_the_memory_of_one_that_is_in_use():
+    def build(children):
+        def node(arg):
+            return {"answers": [ask(children[arg["messages"][0][1]], None, arg["messages"][0][1])]}
+
+        return sender(node).compile(saver)
+
+    saver = InMemorySaver()
+    turn(build({"s": growing()}), a="s")
+    graph = build({"s": growing(), "l": growing("x")})
+    assert [turn(graph, a=text)[0] for text in "lsl"] == ["l", "s+s", "l+l"]
+    graph = build({"s": growing("y"), "l": growing("x", "z")})
+    assert [turn(graph, a=text)[0] for text in "ls"] == ["l+l+l", "s+s+s"]
+
+
+def test_an_unnamed_child_that_cannot_find_its_memory_says_how_to_get_it_back():
+    saver = InMemorySaver()
+    turn(sender(calling(growing("x"))).compile(saver), a="1")
+    with pytest.warns(RuntimeWarning, match="starts afresh") as caught:
+        assert turn(sender(calling(growing("renamed"))).compile(saver), a="2") == ["2"]
+    name = str(caught[0].message).split("name='")[1].partition("'")[0]
+    assert turn(sender(calling(ours(name=name))).compile(saver), a="3") == ["1+3"]
 
 
 def test_streams_show_the_argument_of_a_keyed_send_and_no_pointer():

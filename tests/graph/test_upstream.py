@@ -22,7 +22,7 @@ from langgraph.errors import NodeTimeoutError, is_invalid_resume
 from langgraph.graph import StateGraph
 from langgraph.managed.is_last_step import RemainingStepsManager
 from langgraph.prebuilt import ToolNode, ToolRuntime
-from langgraph.types import Command, Send, StateUpdate, interrupt
+from langgraph.types import Command, RetryPolicy, Send, StateUpdate, interrupt
 from typing_extensions import TypedDict
 
 import schemakit
@@ -202,6 +202,62 @@ def test_for_child_pins_the_namespace_and_says_whether_to_resume(resuming, expec
         return child.invoke({"count": 1}, config(resuming))["count"]
 
     assert inside(look) == expected
+
+
+@pytest.mark.parametrize("lasting", [False, True])
+def test_a_call_is_stored_in_the_namespace_of_its_number(lasting):
+    found, saver = [], InMemorySaver()
+    child = plain(a=nothing).compile(checkpointer=lasting or None)
+
+    def node(state, config):
+        task = upstream.TaskContext(config["configurable"])
+        child.invoke({"count": 1})
+        child.invoke({"count": 1}, task.for_child(config, {}, resuming=None, number=5))
+        assert (task.node, task.next_call(), upstream.Surroundings(config).needs_seat) == ("a", 1, False)
+        found.extend(task.namespace_of_call(number, lasting=lasting) for number in (0, 5))
+
+    plain(a=node).compile(saver).invoke({}, THREAD)
+    assert {each.config["configurable"]["checkpoint_ns"] for each in saver.list(None)} == {"", *found}
+
+
+def test_a_task_knows_of_a_retry_a_resume_and_a_replay():
+    found = []
+
+    def node(state, config):
+        task = upstream.TaskContext(config["configurable"])
+        found.append((task.is_retry, task.is_resuming, task.replays("child")))
+        if len(found) == 1:
+            raise ConnectionError
+        interrupt("?")
+
+    policy = RetryPolicy(initial_interval=0, jitter=False)
+    graph = plain(a=nothing).add_node("b", node, retry_policy=policy).add_edge("a", "b").compile(InMemorySaver())
+    graph.invoke({}, THREAD)
+    paused = graph.get_state(THREAD).config
+    graph.invoke(Command(resume=1), THREAD)
+    graph.invoke(None, paused)
+    assert found == [(False, False, False), (True, True, False), (False, True, False), (False, True, True)]
+
+
+def test_storing_each_step_overrides_the_parents_durability():
+    child, saver = plain(a=nothing).compile(), InMemorySaver()
+    graph = plain(a=lambda state, config: child.invoke({}, upstream.TaskContext.storing_each_step(config)))
+    graph.compile(saver).invoke({}, THREAD, durability="exit")
+    assert any(each.config["configurable"]["checkpoint_ns"] for each in saver.list(None))
+
+
+def test_with_input_adds_to_the_input_that_waits_beside_a_checkpoint():
+    graph = plain(a=lambda state: interrupt("?")).compile(saver := InMemorySaver())
+    graph.invoke({}, THREAD)
+    graph.invoke(Command(update={"count": 1}), THREAD)
+    paused = saver.get_tuple(THREAD)
+    saver.put_writes(paused.config, *upstream.Compiled.with_input(paused, ("count", 2)))
+    assert graph.get_state(THREAD).values["count"] == 3
+
+
+def test_reads_as_own_is_for_a_namespace_of_no_known_subgraph():
+    graph = plain(a=plain(a=nothing).compile(), b=nothing).compile()
+    assert [upstream.Compiled.reads_as_own(graph, name) for name in ("a:1|2", "b:1")] == [False, True]
 
 
 def test_routes_of_follows_goto_and_edges_and_writes_no_field():

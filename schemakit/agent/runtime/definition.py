@@ -28,7 +28,7 @@ class EquippedDefinition(GraphDefinition):
     foreign_fields = {"structured_response": "final_output", "jump_to": None}
 
     def equip(self, assembly: Assembly, dispatch: Dispatch) -> None:
-        self.assembly = assembly
+        self.assembly, self.source = assembly, assembly.agent or self.source
         self.handles = {name: ToolHandle.of(entry.tool, dispatch) for name, entry in assembly.entries.items()}
         self.supplied = self.live_only({**assembly.live_fields(), **tool_fields(self.handles)})
 

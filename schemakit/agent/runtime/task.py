@@ -34,8 +34,6 @@ class AgentTask(Task):
         self.asked: list[str] = []
         """The ids of the calls that have asked for approval."""
         self.approvals: dict[str, tuple[Call, Answer]] = {}
-        self.keyed: dict[tuple[str, str], object] = {}
-        """The child that the task has called under each name and key."""
         self._shown = 0
         if not self.is_input:
             self.run.begin(self)

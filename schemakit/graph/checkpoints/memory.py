@@ -9,8 +9,12 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from typing import cast
 
-from schemakit.graph.upstream import without_task_ids
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple
+
+from schemakit.graph.upstream import STAMP, without_task_ids
 from schemakit.modes import Mode
 from schemakit.schema.layout import MEMORY, Values
 from schemakit.storage.backends.store import digest
@@ -18,6 +22,29 @@ from schemakit.storage.format.records import listed
 from schemakit.storage.run_storage import OpenMemory, RunStorage
 
 RECEIPT = "schemakit_receipt"
+GIVEN = "schemakit_given"
+"""Beside an unkeyed call's receipt, the fingerprint of its input."""
+
+
+def stamped(metadata: CheckpointMetadata, config: RunnableConfig) -> CheckpointMetadata:
+    """With an unkeyed call's receipt and fingerprint, which its config holds under `STAMP`."""
+    stamp = config["configurable"].get(STAMP)
+    return cast(CheckpointMetadata, {**metadata, RECEIPT: stamp[0], GIVEN: stamp[1]}) if stamp else metadata
+
+
+def unstamped(metadata: CheckpointMetadata) -> CheckpointMetadata:
+    if GIVEN not in metadata:
+        return metadata
+    return cast(CheckpointMetadata, {key: value for key, value in metadata.items() if key not in (RECEIPT, GIVEN)})
+
+
+async def before_edits(mode: Mode, saver: RunStorage, saved: CheckpointTuple) -> CheckpointTuple:
+    """The nearest checkpoint that a run made. An edit has no receipt."""
+    while saved.parent_config and saved.metadata.get("source") == "update":
+        if (parent := await mode.method(saver, "get_tuple", saved.parent_config)) is None:
+            break
+        saved = parent
+    return saved
 
 
 def slot_of(child: str, key: str) -> str:
@@ -31,8 +58,27 @@ def parts_of(slot: str) -> tuple[str, str]:
 
 def pointer_in(values: Values, child: str, key: str) -> tuple[str, str] | None:
     """The namespace and checkpoint of a keyed child's memory."""
-    found: tuple[str, str] | None = (values.get(MEMORY.name) or {}).get(slot_of(child, key))
+    slots: dict[str, tuple[str, str]] = values.get(MEMORY.name) or {}
+    found = slots.get(slot_of(child, key))
+    while found and (edited := slots.get(slot_of("", found[1]))):
+        found = edited
     return found
+
+
+def stamp_of(receipt: str | None, given: str = "") -> Values:
+    """What a child's config needs for `stamped`. With no receipt, it keeps the child from inheriting one."""
+    return {STAMP: receipt and (receipt, given)}
+
+
+def forwarding(pointer: tuple[str, str], edited: str) -> dict[str, tuple[str, str]]:
+    """A slot of no child that leads from a checkpoint to its edit, for a pointer that a finished task will write."""
+    return {slot_of("", pointer[1]): (pointer[0], edited)}
+
+
+def caller_of(values: Values, child: str, key: str) -> str:
+    """The node that first called a child with a key."""
+    namespace, _ = values[MEMORY.name][slot_of(child, key)]
+    return str(namespace.split("|")[-2])
 
 
 def label(child: str, *identity: object) -> str:
@@ -64,12 +110,10 @@ class Visit:
 
     async def progress(self, mode: Mode, saver: RunStorage) -> OpenMemory:
         """What an earlier try at this call has stored, if anything."""
-        latest = saved = await mode.method(saver, "get_tuple", {"configurable": self.where})
+        latest = await mode.method(saver, "get_tuple", {"configurable": self.where})
         if latest is None or latest.checkpoint["id"] == self.start:
             return OpenMemory(latest, None)
-        while saved and saved.parent_config and saved.metadata.get("source") == "update":  # An edit has no receipt.
-            saved = await mode.method(saver, "get_tuple", saved.parent_config)
-        if saved and saved.metadata.get(RECEIPT) == self.receipt:
+        if (await before_edits(mode, saver, latest)).metadata.get(RECEIPT) == self.receipt:
             return OpenMemory(latest, latest.checkpoint["id"])
         found = await listed(mode, saver, {"configurable": self.where}, filter={RECEIPT: self.receipt}, limit=1)
         return OpenMemory(latest, found[0].checkpoint["id"] if found else None)

@@ -14,6 +14,7 @@ from langgraph.checkpoint.base import (
 from langgraph.constants import START
 
 from schemakit.graph.checkpoints.codec import Codec
+from schemakit.graph.checkpoints.memory import stamped, unstamped
 from schemakit.graph.checkpoints.reader import Head, read_history, read_to_continue
 from schemakit.graph.definition import Opened
 from schemakit.graph.upstream import Surroundings, Write, without_task_ids
@@ -97,7 +98,7 @@ class ThreadSaver(Bridge):
         with self.storage.noting_failure():
             if self.failure:
                 raise self.failure
-            return await self._put(mode, put)
+            return await self._put(mode, put._replace(metadata=stamped(put.metadata, put.config)))
 
     async def on_put_writes(self, mode: Mode, *parts: Any) -> None:
         pending = TaskWrites(*parts)
@@ -126,7 +127,7 @@ class ThreadSaver(Bridge):
             self.opened = found
             if saved and head:
                 self._advance(saved.config, head)
-        return saved
+        return saved and saved._replace(metadata=unstamped(saved.metadata))
 
     async def _put(self, mode: Mode, put: Put) -> RunnableConfig:
         config, checkpoint, metadata, new_versions = put

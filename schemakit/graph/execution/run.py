@@ -38,6 +38,8 @@ class Superstep:
     """What the tasks of one step share."""
 
     checkpoint: str
+    is_resumed: bool = False
+    """Whether an earlier run may have begun it."""
     finished: dict[TaskPath, Batch] = field(default_factory=dict)
     to_parent: ToParent = field(default_factory=dict)
     memories: dict[str, str] = field(default_factory=dict)
@@ -173,7 +175,8 @@ class GraphRun:
         if (step := self._steps.get(checkpoint)) is None:
             if not (self._steps or self.admitted or self.around.configurable.get("checkpoint_id")):
                 self._resumed_at = self.channels[STATE].values
-            step = self.latest_step = self._steps.setdefault(checkpoint, Superstep(checkpoint))
+            step = Superstep(checkpoint, is_resumed=not (self._steps.keys() - {checkpoint} or self.admitted))
+            step = self.latest_step = self._steps.setdefault(checkpoint, step)
             for earlier in [key for key in list(self._steps) if key != checkpoint]:
                 self._steps.pop(earlier, None)
         return step

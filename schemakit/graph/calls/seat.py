@@ -1,0 +1,130 @@
+"""Seating a child: giving one call of a graph its namespace, and lasting memory if it has a key."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphBubbleUp, ParentCommand
+from langgraph.types import Command
+
+from schemakit.errors import UpdateError
+from schemakit.graph.calls.fingerprint import fingerprint
+from schemakit.graph.calls.names import name_for_call
+from schemakit.graph.calls.places import Places
+from schemakit.graph.checkpoints.memory import RECEIPT, Visit, label, slot_of, stamp_of
+from schemakit.graph.definition import Graph, GraphDefinition
+from schemakit.graph.execution.task import Task
+from schemakit.modes import Mode
+from schemakit.schema.layout import MEMORY
+from schemakit.storage.backends.store import digest
+from schemakit.storage.run_storage import OpenMemory, RunStorage
+
+
+class Seat(ExitStack):
+    """One call of a child, from before it starts until it has stored its last checkpoint."""
+
+    async def take(
+        self,
+        mode: Mode,
+        task: Task,
+        config: RunnableConfig,
+        *,
+        name: str,
+        key: str | None,
+        call: object = None,
+        lasts: bool = False,
+        given: str | None = "",
+    ) -> RunnableConfig:
+        """The child's config. A child that `lasts` has `checkpointer=True`.
+
+        With no key, a task's calls are told apart by `call`, or else by the fingerprint of what they are `given`.
+        That is empty for a task's only call, and None for an input that has no fingerprint.
+        """
+        here: str = config["configurable"]["checkpoint_ns"]
+        where: dict[str, object] = {"checkpoint_ns": here, **stamp_of(None)}
+        number, resuming, storage = 0, None, task.run.saver and task.run.saver.storage
+        if key is not None:
+            self.enter_context(_claimed(task, name, key))
+        if storage and key is not None:
+            visit = Visit.of(task.draft.values, task.run.thread, here, name, key)
+            memory, namespace = await visit.progress(mode, storage), visit.where["checkpoint_ns"]
+            self.enter_context(_remembered(task, storage, slot_of(name, key), namespace, memory))
+            where |= {**visit.where, "checkpoint_id": visit.goes_on_from(memory), RECEIPT: visit.receipt}
+            resuming = memory.reached is not None
+        elif call is not None:
+            where["checkpoint_ns"] = f"{here}|{label(name, call, _occurrence(task, name, call))}"
+        elif storage:
+            places = Places(mode, task, storage, lasts)
+            number, began_with, resuming, at = await (places.only() if given == "" else places.take(given))
+            where |= stamp_of(task.id, began_with or given or "") if lasts or given else {}
+            where |= {"checkpoint_id": at} if at else {}
+            if given and resuming and not lasts and task.run.durability == "exit":  # The task may pause once more.
+                config = task.context.storing_each_step(config)
+        self.enter_context(_addressed_to(here, where["checkpoint_ns"]))
+        return task.context.for_child(config, where, resuming=resuming, number=number)
+
+    async def take_unasked(
+        self, mode: Mode, task: Task, config: RunnableConfig, graph: Graph, own: GraphDefinition, input: object
+    ) -> RunnableConfig:
+        """For a graph that the task's own code invokes. It has the memory of the key that the task was sent."""
+        assert task.run.saver
+        key, lasts = task.key, graph.checkpointer is True
+        if key is not None and not await Places(mode, task, task.run.saver.storage, lasts).predates_keys():
+            return await self.take(mode, task, config, name=name_for_call(task, graph, key), key=key)
+        continues, child = input is None or isinstance(input, Command), (graph.name, sorted(own.nodes))
+        given = None if continues else fingerprint(child, input, own.layout.live)
+        return await self.take(mode, task, config, name=str(graph.name), key=None, lasts=lasts, given=given)
+
+
+@contextmanager
+def _addressed_to(caller: str, child: object) -> Iterator[None]:
+    """LangGraph addresses a command for the parent by the child's namespace, which is not its caller's."""
+    try:
+        yield
+    except ParentCommand as raised:
+        if raised.args[0].graph == child:
+            raised.args = (replace(raised.args[0], graph=caller),)
+        raise
+
+
+@contextmanager
+def _remembered(task: Task, storage: RunStorage, slot: str, namespace: str, memory: OpenMemory) -> Iterator[None]:
+    """Move the memory's pointer when the call ends."""
+    storage.memories[namespace], has_ended = memory, False
+    try:
+        yield
+        has_ended = True
+    except (Exception, GeneratorExit) as error:
+        # A pause is not the end of a call. A failure is, if the caller catches it, and so is leaving its stream.
+        has_ended = isinstance(error, ParentCommand) or not isinstance(error, GraphBubbleUp)
+        raise
+    finally:
+        if storage.memories.get(namespace) is memory:  # After a timeout, a retry may have taken its place.
+            del storage.memories[namespace]
+        if has_ended and memory.reached and not task.ended:
+            with task.lock:
+                task.draft.record(**{MEMORY.name: {slot: (namespace, memory.reached)}})
+
+
+@contextmanager
+def _claimed(task: Task, child: str, key: str) -> Iterator[None]:
+    """One task of a step may use a memory, and for one call at a time."""
+    slot = slot_of(child, key)
+    with task.lock:
+        if task.step.memories.setdefault(slot, task.id) != task.id or slot in task.memories_in_use:
+            raise UpdateError(
+                f"{child!r} was called twice in one step with the key {key!r}, so both calls would write one memory. "
+                "Make the calls one after the other, or compile a child that needs no memory with checkpointer=False."
+            )
+        task.memories_in_use.add(slot)
+    try:
+        yield
+    finally:
+        task.memories_in_use.remove(slot)
+
+
+def _occurrence(task: Task, child: str, call: object) -> int:
+    with task.lock:
+        task.calls[digest(child, call)] += 1
+        return task.calls[digest(child, call)]

@@ -12,6 +12,7 @@ from langgraph.types import Durability, Interrupt
 from pydantic import BaseModel, create_model
 
 from schemakit.errors import SchemaError, StoredStateError, UpdateError, quoted, suggest
+from schemakit.graph.outline import Outline
 from schemakit.graph.views import View, view_of
 from schemakit.schema.codec.anything import Anything
 from schemakit.schema.codec.base import Misfit
@@ -24,7 +25,6 @@ from schemakit.schema.lending.loan import Loan, Replicas
 from schemakit.schema.markers import RUNTIME, Private, Source
 from schemakit.schema.plain import PlainLayout, has_rules, specs_of
 from schemakit.schema.state import StateSchema, layout_of
-from schemakit.storage.backends.store import digest
 from schemakit.writes.draft import EMPTY, INPUT, Batch, Draft, ordered, warn
 from schemakit.writes.edits import check_private
 from schemakit.writes.step import Salvage
@@ -98,6 +98,8 @@ class GraphDefinition:
         self.demanded = self.required
         """Those of the required fields without which a run is refused."""
         self.node_views: dict[str, View] = {}
+        self.source: object = builder
+        """What the user made the graph from."""
         self.supplied: Mapping[str, object] = {}
         """The live fields that the runtime fills."""
         self.subgraphs: dict[str, ChildNode] = {}
@@ -150,12 +152,7 @@ class GraphDefinition:
 
         A graph that was given none is known by its state's name, its nodes and their functions, but not by its fields.
         """
-        if child.name not in self.default_names:
-            return str(child.name)
-        state = getattr(getattr(child, "builder", None), "state_schema", None)
-        functions = {node: getattr(each.bound, "func", None) for node, each in child.nodes.items()}
-        nodes = sorted((node, getattr(function, "__name__", "")) for node, function in functions.items())
-        return f"{child.name}-{digest(getattr(state, '__name__', ''), nodes)[:8]}"
+        return Outline.of(child).name if child.name in self.default_names else str(child.name)
 
     def find_child(self, child: object) -> tuple[str, Graph]:
         """From a name or a graph to the name under which its memories are filed, and the graph that reads them."""

@@ -15,6 +15,7 @@ from langgraph.checkpoint.serde.types import TASKS
 from langgraph.constants import START
 
 from schemakit.graph.checkpoints.codec import Codec
+from schemakit.graph.checkpoints.memory import stamped, unstamped
 from schemakit.graph.checkpoints.reader import Head, read_history, read_to_continue
 from schemakit.graph.definition import Opened
 from schemakit.graph.upstream import Surroundings, Write, followed_after, without_mark, without_task_ids
@@ -101,7 +102,7 @@ class ThreadSaver(Bridge):
         with self.storage.noting_failure(), keeping(self.serde):
             if self.failure:
                 raise self.failure
-            return await self._put(mode, put)
+            return await self._put(mode, put._replace(metadata=stamped(put.metadata, put.config)))
 
     async def on_put_writes(self, mode: Mode, *parts: Any) -> None:
         pending = TaskWrites(*parts)
@@ -129,7 +130,7 @@ class ThreadSaver(Bridge):
             self.opened = found
             if saved and head:
                 self._advance(saved.config, head)
-        return saved
+        return saved and saved._replace(metadata=unstamped(saved.metadata))
 
     async def _in_order(self, mode: Mode, saved: CheckpointTuple | None, *, forks: bool) -> CheckpointTuple | None:
         """The checkpoint that is about to be continued, such that what follows counts as the latest by any clock."""

@@ -42,6 +42,8 @@ class Superstep:
     checkpoint: str
     commons: Commons | None = None
     """For a plain state, the objects that they share."""
+    is_resumed: bool = False
+    """Whether an earlier run may have begun it."""
     finished: dict[TaskPath, Batch] = field(default_factory=dict)
     to_parent: ToParent = field(default_factory=dict)
     memories: dict[str, str] = field(default_factory=dict)
@@ -188,10 +190,11 @@ class GraphRun:
             if not (self._steps or self.admitted or self.around.configurable.get("checkpoint_id")):
                 self._resumed_at = self.channels[STATE].values
             self.channels[STATE].show = self.watched.show
+            is_resumed = not (self._steps.keys() - {checkpoint} or self.admitted)
             for earlier in [key for key in list(self._steps) if key != checkpoint]:
                 if (ended := self._steps.pop(earlier, None)) and ended.commons:
                     ended.commons.close()
-            step = Superstep(checkpoint, self._commons() if self.layout.is_plain else None)
+            step = Superstep(checkpoint, self._commons() if self.layout.is_plain else None, is_resumed)
             step = self.latest_step = self._steps.setdefault(checkpoint, step)
         return step
 

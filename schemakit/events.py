@@ -3,13 +3,16 @@
 `path` names the agents from the root to the one that the event is about. A keyed child is `"child:key"`.
 """
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from langchain_core.messages import ToolMessage
 
-__all__ = ["Custom", "Event", "Pause", "StateChange", "Token", "ToolCall", "ToolResult"]
+from schemakit.json_data import json_data
+
+__all__ = ["Custom", "Discard", "Event", "Partial", "Pause", "StateChange", "Token", "ToolCall", "ToolResult"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,12 +29,37 @@ class Event:
     def key(self) -> str | None:
         return self.path[-1].partition(":")[2] or None
 
+    def to_dict(self) -> dict[str, Any]:
+        """The event as JSON data. Its `type` is the name of its class, as in `tool_call`."""
+        kind = re.sub(r"\B(?=[A-Z])", "_", type(self).__name__).lower()
+        return {"type": kind, "agent": self.agent, **{name: json_data(value) for name, value in self._data().items()}}
+
+    def _data(self) -> dict[str, object]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
 
 @dataclass(frozen=True, slots=True)
 class Token(Event):
     """A piece of a reply's text."""
 
     text: str
+    message_id: str
+    """The id that the reply has in the state."""
+
+
+@dataclass(frozen=True, slots=True)
+class Partial(Event):
+    """All that has arrived of an answer for `output_schema`, as JSON data that is not validated yet."""
+
+    output: Any
+    message_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Discard(Event):
+    """The reply with this id has failed or been replaced, so its `Token`s and `Partial`s no longer stand."""
+
+    message_id: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +88,11 @@ class ToolResult(Event):
     @property
     def ok(self) -> bool:
         return self.message.status != "error"
+
+    def _data(self) -> dict[str, object]:
+        """Without the artifact, which is for your code alone."""
+        about = {"name": self.name, "id": self.message.tool_call_id, "content": self.content, "ok": self.ok}
+        return {"path": self.path, **about}
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context, ContextVar, copy_context
 from functools import cache, partial
 from inspect import isawaitable, iscoroutinefunction
@@ -53,7 +53,7 @@ class Mode:
         if value is None or not isawaitable(value):
             return value
         depth = _loop_depth.get()
-        future = asyncio.run_coroutine_threadsafe(_settled(value, depth + 1), _background_loop(depth))
+        future = asyncio.run_coroutine_threadsafe(settled(value, depth + 1), _background_loop(depth))
         try:
             result, leaving = future.result()
         finally:
@@ -68,8 +68,8 @@ class _Async(Mode):
 
     is_async = True
 
-    def __init__(self, threads: int) -> None:
-        self._threads = cache(lambda process: ThreadPoolExecutor(threads, thread_name_prefix="schemakit"))
+    def __init__(self, threads: int, pool: type[ThreadPoolExecutor] = ThreadPoolExecutor) -> None:
+        self._threads = cache(lambda process: pool(threads, thread_name_prefix="schemakit"))
         """By process id, since a forked process has none of its parent's threads."""
 
     async def method(self, target: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -91,6 +91,27 @@ class _Async(Mode):
 SYNC = Mode()
 # A loop's default executor has a handful of threads, which would cap how many blocking tools overlap.
 ASYNC: Mode = _Async(threads=1024)
+
+
+class Daemons(ThreadPoolExecutor):
+    """An executor with a daemon thread for each job. Python joins a real pool's threads at exit, even a stuck one."""
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future: Future[T] = Future()
+        future.set_running_or_notify_cancel()
+
+        def work() -> None:
+            try:
+                future.set_result(function(*args, **kwargs))
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=work, name="schemakit-daemon", daemon=True).start()
+        return future
+
+
+ABANDONABLE: Mode = _Async(threads=1, pool=Daemons)
+"""`ASYNC` for work that may never end, and must not keep the process alive."""
 
 
 def one_at_a_time() -> Mode:
@@ -116,9 +137,10 @@ async def _without_stray_cancel(value: Awaitable[T]) -> T:
         raise RuntimeError("something that the function awaited was cancelled") from error
 
 
-async def _settled(value: Awaitable[Any], depth: int) -> tuple[Any, BaseException | None]:
+async def settled(value: Awaitable[Any], depth: int | None = None) -> tuple[Any, BaseException | None]:
     """The result, or else one of the two errors that would stop the loop for good if they were raised on it."""
-    _loop_depth.set(depth)
+    if depth is not None:
+        _loop_depth.set(depth)
     try:
         return await _without_stray_cancel(value), None
     except (KeyboardInterrupt, SystemExit) as leaving:

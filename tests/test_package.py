@@ -15,15 +15,16 @@ PUBLIC = {
         Progress ReactAgentState Refused Result RunStopped SchemaComposer SchemaError SchemakitError Send Shared
         StateGraph StateSchema Stop StoredStateError ThreadBusy ToolState Update UpdateError Usage keyed migration""",
     "schemakit.reducers": "add append merge union upsert",
-    "schemakit.events": "Custom Event Pause StateChange Token ToolCall ToolResult",
+    "schemakit.events": "Custom Discard Event Partial Pause StateChange Token ToolCall ToolResult",
     "schemakit.planning": "Plan PlanPlugin PlanState Replan Step StepResult ToolOutcome needs_replan",
     "schemakit.plugins": """
         Approval Ask BatchCalls Blueprint Budget Call Deny Guard Keys LoopGuard ModelCall PerRun Plugin Price Remember
-        ReplanTrigger StallGuard Stop Tally""",
+        ReplanTrigger StallGuard Stop Tally Timeout WrapUp""",
     "schemakit.testing": "ScriptedModel call check_agent check_schema states updates",
 }
 
 TYPED_PROGRAM = """
+from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from pydantic import BaseModel
 from schemakit import Agent, Engine, LLMState, MultiAgent, PlanAgent
 
@@ -44,6 +45,12 @@ reveal_type(plain.get_state("t"))
 reveal_type(MultiAgent([plain]).run("go").state)
 reveal_type(PlanAgent(Engine("p:m", output_schema=Report)).run("go").state)
 reveal_type(PlanAgent(Engine("p:m", output_schema=Report)).run("go").output)
+reveal_type(Agent(Engine("p:m", output_schema=list[Report])).run("go").output[0])
+reveal_type(Agent(Engine("p:m", output_schema=ToolStrategy(Report))).run("go").output)
+reveal_type(Agent(Engine("p:m", output_schema=ProviderStrategy(Report))).run("go").output)
+either = Agent(Engine("p:m", output_schema=Report | int)).run("go").output
+assert not isinstance(either, Report)
+reveal_type(either)
 """
 
 
@@ -64,6 +71,7 @@ def test_mypy_infers_a_results_state_and_output(tmp_path):
     (tmp_path / "program.py").write_text(TYPED_PROGRAM)
     revealed = re.findall(r'Revealed type is "(?:[\w.]*\.)?(\w+)"', python("-m", "mypy", tmp_path / "program.py"))
     expected = "Review str Report ReactAgentState str ReactAgentState MultiAgentState PlanState Report"
+    expected += " Report Report Report int"
     assert revealed == expected.split()
 
 

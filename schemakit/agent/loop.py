@@ -13,14 +13,17 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
 
 from schemakit.agent.build.assembly import Assembly
+from schemakit.agent.protocol.plugin import Stop
 from schemakit.agent.runtime.model_call import ask_model
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.runtime.turn import Turn
 from schemakit.agent.tools.calls import run_calls, send_calls
 from schemakit.agent.tools.dispatcher import Dispatcher
 from schemakit.agent.tools.permissions import allowed
-from schemakit.engine.engine import with_system
-from schemakit.engine.providers.replies import calls_of, cut_short, has_media, last_exchange
+from schemakit.engine.outputs import unboxed
+from schemakit.engine.prompts import system_message, with_system
+from schemakit.engine.providers.replies import answer_in, calls_of, cut_short, is_empty, is_suspended, last_exchange
+from schemakit.engine.tools.tool import BadArguments
 from schemakit.events import ToolResult
 from schemakit.graph import GraphBuilder, TaskNode
 from schemakit.modes import Mode
@@ -50,11 +53,11 @@ class Loop:
         own = {*(tool.name for tool in self.engine.tools), *self.engine.inherited_tools}
         offered = {name: e for name, e in entries.items() if name in own or e.engine == assembly.main}
         self.tools = dict.fromkeys(name for name, e in offered.items() if e.tool.route != "parse_output")
-        self.output = self.engine.output_schema.__name__ if self.engine.output_schema else None
+        self.output = self.engine.output
         source, fields = f"engine {self.engine.name!r}", assembly.layout.held.values()
         self._output_fields = ["final_output", *(f.name for f in fields if f.owner and f.sources == (source,))]
         """A state that was composed from the engine also has a field named after it."""
-        self._all = self.tools | dict.fromkeys(filter(None, [self.output]))
+        self._all = self.tools | dict.fromkeys(self.output.tools)
         self._guarded = bool(self.hooks.allows or assembly.lenders)
         self._hooked = bool(self.hooks.plugins or self.host)
         self._revisits = bool(self.host or self.hooks.after_model)
@@ -72,50 +75,62 @@ class Loop:
         graph.add_edge(START, "model")
         return self.dispatcher
 
-    # A subclass changes what the model is asked for by overriding these five.
+    # A subclass changes what the model is asked for by overriding these six.
 
     def on_offer(self, task: AgentTask) -> Collection[str]:
-        return self._all
+        return self.output.tools if self.hooks.last_request and task.draft.values["run_record"].limit else self._all
 
-    def expected_output(self, turn: Turn) -> str | None:
-        """The tool that must carry the answer, if prose will not do."""
-        return self.output
+    def expected_output(self, turn: Turn) -> Collection[str]:
+        """The tools of which one must carry the answer, if prose will not do."""
+        return () if self.output.takes_text or self.output.native else self.output.tools
+
+    def ask_for_answer(self, turn: Turn, request: str) -> None:
+        say(turn, request)
 
     def accept_output(self, task: AgentTask, output: object) -> None:
-        task.draft.write(dict.fromkeys(self._output_fields, Validated(output)), owner=RUNTIME)
+        task.draft.write(dict.fromkeys(self._output_fields, Validated(unboxed(output))), owner=RUNTIME)
 
     async def take_stock(self, turn: Turn, results: list[ToolMessage]) -> str | None:
         """Look at the last turn's results before the model is called again, and perhaps give a reason to stop."""
         if not results:
             return None
-        if any(result.name == self.output and result.status != "error" for result in results):
+        outputs = [result for result in results if result.name in self.output.tools]
+        if any(result.status != "error" for result in outputs):
             return "completed"
         direct = all(
             r.status != "error" and r.name in self.entries and self.entries[r.name].tool.return_direct for r in results
         )
-        if not self.output and (direct or any(result.response_metadata.get("ends_run") for result in results)):
+        if self.output.takes_text and (direct or any(result.response_metadata.get("ends_run") for result in results)):
             turn.draft.record(final_output="\n".join(str(result.text) for result in results))
             return "completed"
-        return self.count_bad_output(turn) if any(result.name == self.output for result in results) else None
+        return self.count_bad_output(turn) if outputs else None
 
     async def on_prose(self, turn: Turn, text: str) -> Next:
-        turn.draft.record(final_output=text)
+        if not self.output.native:
+            turn.draft.record(final_output=text)
+            return await self.finish(turn, "completed")
+        try:
+            self.accept_output(turn.task, self.output.from_text(text))
+        except BadArguments as error:
+            return await self._ask_again(turn, f"Your answer is invalid: {error}. Give it again, as JSON.")
         return await self.finish(turn, "completed")
 
     def count_bad_output(self, turn: Turn) -> str | None:
         turn.note(bad_outputs=(count := turn.values["run_record"].bad_outputs + 1))
-        return "invalid_output" if count > RETRIES else None
+        return "invalid_output" if count > (RETRIES if self.output.retries else 0) else None
 
     async def finish(self, turn: Turn, reason: str) -> Next:
+        limit = turn.values["run_record"].limit
         if self.host:  # Middleware may rewrite an answer, or send the model back to work, but it undoes no stop.
-            in_prose = reason == "completed" and not self.output and _new_reply(turn)
+            in_prose = reason == "completed" and self.output.takes_text and _new_reply(turn)
             jump = await self.host.run(turn, "after_agent")
             if reason == "completed" and jump in ("model", "tools"):
                 turn.draft.record(final_output=None)
-                return await self._jump(turn, jump)
-            if in_prose:
+                if not limit:
+                    return await self._jump(turn, jump)
+            elif in_prose:
                 reason = self._take_answer(turn)
-        turn.draft.record(stop_reason=reason)
+        turn.draft.record(stop_reason=limit or reason)
         return None
 
     async def _model_node(self, mode: Mode, task: AgentTask, input: object, config: RunnableConfig) -> Next:
@@ -132,16 +147,37 @@ class Loop:
         if turn.values["run_record"].unreviewed:
             turn.note(unreviewed=False)
             return await self._review(turn)
-        if reason := await self.take_stock(turn, self._new_results(turn)):
-            return await self.finish(turn, reason)
-        if (steps := turn.values["step_count"]) >= self.max_steps:
-            return await self.finish(turn, "max_steps")
-        if stop := await turn.stop_before_model():
+        reason = await self.take_stock(turn, self._new_results(turn))
+        if turn.values["run_record"].limit or (reason and reason != "max_revisions"):
+            return await self.finish(turn, reason or "")
+        if reason or turn.values["step_count"] >= self.max_steps:
+            return await self._ask_unless(turn, Stop(reason or "max_steps", is_limit=True))
+        if not (run := turn.run).metered:
+            return await self._ask_unless(turn, None)
+        run.catch_up(turn.values)
+        try:
+            return await self._ask_unless(turn, await run.meter.reserve(turn.mode, turn))
+        finally:
+            run.meter.release(turn)
+
+    def _ends(self, stop: Stop | None) -> bool:
+        """Whether a stop leaves the model no last answer."""
+        return stop is not None and not (stop.is_limit and self.hooks.last_request)
+
+    async def _ask_unless(self, turn: Turn, stop: Stop | None) -> Next:
+        """Every plugin sees the state before the model does, even when that is for its last answer."""
+        for plugin in self.hooks.before_model:
+            if not self._ends(stop) and (own := await turn.run_hooks("before_model", [plugin])):
+                stop = own if stop is None or self._ends(own) else stop
+        if stop and self._ends(stop):
             return await self.finish(turn, stop.reason)
+        if stop:
+            turn.note(limit=stop.reason)
+            self.ask_for_answer(turn, self.hooks.last_request)
         if self.host and (jump := await self.host.before_model(turn)):
             return await self._jump(turn, jump)
         await self._call_model(turn)
-        turn.draft.record(step_count=steps + 1)
+        turn.draft.record(step_count=turn.values["step_count"] + 1)
         if self.host and self.host.reviews:
             return Command(goto="review")
         return await (self._review_or_defer(turn) if self.hooks.after_model else self._review(turn))
@@ -166,14 +202,15 @@ class Loop:
         if self._guarded:
             names = await allowed(turn.mode, task, names)
         tools = tuple([self.entries[name].tool for name in names])
-        system = engine.instructions(task.peek()) if engine.system else ""
-        if self.hooks.instructions:
-            system = "\n\n".join(filter(None, [system, *self.hooks.instructions]))
+        system = system_message(engine.instructions(task.peek()) if engine.system else "", self.hooks.instructions)
         if self.host and self.host.wraps_model:
             await self.host.wrap_model(turn, engine, system, tools)
             return
         prompt = with_system(system, turn.run.history.sendable(turn.values["messages"]))
-        reply = await ask_model(turn.mode, turn, engine.model, engine.bound_to(tools), prompt)
+        bound = engine.bound_to(tools, provider_tools=not turn.values["run_record"].limit)
+        reply = await ask_model(
+            turn.mode, turn, engine.model, bound, prompt, self.output if self.output.tools else None
+        )
         turn.draft.write({"messages": reply}, author="the model")
 
     async def _review_or_defer(self, turn: Turn) -> Next:
@@ -189,38 +226,44 @@ class Loop:
         """Decide what the reply calls for."""
         jump = self.host and await self.host.run(turn, "after_model")
         if stop := await turn.run_hooks("after_model", self.hooks.after_model):
-            return await self.finish(turn, stop.reason)
+            if self._ends(stop) or turn.values["run_record"].limit:
+                return await self.finish(turn, stop.reason)
+            return await self._ask_unless(turn, stop)
         reply = _new_reply(turn) or AIMessage("")
-        if cut := cut_short(reply):
+        if (cut := cut_short(reply)) and not is_suspended(reply):
             return await self.finish(turn, cut)
         if jump:
             return await self._jump(turn, jump)
-        empties = turn.values["run_record"].empty_replies
-        if not calls_of(reply) and not reply.text.strip() and not has_media(reply):
-            if empties >= RETRIES:
+        record = turn.values["run_record"]
+        if not cut and is_empty(reply):
+            if record.empty_replies >= RETRIES or record.limit:
                 return await self.finish(turn, "empty_response")
-            turn.note(empty_replies=empties + 1)
+            turn.note(empty_replies=record.empty_replies + 1)
             return say(turn, "Your reply was empty. Call a tool, or give your answer.")
-        if empties:
+        if record.empty_replies:
             turn.note(empty_replies=0)
-        if calls_of(reply):
+        if cut or calls_of(reply):  # A provider continues a turn that it suspended when it is sent the reply.
             return send_calls(turn) or AGAIN
         if expected := self.expected_output(turn):
-            if reason := self.count_bad_output(turn):
-                return await self.finish(turn, reason)
-            return say(turn, f"Give your answer by calling the tool {expected}, not as text.")
-        return await self.on_prose(turn, str(reply.text))
+            return await self._ask_again(
+                turn, f"Give your answer by calling the tool {' or '.join(expected)}, not as text."
+            )
+        return await self.on_prose(turn, answer_in(reply))
+
+    async def _ask_again(self, turn: Turn, complaint: str) -> Next:
+        reason = turn.values["run_record"].limit or self.count_bad_output(turn)
+        return await self.finish(turn, reason) if reason else say(turn, complaint)
 
     async def _jump(self, turn: Turn, to: str) -> Next:
         if to != "end":
             return (send_calls(turn) or AGAIN) if to == "tools" else AGAIN
-        return await self.finish(turn, "ended_by_middleware" if self.output else self._take_answer(turn))
+        return await self.finish(turn, self._take_answer(turn) if self.output.takes_text else "ended_by_middleware")
 
     @staticmethod
     def _take_answer(turn: Turn) -> str:
         """The output is the reply as middleware has left it."""
         reply = _new_reply(turn)
-        turn.draft.record(final_output=str(reply.text) if reply else None)
+        turn.draft.record(final_output=answer_in(reply) if reply else None)
         return "completed" if reply else "ended_by_middleware"
 
     async def _tools_node(self, mode: Mode, task: AgentTask, input: object, config: RunnableConfig) -> Next:

@@ -27,7 +27,8 @@ from schemakit.agent.runtime.turn import Turn
 from schemakit.agent.tools.dispatcher import Dispatcher
 from schemakit.agent.tools.permissions import allowed
 from schemakit.engine.engine import Engine
-from schemakit.engine.tools.tool import BadArguments, Tool, output_tool
+from schemakit.engine.outputs import output_tool
+from schemakit.engine.tools.tool import BadArguments, Tool
 from schemakit.errors import SchemaError, suggest
 from schemakit.graph import GraphBuilder
 from schemakit.modes import SYNC, drive
@@ -108,15 +109,19 @@ class PlanLoop(Loop):
         super().__init__(assembly, agent.host, agent.max_steps)
         self.max_revisions = agent.max_revisions
         self.triggers = [plugin for plugin in self.hooks.plugins if isinstance(plugin, PlanPlugin)]
-        self.expected = {"plan": "Plan", "replan": "Replan", "answer": self.output}
+        self.expected = {"plan": ["Plan"], "replan": ["Replan"], "answer": [*self.output.tools]}
 
     def on_offer(self, task: AgentTask) -> Collection[str]:
         if (phase := task.draft.values["plan_phase"]) == "step":
             return [*self.tools, "Blocked"]
-        return list(filter(None, [self.expected.get(phase)]))
+        return self.expected.get(phase, ())
 
-    def expected_output(self, turn: Turn) -> str | None:
-        return self.expected.get(turn.values["plan_phase"])
+    def expected_output(self, turn: Turn) -> Collection[str]:
+        phase = turn.values["plan_phase"]
+        return super().expected_output(turn) if phase == "answer" else self.expected.get(phase, ())
+
+    def ask_for_answer(self, turn: Turn, request: str) -> None:
+        self._enter(turn, "answer", request)
 
     def accept_output(self, task: AgentTask, output: Any) -> None:
         if task.draft.values["plan_phase"] == "answer":

@@ -9,11 +9,17 @@ from typing_extensions import TypeVar
 from schemakit.engine.usage import Usage
 from schemakit.errors import RunStopped
 from schemakit.events import Pause
+from schemakit.json_data import json_data
 from schemakit.schema.display import html_table
 from schemakit.schema.prebuilt import ReactAgentState
 
 StateT = TypeVar("StateT", default=ReactAgentState, covariant=True)
 OutputT = TypeVar("OutputT", default=str, covariant=True)
+
+
+def has_answer(reason: str, output: object) -> bool:
+    """A run that was stopped has an output only if it wrapped up."""
+    return reason == "completed" or (reason != "paused" and output is not None)
 
 
 def why_stopped(reason: str, errors: Mapping[str, str]) -> str:
@@ -33,13 +39,28 @@ class Result(Generic[StateT, OutputT]):
 
     @property
     def output(self) -> OutputT:
-        """The answer. Raises `RunStopped` unless the run completed."""
+        """The answer. Raises `RunStopped` unless the run completed, or `WrapUp` got an answer."""
         state: Any = self.state
-        if self.stop_reason != "completed":
+        if not self._has_output():
             why = why_stopped(self.stop_reason, state.get("agent_errors", {}))
             way_out = "Answer result.pending with resume()." if self.pending else "Its work so far is in result.state."
             raise RunStopped(f"the run has no output, since it {why}. {way_out}")
         return state.final_output  # type: ignore[no-any-return]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as JSON data, like an event's. `output` is None if there is none, and the state is left out."""
+        return {
+            "type": "result",
+            "stop_reason": self.stop_reason,
+            "output": json_data(self.output) if self._has_output() else None,
+            "usage": self.usage.model_dump(),
+            "thread": self.thread,
+            "pending": [pause.to_dict() for pause in self.pending],
+        }
+
+    def _has_output(self) -> bool:
+        state: Any = self.state
+        return has_answer(self.stop_reason, state.get("final_output"))
 
     def _repr_html_(self) -> str:
         state: Any = self.state

@@ -11,8 +11,8 @@ from pydantic import BaseModel, ValidationError
 from schemakit.agent.base import BaseAgent
 from schemakit.cli.targets import BadInput, read_json
 from schemakit.engine.engine import Engine, Inherit
+from schemakit.engine.providers.prices import model_name
 from schemakit.errors import problems
-from schemakit.plugins.budget import model_name
 from schemakit.schema.codec.forms import Describer, Form
 from schemakit.schema.display import field_rows
 from schemakit.schema.state import StateSchema, layout_of

@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
-from string import Formatter
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, cast
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeAlias, overload
 
-from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
+from langchain_core.messages import AIMessage, SystemMessage
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from pydantic import SecretStr
-from typing_extensions import TypeAliasType, TypeVar
+from typing_extensions import TypeVar
 
+from schemakit.engine.outputs import Output, unboxed
+from schemakit.engine.prompts import System, Template, system_message, with_system
+from schemakit.engine.providers.binding import Offer, is_function, with_offer
+from schemakit.engine.providers.calls import without_calls
 from schemakit.engine.providers.chunks import Chunks
-from schemakit.engine.providers.clients import ready_to_stream, secrets_of
+from schemakit.engine.providers.clients import clients_of, is_configurable, secrets_of
 from schemakit.engine.providers.history import sendable
+from schemakit.engine.providers.replies import answer_in, cut_short
 from schemakit.engine.tools.sources import as_tool
-from schemakit.engine.tools.tool import BadArguments, Tool, output_tool
+from schemakit.engine.tools.tool import BadArguments, Tool
 from schemakit.errors import SchemaError, UpdateError, quoted, suggest
+from schemakit.json_data import json_text
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 
 if TYPE_CHECKING:
-    from langchain_core.language_models import BaseChatModel
+    from langchain.agents.structured_output import ResponseFormat
+    from langchain_core.language_models import LanguageModelInput
+    from typing_extensions import TypeForm
 
 OutputT = TypeVar("OutputT", default=str)
 
@@ -37,23 +43,51 @@ class Inherit:
 
 _MAIN = Inherit("main")
 
+Model: TypeAlias = "Runnable[LanguageModelInput, Any] | str | Inherit"
+SystemSource: TypeAlias = System | Callable[[Any], System | None] | None
+
 
 class Engine(Generic[OutputT]):
     """A LangChain chat model, or `"provider:model"`, with its tools and prompt.
 
-    `system` is a `{field}` template or a function of the state. An engine holds clients and keys, so it cannot be
-    serialised, and its repr leaves the model out.
+    `system` is a `{field}` template, a `SystemMessage`, or a function of the state that gives either. An engine holds
+    clients and keys, so it cannot be serialised, and its repr leaves the model out.
     """
+
+    @overload
+    def __init__(
+        self,
+        model: Model = ...,
+        *,
+        name: str = ...,
+        tools: Iterable[Any] = ...,
+        system: SystemSource = ...,
+        input_schema: type | None = ...,
+        output_schema: ResponseFormat[OutputT] | dict[str, Any] | None = ...,
+    ) -> None: ...
+
+    # Inside a union, type checkers take `Answer | Decline` for its first member.
+    @overload
+    def __init__(
+        self,
+        model: Model = ...,
+        *,
+        name: str = ...,
+        tools: Iterable[Any] = ...,
+        system: SystemSource = ...,
+        input_schema: type | None = ...,
+        output_schema: TypeForm[OutputT],
+    ) -> None: ...
 
     def __init__(
         self,
-        model: BaseChatModel | str | Inherit = _MAIN,
+        model: Model = _MAIN,
         *,
         name: str = "main",
         tools: Iterable[Any] = (),
-        system: str | Callable[[Any], str] | None = None,
+        system: SystemSource = None,
         input_schema: type | None = None,
-        output_schema: type[OutputT] | dict[str, Any] | None = None,
+        output_schema: object = None,
     ) -> None:
         if not name or "." in name:
             raise SchemaError(f"{name!r} cannot name an engine: a name is not empty, and a dot stands for a child's.")
@@ -61,11 +95,14 @@ class Engine(Generic[OutputT]):
         self.model: Any = _model_named(model) if isinstance(model, str) else model
         if not isinstance(self.model, Runnable | Inherit):
             raise SchemaError(f"engine {name!r} needs a LangChain chat model, not {type(model).__name__}.")
-        if not (isinstance(system, str | None) or callable(system)):
-            raise SchemaError(f"system of engine {name!r} is a string or a function, not a {type(system).__name__}.")
+        if not (isinstance(system, System | None) or callable(system)):
+            raise SchemaError(
+                f"system of engine {name!r} is a string, a SystemMessage or a function, not a {type(system).__name__}."
+            )
         self.system = system
         self.input_schema = input_schema
-        self.output_schema: Any = output_schema
+        self.output = Output(output_schema)
+        self.output_schema: Any = self.output.annotation
         if isinstance(tools, str | dict | Runnable) or callable(tools):
             raise SchemaError(f"engine {name!r} takes a list of tools, not a {type(tools).__name__}.")
         given = list(tools)
@@ -73,23 +110,21 @@ class Engine(Generic[OutputT]):
         """Tools that the provider runs itself, such as its web search. They are sent as they are."""
         self.inherited_tools = [tool.name for tool in given if isinstance(tool, Inherit)]
         self.tools = [as_tool(tool) for tool in given if not isinstance(tool, dict | Inherit)]
-        if output_schema is not None:
-            self.tools.append(output := output_tool(output_schema))
-            if isinstance(output_schema, dict):  # To a state, the answer is a dict that goes by the schema's name.
-                self.output_schema = cast("Any", TypeAliasType)(output.name, dict[str, Any])
-        if any(map(_is_function, self.provider_tools)):
+        self.tools += self.output.tools.values()
+        if any(map(is_function, self.provider_tools)):
             raise SchemaError(
                 f"engine {name!r} is given a function's schema as a tool, with nothing to run. "
                 "Pass StructuredTool(name=..., description=..., args_schema=schema, func=...)."
             )
-        if (given or self.tools) and not isinstance(self.model, Inherit) and not hasattr(self.model, "bind_tools"):
-            raise SchemaError(
-                f"engine {name!r} has tools, which a {type(self.model).__name__} cannot take. Pass the chat model "
-                "itself; for retries, set its max_retries or add ModelRetryMiddleware."
-            )
+        for client in clients_of(self.model) if (given or self.tools) and not isinstance(self.model, Inherit) else ():
+            if not is_configurable(client) and not hasattr(client, "bind_tools"):
+                raise SchemaError(
+                    f"engine {name!r} has tools, which a {type(client).__name__} cannot take. Pass a chat model."
+                )
         refuse_duplicates([*(tool.name for tool in self.tools), *self.inherited_tools], f"tools of engine {name!r}")
-        self.template_fields = _template_fields(system, name) if isinstance(system, str) else []
-        self._bound: dict[tuple[Tool, ...], Runnable[Any, Any]] = {}
+        self._template = Template(system if isinstance(system, str) else "")
+        self.template_fields = self._template.fields
+        self._bound: dict[tuple[tuple[Tool, ...], bool], Runnable[Any, Any]] = {}
 
     def __repr__(self) -> str:
         return f"Engine(name={self.name!r}, tools={[tool.name for tool in self.tools]})"
@@ -113,31 +148,41 @@ class Engine(Generic[OutputT]):
         return await self._ask(ASYNC, state, config)
 
     def parse(self, reply: AIMessage) -> OutputT:
-        """The typed output in a reply: its call of `output_schema`, or its text if the engine has none."""
-        text: Any = str(reply.text)
-        tool = next((tool for tool in self.tools if tool.route == "parse_output"), None)
-        if tool is None:
-            return text  # type: ignore[no-any-return]
+        """The typed output in a reply, by `output_schema`, or its text if the engine has none."""
+        output: Any = answer_in(reply)
+        tools = self.output.tools
+        call = next((call for call in reply.tool_calls if call["name"] in tools), None)
         try:
-            args = next(call["args"] for call in reply.tool_calls if call["name"] == tool.name)
-            return tool.parse(tool.portable.restore(args))  # type: ignore[no-any-return]
-        except (StopIteration, BadArguments) as error:
-            raise UpdateError(f"engine {self.name!r} got no valid {tool.name}: {str(error) or 'no call'}.") from None
+            if tools and (cut := cut_short(reply)):
+                raise BadArguments(f"the reply was {cut}")
+            if call:
+                output = unboxed(tools[call["name"]].parse(tools[call["name"]].portable.restore(call["args"])))
+            elif self.output.native:
+                output = self.output.from_text(output)
+            elif not self.output.takes_text:
+                raise BadArguments("no call")
+        except BadArguments as error:
+            raise UpdateError(f"engine {self.name!r} got no valid {' or '.join(tools)}: {error}.") from None
+        return output  # type: ignore[no-any-return]
 
-    def instructions(self, state: Any) -> str:
-        """The system prompt for a state. Values are inserted as text, and never read as templates themselves."""
-        if callable(self.system):
-            return self.system(state)
-        return self.system.format_map({name: state[name] for name in self.template_fields}) if self.system else ""
+    def instructions(self, state: Any) -> System:
+        """The system prompt for a state."""
+        if not callable(self.system):
+            return self.system if isinstance(self.system, SystemMessage) else self._template.filled(state)
+        if not isinstance(system := self.system(state), System | None):
+            raise UpdateError(
+                f"system of engine {self.name!r} must give a string or a SystemMessage, not a {type(system).__name__}."
+            )
+        return system or ""
 
-    def bound_to(self, tools: tuple[Tool, ...]) -> Runnable[Any, Any]:
+    def bound_to(self, tools: tuple[Tool, ...], *, provider_tools: bool = True) -> Runnable[Any, Any]:
         """The model with these tools on offer."""
-        if (bound := self._bound.get(tools)) is None:
+        if (bound := self._bound.get((tools, provider_tools))) is None:
             if isinstance(self.model, Inherit):
                 raise SchemaError(f"engine {self.name!r} inherits model {self.model.name!r}, but has no parent.")
-            offer = [*(tool.definition for tool in tools), *self.provider_tools]
-            model = ready_to_stream(self.model)
-            bound = self._bound[tools] = model.bind_tools(offer) if offer else model
+            offer = offer_of(tools)
+            offer = Offer([*offer.tools, *self.provider_tools], offer.settings) if provider_tools else offer
+            bound = self._bound[tools, provider_tools] = with_offer(self.model, offer)
         return bound
 
     def resolved(self, engines: Mapping[str, Engine[Any]], owner: str) -> Engine[OutputT]:
@@ -155,15 +200,18 @@ class Engine(Generic[OutputT]):
         return secrets_of(self.model)
 
     async def _ask(self, mode: Mode, state: Any, config: RunnableConfig | None) -> AIMessage:
-        prompt = with_system(self.instructions(state), sendable(state.get("messages") or []))
-        model, chunks = self.bound_to(tuple(self.tools)), Chunks()
-        return chunks.strict(await mode.method(model, "invoke", prompt, chunks.added_to(ensure_config(config))))
+        prompt = with_system(system_message(self.instructions(state)), sendable(state.get("messages") or []))
+        model = self.bound_to(tuple(self.tools))
+        reply: AIMessage = await mode.method(model, "invoke", prompt, Chunks().added_to(ensure_config(config)))
+        if isinstance(reply, AIMessage) and reply.tool_calls and cut_short(reply):  # No tool node may run these.
+            return without_calls(reply, {at: json_text(call["args"]) for at, call in enumerate(reply.tool_calls)})
+        return reply
 
 
-def with_system(system: str, history: list[BaseMessage]) -> list[BaseMessage]:
-    if system and not system.isspace():
-        history.insert(0, SystemMessage(system))
-    return history
+def offer_of(tools: Sequence[Tool]) -> Offer:
+    """An output that the provider enforces is no tool to the model, but a format for its text."""
+    settings = next(({"response_format": tool.response_format} for tool in tools if tool.response_format), {})
+    return Offer([tool.definition for tool in tools if not tool.response_format], settings)
 
 
 def by_name(engines: Sequence[Engine[Any]]) -> dict[str, Engine[Any]]:
@@ -178,26 +226,6 @@ def refuse_duplicates(names: Sequence[str], what: str) -> None:
     if len(set(names)) < len(names):
         repeated = sorted({name for name in names if names.count(name) > 1})
         raise SchemaError(f"two {what} are named {quoted(repeated)}. Rename one.")
-
-
-def _is_function(tool: dict[str, Any]) -> bool:
-    return tool.get("type") in (None, "function", "object") and any(
-        key in tool for key in ("function", "parameters", "input_schema", "properties", "toolSpec")
-    )
-
-
-def _template_fields(template: str, engine: str) -> list[str]:
-    try:
-        found = [field for _, field, _, _ in Formatter().parse(template) if field is not None]
-        roots = [re.split(r"[.\[]", field)[0] for field in found]
-        if bad := [field for field, root in zip(found, roots, strict=True) if not root.isidentifier()]:
-            raise ValueError(f"{{{bad[0]}}} is not a field")
-    except ValueError as error:
-        raise SchemaError(
-            f"the system prompt of engine {engine!r} is not a valid template: {error}. "
-            "Double a brace to keep it, or pass a function of the state."
-        ) from None
-    return list(dict.fromkeys(roots))
 
 
 def _model_named(name: str) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from operator import add, itemgetter, sub
 from typing import Any
 
@@ -30,13 +30,13 @@ class Usage(BaseModel):
         """The usage of the one model call that gave `reply`."""
         calls = len(reply.tool_calls) + len(reply.invalid_tool_calls)
         tokens = reply.usage_metadata
-        if not tokens:
+        if not tokens or is_from_cache(reply):
             return cls(model_calls=1, tool_calls=calls)
         return cls(
             input_tokens=tokens["input_tokens"],
             output_tokens=tokens["output_tokens"],
-            cached_tokens=(tokens.get("input_token_details") or {}).get("cache_read") or 0,
-            reasoning_tokens=(tokens.get("output_token_details") or {}).get("reasoning") or 0,
+            cached_tokens=detail_of(tokens.get("input_token_details"), "cache_read"),
+            reasoning_tokens=detail_of(tokens.get("output_token_details"), "reasoning"),
             total_tokens=tokens["total_tokens"],
             model_calls=1,
             tool_calls=calls,
@@ -58,3 +58,13 @@ class Usage(BaseModel):
 
 
 _counts = itemgetter(*Usage.model_fields)
+
+
+def is_from_cache(reply: AIMessage) -> bool:
+    """Whether LangChain's cache gave the reply, so that no provider was asked."""
+    return reply.usage_metadata is not None and reply.usage_metadata.get("total_cost") == 0
+
+
+def detail_of(details: Mapping[str, Any] | None, name: str) -> int:
+    """One count among a reply's tokens. OpenAI's client puts the service tier before its name."""
+    return (details.get(name) or details.get(f"priority_{name}") or details.get(f"flex_{name}") or 0) if details else 0

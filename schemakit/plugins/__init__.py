@@ -9,6 +9,8 @@ from schemakit.plugins.keys import Keys
 from schemakit.plugins.loop_guard import LoopGuard
 from schemakit.plugins.replan_trigger import ReplanTrigger
 from schemakit.plugins.stall_guard import StallGuard
+from schemakit.plugins.timeout import Timeout
+from schemakit.plugins.wrap_up import WrapUp
 from schemakit.schema.markers import PerRun, Tally
 
 __all__ = [
@@ -31,4 +33,6 @@ __all__ = [
     "StallGuard",
     "Stop",
     "Tally",
+    "Timeout",
+    "WrapUp",
 ]

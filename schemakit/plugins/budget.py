@@ -6,18 +6,18 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 
 from schemakit.agent.protocol.plugin import Blueprint, ModelCall, Plugin, Stop
-from schemakit.engine.providers.clients import name_of_model
-from schemakit.engine.usage import Usage
+from schemakit.engine.providers.clients import clients_of
+from schemakit.engine.providers.prices import listed_cost, model_name, names_of
+from schemakit.engine.usage import Usage, is_from_cache
 from schemakit.errors import SchemaError
 from schemakit.plugins import options
 
 log = logging.getLogger("schemakit")
 
 _CHARACTERS_PER_TOKEN = 4
-_CACHE_WRITES = ("cache_creation", "ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
 _warning = threading.Lock()
 
 
@@ -58,10 +58,13 @@ class Budget(Plugin):
 
     def check(self, agent: Blueprint) -> None:
         for model in agent.models if self._priced else ():
-            self._cost(model, Usage())
+            for client in clients_of(model):
+                self._cost(client, AIMessage(""), Usage())
 
     def charge(self, call: ModelCall) -> Usage:
         usage = call.usage
+        if is_from_cache(call.reply):
+            return usage
         if not usage.total_tokens:
             with _warning:
                 self._warn_once(model_name(call.model))
@@ -70,35 +73,25 @@ class Budget(Plugin):
             usage = usage.model_copy(update=estimate)
         if not self._priced:
             return usage
-        reported: Mapping[str, Any] = call.reply.usage_metadata or {}
-        details = reported.get("input_token_details") or {}
-        written = sum(details.get(name) or 0 for name in _CACHE_WRITES[1:]) or details.get(_CACHE_WRITES[0]) or 0
-        return usage.model_copy(update={"cost": self._cost(call.model, usage, written)})
+        return usage.model_copy(update={"cost": self._cost(call.model, call.reply, usage)})
 
     def limit(self, spent: Usage) -> Stop | None:
         # Sums of floats fall a hair short: ten calls at 0.1 have reached 1.0.
         reached = any(getattr(spent, name) + 1e-12 >= most for name, most in self.limits.items())
         return Stop("budget_exhausted") if reached else None
 
-    def _cost(self, model: Any, usage: Usage, written: int = 0) -> float:
-        """`written` is the input that went into the provider's cache, for which some charge more."""
-        name, cached = model_name(model), usage.cached_tokens
-        sent = max(usage.input_tokens, cached + written)
-        if price := self.prices.get(name):
+    def _cost(self, client: object, reply: AIMessage, usage: Usage) -> float:
+        if price := next(filter(None, map(self.prices.get, names_of(client, reply))), None):
+            cached = usage.cached_tokens
             saved = 0 if price.cached is None else cached * (price.input - price.cached)
-            return (sent * price.input - saved + usage.output_tokens * price.output) / 1e6
-        import genai_prices  # Its table comes with the package, and nothing here asks it to fetch a newer one.
-
-        used = genai_prices.Usage(
-            input_tokens=sent, cache_read_tokens=cached, cache_write_tokens=written, output_tokens=usage.output_tokens
-        )
-        try:
-            return float(genai_prices.calc_price(used, name).total_price)
-        except LookupError:
+            return (max(usage.input_tokens, cached) * price.input - saved + usage.output_tokens * price.output) / 1e6
+        if (cost := listed_cost(client, reply, usage)) is None:
+            name = model_name(client)
             raise SchemaError(
                 f"Budget knows no price for the model {name!r}. "
                 f"Pass prices={{{name!r}: Price(input=..., output=...)}}, for a million tokens."
-            ) from None
+            )
+        return cost
 
 
 def _checked_price(model: str, given: Any) -> Price:
@@ -109,10 +102,6 @@ def _checked_price(model: str, given: Any) -> Price:
     return Price(
         options.amount(option, input), options.amount(option, output), cached and options.amount(option, cached)
     )
-
-
-def model_name(model: Any) -> str:
-    return name_of_model(model, type(model).__name__).removeprefix("models/")
 
 
 def _estimate(message: BaseMessage) -> int:

@@ -33,7 +33,7 @@ class LoopGuard(Plugin):
         agent.require_model(self)
 
     def before_model(self, state: Any) -> Stop | None:
-        return Stop("degenerate_loop") if state.loop_skips > self.skips else None
+        return Stop("degenerate_loop", is_limit=True) if state.loop_skips > self.skips else None
 
     def after_model(self, state: Any) -> dict[str, Any]:
         """Count here, where the calls are still in order. They will run side by side."""

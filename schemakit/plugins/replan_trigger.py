@@ -2,20 +2,18 @@
 
 import asyncio
 import logging
-import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from inspect import isawaitable
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from schemakit.agent.protocol.plans import PlanPlugin, StepResult, needs_replan
 from schemakit.errors import SchemaError
+from schemakit.modes import Daemons
 
 log = logging.getLogger("schemakit")
 
-T = TypeVar("T")
 Predicate = Callable[[StepResult], bool | Awaitable[bool]]
 
 
@@ -38,7 +36,7 @@ class ReplanTrigger(PlanPlugin):
         return self.after == "always" or needs_replan(result)
 
     async def _ask(self, predicate: Predicate, result: StepResult) -> bool:
-        verdict = _Daemons().submit(copy_context().run, self._decide, predicate, result)
+        verdict = Daemons().submit(copy_context().run, self._decide, predicate, result)
         answer: bool | BaseException = TimeoutError(f"no verdict in {self.timeout} s")
         with suppress(TimeoutError):
             answer = await asyncio.wait_for(asyncio.wrap_future(verdict), self.timeout)
@@ -56,22 +54,5 @@ class ReplanTrigger(PlanPlugin):
             return error
 
     async def _awaited(self, answer: Awaitable[bool]) -> bool:
-        asyncio.get_running_loop().set_default_executor(_Daemons())
+        asyncio.get_running_loop().set_default_executor(Daemons())
         return await asyncio.wait_for(answer, self.timeout)
-
-
-class _Daemons(ThreadPoolExecutor):
-    """An executor with a daemon thread for each job. Python joins a real pool's threads at exit, even a stuck one."""
-
-    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        future: Future[T] = Future()
-        future.set_running_or_notify_cancel()
-
-        def work() -> None:
-            try:
-                future.set_result(function(*args, **kwargs))
-            except BaseException as error:
-                future.set_exception(error)
-
-        threading.Thread(target=work, name="schemakit-replan", daemon=True).start()
-        return future

@@ -38,4 +38,5 @@ class StallGuard(Plugin):
         results = state.last_tool_results
         if results and all(result.response_metadata.get("skipped") for result in results):
             return None  # Whatever held these calls back reports the loop itself.
-        return Stop("stalled") if state.stall_steps + 1 >= self.steps else {"stall_steps": state.stall_steps + 1}
+        steps = state.stall_steps + 1
+        return Stop("stalled", is_limit=True) if steps >= self.steps else {"stall_steps": steps}

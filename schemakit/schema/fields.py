@@ -1,6 +1,5 @@
 """Everything that one field's declaration says."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -26,6 +25,7 @@ from schemakit.schema.hints import VALIDATORS, annotated as annotated, constrain
 from schemakit.schema.markers import Key, Live, Marker, Owned, Private, Progress, Shared, Source, Tally
 from schemakit.schema.reducers import Reducer, messages, twin_of, unfit_for
 from schemakit.schema.validators import Check, checker, rule_of, rules_in
+from schemakit.signatures import signature_of
 
 Lifetime = Literal["thread", "step", "run", "live"]
 """How long a value lasts. `step` and `run` come from LangGraph's `EphemeralValue` and `UntrackedValue`."""
@@ -272,7 +272,7 @@ def _is_secret(annotation: Any) -> bool:
 
 def _takes_two(reducer: Any) -> bool:
     try:
-        inspect.signature(reducer).bind(None, None)
+        signature_of(reducer).bind(None, None)
     except TypeError:
         return False
     except ValueError:  # A built-in such as `max` has no signature to read.

@@ -1,11 +1,11 @@
 """Model validators, run on values that have passed their fields' own validation."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
 from schemakit.schema.readonly import kind_of, writable
+from schemakit.signatures import signature_of
 
 Build = Callable[[dict[str, Any]], Any]
 Rule = Callable[[dict[str, Any], Build], Mapping[str, Any]]
@@ -36,7 +36,7 @@ def changed_by(rules: list[Rule], values: dict[str, Any], build: Build) -> dict[
 
 
 def as_rule(validator: Any, mode: str) -> Rule:
-    positional = [p for p in inspect.signature(validator).parameters.values() if p.default is p.empty]
+    positional = [p for p in signature_of(validator).parameters.values() if p.default is p.empty]
     info = (_INFO,) if len(positional) > (2 if mode == "wrap" else 1) else ()
 
     def rule(values: dict[str, Any], build: Build) -> Mapping[str, Any]:

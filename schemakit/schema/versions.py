@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from schemakit.errors import SchemaError, StoredStateError
 from schemakit.schema.codec.records import without_marks
+from schemakit.signatures import signature_of
 
 F = TypeVar("F")
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
@@ -47,7 +48,7 @@ def _fault(step: Migration, to: int, version: int, *, is_second: bool) -> str | 
     if not 2 <= to <= version:
         return f"is outside versions 2 to {version}. Check version="
     try:
-        inspect.signature(step).bind({})
+        signature_of(step).bind({})
     except TypeError:
         return "must take (cls, fields)"
     return "cannot be async" if inspect.iscoroutinefunction(step) else None

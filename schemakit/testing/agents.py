@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from inspect import iscoroutinefunction
+from itertools import product
 from typing import Any
 
 from hypothesis import strategies as st
@@ -15,11 +16,12 @@ from schemakit.agent.base import BaseAgent
 from schemakit.agent.build.assembly import Assembly
 from schemakit.engine.engine import Engine
 from schemakit.engine.tools.sources import as_tool
-from schemakit.errors import SchemaError, suggest
+from schemakit.errors import SchemaError, quoted, suggest
 from schemakit.plugins import Approval
 from schemakit.schema.state import layout_of
 from schemakit.testing.arguments import if_valid
 from schemakit.testing.conversations import SPEECH
+from schemakit.testing.coverage import Coverage
 from schemakit.testing.fakes import Stubs, answers_of
 from schemakit.testing.records import records, unshared
 from schemakit.testing.scalars import Strategy
@@ -29,6 +31,8 @@ from schemakit.testing.strategies import as_strategy, field_values
 from schemakit.testing.trials import Invariant, Trial
 from schemakit.testing.twins import Twins, Voice
 from schemakit.writes.draft import INPUT, Draft
+
+_STEERED_SEARCHES = 3
 
 
 def check_agent(
@@ -47,6 +51,8 @@ def check_agent(
     Only `real_tools` run, and the agent's models and checkpointer are never used. `invariant(state)` returns False or
     raises to fail, and is asked whenever a run ends or pauses. `input`, each value of `context`, and `answers` (to a
     tool's own `interrupt`) are values or strategies. What the agent requires and is not given is drawn.
+
+    A real tool that few examples reach gets examples of its own, and one that none reaches fails the check.
     """
     if not isinstance(agent, BaseAgent):
         raise SchemaError(f"check_agent takes an Agent, MultiAgent or PlanAgent, not a {type(agent).__name__}.")
@@ -54,11 +60,22 @@ def check_agent(
         raise SchemaError("invariant= takes a plain function of the state.")
     if isinstance(real_tools, str):
         raise SchemaError(f"real_tools takes a list, such as [{real_tools!r}].")
-    stage = _Stage(agent, {tool if isinstance(tool, str) else as_tool(tool).name for tool in real_tools}, invariant)
+    stage = _Stage(
+        agent, {tool if isinstance(tool, str) else as_tool(tool).name for tool in real_tools}, invariant, input is None
+    )
     inputs = st.lists(stage.inputs() if input is None else as_strategy(input), min_size=1, max_size=2)
     scenarios = stage.scenarios(inputs, stage.contexts(context or {}), as_strategy(answers))
     with tracing_context(enabled=False), _quiet():
         search(scenarios, stage.play, max_examples, seed)
+        coverage = stage.coverage
+        for attempt, name in product(range(_STEERED_SEARCHES), sorted(stage.real)):
+            if coverage.runs[name] < max_examples / 4:
+                search(coverage.towards(name, scenarios), stage.play, max_examples, seed + attempt)
+    if unreached := sorted(name for name in stage.real if not coverage.runs[name]):
+        raise AssertionError(
+            f"agent {agent.name!r}: {quoted(unreached)} of real_tools never ran, so the check says nothing about that. "
+            "Pass an input= that leads there, or add to real_tools the tools whose writes open the way."
+        )
 
 
 class _Stage:
@@ -66,13 +83,19 @@ class _Stage:
 
     trial: Trial
 
-    def __init__(self, agent: BaseAgent[Any, Any], real: set[str], invariant: Invariant | None) -> None:
+    def __init__(
+        self, agent: BaseAgent[Any, Any], real: set[str], invariant: Invariant | None, picks_input: bool
+    ) -> None:
         self.real, self.invariant = real, invariant
         self.asides: dict[int, Strategy] = {}
-        twins, saver = Twins(Stubs(real), lambda *asked: self.trial.reply(*asked), self._aside), InMemorySaver()
+        twins, saver = (
+            Twins(Stubs(real), lambda *asked: self.trial.reply(*asked), self._aside, self._report),
+            InMemorySaver(),
+        )
         self.twins = [twins.of(agent, saver) for _ in range(2)]
         self.paths = {each: path for twin in self.twins for path, each in _family(twin._root)}
         self.family = dict(_family(self.twins[0]._root))
+        self.coverage = Coverage(self.family, picks_input=picks_input)
         known = sorted({name for each in self.family.values() for name in each.entries})
         for name in sorted(real.difference(known)):
             raise SchemaError(f"real_tools names {name!r}, which {agent.name!r} does not have. {suggest(name, known)}")
@@ -80,6 +103,7 @@ class _Stage:
     def play(self, scenario: Scenario) -> None:
         self.trial = Trial(scenario, self.twins, self.paths, self.invariant)
         self.trial.run()
+        self.coverage.add(scenario, self.trial.reach)
 
     def scenarios(self, inputs: Strategy, contexts: Strategy, answers: Strategy) -> Strategy:
         plugins = [plugin for assembly in self.family.values() for plugin in assembly.hooks.plugins]
@@ -122,6 +146,9 @@ class _Stage:
                             f"{layout.name}.{name} is Live, and cannot be generated. Pass context={{{name!r}: ...}}."
                         ) from None
         return st.fixed_dictionaries(drawn)
+
+    def _report(self, problem: str) -> None:
+        self.trial.watch.problems.append(problem)
 
     def _aside(self, engine: Engine[Any]) -> Voice:
         self.asides[id(engine)] = answers_of(engine)

@@ -1,5 +1,6 @@
 """Stand-ins for whatever reaches outside the process: models and tools."""
 
+import json
 from collections.abc import Callable, Collection, Mapping
 from copy import copy
 from functools import partial
@@ -51,10 +52,14 @@ def _stub(tool: Tool) -> Tool:
 
 def answers_of(engine: Engine[Any]) -> Strategy:
     """A reply that ends the engine's work: its output schema's call, or text."""
-    for tool in engine.tools:
-        if tool.route == "parse_output":
-            return arguments_of(tool).map(lambda args, name=tool.name: call(name, **args))  # type: ignore[misc]
-    return st.just(ANSWER)
+    if engine.output.native:
+        return arguments_of(engine.output.native).map(json.dumps)
+    calls = [arguments_of(tool).map(partial(_call_of, name)) for name, tool in engine.output.tools.items()]
+    return st.one_of(*calls, *([st.just(ANSWER)] if engine.output.takes_text else ()))
+
+
+def _call_of(name: str, args: Mapping[str, Any]) -> object:
+    return call(name, **args)
 
 
 def fake_engines(engines: Mapping[str, Engine[Any]]) -> Strategy:

@@ -1,5 +1,6 @@
 """A chat model that says what it is told to."""
 
+import json
 import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -10,14 +11,20 @@ from zlib import crc32
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolCall
+from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel, Field, PrivateAttr
 from pydantic_core import to_jsonable_python
 
-Reply = str | ToolCall | BaseModel | Exception | Sequence[str | ToolCall] | Callable[[list[BaseMessage]], Any]
-"""Text, a call, a list of those, an `AIMessage`, an error to raise, or a function of the prompt that gives one."""
+from schemakit.testing.scripted_outputs import as_output, is_call
+
+Reply = object
+"""Text, a call, an output, a list of those, an `AIMessage`, an error to raise, or a function of the prompt."""
+
+_PIECE = 8
+"""How many characters of an output stream at a time."""
 
 _lock = threading.Lock()
 """One for all models, so that a model can be copied. It is never held while a script's function runs."""
@@ -64,21 +71,28 @@ class ScriptedModel(BaseChatModel):
     def _generate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
     ) -> ChatResult:
-        return ChatResult(generations=[ChatGeneration(message=self._reply(messages, options))])
+        return ChatResult(generations=[ChatGeneration(message=self._reply(messages, options)[0])])
 
     def _stream(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
     ) -> Iterator[ChatGenerationChunk]:
-        reply = self._reply(messages, options)
+        reply, is_output = self._reply(messages, options)
         whole = {name: value for name, value in reply if name != "type"}
         # LangChain mends broken JSON when it adds chunks up, so a reply with malformed calls is sent in one piece.
         if isinstance(reply.content, str) and not reply.invalid_tool_calls:
             whole["content"] = ""
-            for word in re.findall(r"\s*\S+|\s+", reply.content):
+            for word in _pieces(reply.content) if is_output else re.findall(r"\s*\S+|\s+", reply.content):
                 yield ChatGenerationChunk(message=AIMessageChunk(content=word, id=reply.id, name=reply.name))
+        for each in whole.pop("tool_calls") if is_output else ():
+            for at, piece in enumerate(_pieces(json.dumps(each["args"]))):
+                part = tool_call_chunk(
+                    name=None if at else each["name"], id=None if at else each["id"], args=piece, index=0
+                )
+                yield ChatGenerationChunk(message=AIMessageChunk(content="", tool_call_chunks=[part]))
         yield ChatGenerationChunk(message=AIMessageChunk(**whole, chunk_position="last"))
 
-    def _reply(self, prompt: list[BaseMessage], options: dict[str, Any]) -> AIMessage:
+    def _reply(self, prompt: list[BaseMessage], options: dict[str, Any]) -> tuple[AIMessage, bool]:
+        """The next reply, and whether the script gave it as the value of an output."""
         with _lock:
             self.prompts.append(list(prompt))
             self.offered.append([tool.get("function", tool).get("name", "") for tool in options.get("tools", ())])
@@ -87,13 +101,14 @@ class ScriptedModel(BaseChatModel):
             reply = reply(prompt)
         if isinstance(reply, BaseException):
             raise reply
-        message = _as_message(reply)
+        output = as_output(reply, options)
+        message = _as_message(reply if output is None else output, options)
         if place is not None:
             message.response_metadata["script"] = [place, _fingerprint(self.script[place])]
         if not isinstance(reply, AIMessage) or reply.usage_metadata is None:
             sent, received = sum(map(_tokens, prompt)), _tokens(message)
             message.usage_metadata = {"input_tokens": sent, "output_tokens": received, "total_tokens": sent + received}
-        return message
+        return message, output is not None
 
     def _take(self, prompt: list[BaseMessage]) -> tuple[int, Any]:
         if self._next is None:
@@ -118,11 +133,15 @@ class ScriptedModel(BaseChatModel):
         return 0 if played == len(self.script) and prompt[-1].type == "human" else played
 
 
-def _as_message(reply: Any) -> AIMessage:
+def _pieces(text: str) -> list[str]:
+    return [text[at : at + _PIECE] for at in range(0, len(text), _PIECE)]
+
+
+def _as_message(reply: Any, options: dict[str, Any]) -> AIMessage:
     if isinstance(reply, AIMessage):
         message = reply.model_copy(deep=True)
     else:
-        parts = [_as_part(part) for part in (reply if isinstance(reply, list | tuple) else [reply])]
+        parts = [_as_part(part, options) for part in (reply if isinstance(reply, list | tuple) else [reply])]
         text = "".join(part for part in parts if isinstance(part, str))
         message = AIMessage(text, tool_calls=[part for part in parts if not isinstance(part, str)])
     for each in message.tool_calls:
@@ -130,16 +149,16 @@ def _as_message(reply: Any) -> AIMessage:
     return message
 
 
-def _as_part(part: Any) -> Any:
+def _as_part(part: Any, options: dict[str, Any]) -> Any:
     if isinstance(part, str):
         return part
-    if isinstance(part, dict) and {"name", "args"} <= part.keys():
+    if is_call(part):
         return {"id": None, **deepcopy(part)}
-    if isinstance(part, BaseModel) and not isinstance(part, BaseMessage):
-        return {**call(type(part).__name__), "args": part.model_dump(mode="json", by_alias=True, round_trip=True)}
-    raise TypeError(
-        f"a scripted reply is text, a call(), an output model, a list of those or an AIMessage, not {part!r}"
-    )
+    if (output := as_output(part, options)) is None:
+        raise TypeError(
+            f"a scripted reply is text, a call(), an output on offer, a list of those or an AIMessage, not {part!r}"
+        )
+    return output
 
 
 def _fingerprint(reply: Any) -> int:

@@ -1,9 +1,8 @@
 """Hypothesis strategies for a state's values, and for writes to it."""
 
-import inspect
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, get_args, get_origin
 
 from hypothesis import strategies as st
 from langchain_core.messages import AnyMessage, BaseMessage
@@ -17,6 +16,7 @@ from schemakit.schema.fields import FieldSpec, annotated
 from schemakit.schema.layout import Layout
 from schemakit.schema.reducers import Reducer, messages
 from schemakit.schema.state import StateSchema, layout_of
+from schemakit.signatures import parameter_hints, signature_of
 from schemakit.testing.conversations import conversations
 from schemakit.testing.fakes import fake_engines
 from schemakit.testing.records import records, unshared
@@ -126,7 +126,7 @@ def field_writes(layout: Layout, spec: FieldSpec) -> Strategy:
     """Values of the field's type, unless its reducer is annotated to take something else."""
     if spec.reducer and not isinstance(spec.reducer, Reducer):
         with suppress(NameError, TypeError, ValueError, KeyError, Unknown):
-            takes = get_type_hints(spec.reducer, include_extras=True)[[*inspect.signature(spec.reducer).parameters][1]]
+            takes = parameter_hints(spec.reducer)[[*signature_of(spec.reducer).parameters][1]]
             if not isinstance(takes, TypeVar) and not is_narrower(spec.annotation, takes):
                 return values_of(takes, spec.config, instances=True)
     return field_values(layout, spec, instances=True)

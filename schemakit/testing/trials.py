@@ -1,5 +1,6 @@
 """Playing one scenario on an agent's twins, and judging each result."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
@@ -17,6 +18,7 @@ from schemakit.errors import SchemakitError
 from schemakit.events import Pause
 from schemakit.schema.state import layout_of
 from schemakit.testing.conversations import stray_result, unsendable
+from schemakit.testing.coverage import Reach
 from schemakit.testing.fakes import ANSWER
 from schemakit.testing.scenarios import Move, Path, Scenario
 from schemakit.testing.search import Finding, same
@@ -41,7 +43,7 @@ class Trial:
         self.scenario, self.twins, self.paths, self.invariant = scenario, list(twins), paths, invariant
         self.scripts = {path: list(moves) for path, moves in scenario.scripts.items()}
         self.breaks = cycle(scenario.breaks)
-        self.watch = Watch()
+        self.watch, self.reach = Watch(), Reach()
         self.story: list[str] = []
 
     def run(self) -> None:
@@ -59,6 +61,7 @@ class Trial:
         run = task.run if (task := AgentTask.current()) else None
         if run is None or (path := self.paths.get(run.assembly)) is None:
             return ANSWER  # An agent that a real tool runs has inherited this model, and its tools are not stubs.
+        self.reach.agents.add(path)
         if problem := unsendable(prompt):
             self.watch.problems.append(f"the history sent to the model of {path[-1]!r} is not sendable: {problem}")
         if isinstance(run.called_by, AgentTask) and isinstance(run.called_by.run.assembly.agent, MultiAgent):
@@ -75,7 +78,10 @@ class Trial:
             if not is_planning or any(name in offered for name, _ in move.calls):
                 return script.pop(at)
         outputs = [n for n in offered if n != blocked and n in entries and entries[n].tool.route == "parse_output"]
-        return Move([(outputs[0], self.scenario.spare[path, outputs[0]])]) if outputs else Move(text=ANSWER)
+        if outputs:
+            return Move([(outputs[0], self.scenario.spare[path, outputs[0]])])
+        native = next((name for name, entry in entries.items() if entry.tool.response_format), None)
+        return Move(text=json.dumps(self.scenario.spare[path, native]) if native else ANSWER)
 
     def _answers(self, pending: list[Pause]) -> dict[str, Any]:
         plan = next(self.breaks)
@@ -108,7 +114,7 @@ class Trial:
 
     def _call(self, method: str, *args: Any, **options: Any) -> Result[Any, Any]:
         # One call at a time makes the order of parallel calls, and so the example, repeatable.
-        config = {"callbacks": [self.watch], "max_concurrency": 1}
+        config = {"callbacks": [self.watch, self.reach], "max_concurrency": 1}
         result, error = None, None
         try:
             with suppress(Crash):

@@ -11,10 +11,11 @@ from langchain_core.tools import BaseTool
 from schemakit.agent.base import BaseAgent
 from schemakit.agent.protocol.plugin import Plugin
 from schemakit.engine.engine import Engine, Inherit
-from schemakit.engine.providers.clients import layers_of, name_of_model
+from schemakit.engine.providers.clients import address_of, layers_of, name_of_model, provider_of
 from schemakit.engine.tools.sources import as_tool
 from schemakit.testing.fakes import ANSWER, Stubs
 from schemakit.testing.scripted_model import ScriptedModel
+from schemakit.testing.stray_writes import StrayWrites
 
 FAKE = "schemakit_fake"
 """In the metadata of each model of a twin."""
@@ -26,30 +27,31 @@ Voice = Callable[[list[BaseMessage], list[str]], Any]
 class Twins:
     """A maker of agents' twins. `play` speaks for each agent's own model, and `answer` for any other engine."""
 
-    def __init__(self, stubs: Stubs, play: Voice, answer: Callable[[Engine[Any]], Voice]) -> None:
-        self.stubs, self.play, self.answer = stubs, play, answer
+    def __init__(
+        self, stubs: Stubs, play: Voice, answer: Callable[[Engine[Any]], Voice], report: Callable[[str], None]
+    ) -> None:
+        self.stubs, self.play, self.answer, self.report = stubs, play, answer, report
 
-    def of(self, agent: BaseAgent[Any, Any], saver: Any = None, above: Mapping[str, str] | None = None) -> Any:
-        """`above` has the names of the models that the agent can inherit. A fake keeps the name, and so the price."""
-        names = dict(above or {})
+    def of(self, agent: BaseAgent[Any, Any], saver: Any = None, above: Mapping[str, object] | None = None) -> Any:
+        """`above` has the models that the agent can inherit."""
+        models = dict(above or {})
         for key, engine in agent.engines.items():
-            inherited = isinstance(engine.model, Inherit)
-            names[key] = names.get(engine.model.name, "scripted") if inherited else _name_of(engine.model)
+            models[key] = models.get(engine.model.name) if isinstance(engine.model, Inherit) else engine.model
         twin: Any = copy(agent)
         twin.engines = {
             key: self.stubs.engine(
-                each, _fake(self.play if key == agent.main_engine else self.answer(each), names[key])
+                each, _fake(self.play if key == agent.main_engine else self.answer(each), models[key])
             )
             for key, each in agent.engines.items()
         }
-        plugins = [self._harmless(plugin) for plugin in agent.plugins]
+        plugins = [StrayWrites(self.report), *map(self._harmless, agent.plugins)]
         if agent.main_engine:
-            twin.engine, names["main"] = twin.engines[agent.main_engine], names[agent.main_engine]
+            twin.engine, models["main"] = twin.engines[agent.main_engine], models[agent.main_engine]
         if agent.hooks.middleware:
             from schemakit.testing.shield import Shield
 
             plugins.append(Shield(twin.engine.model, self.stubs))
-        twin.children = [self.of(child, None, names) for child in agent.children]
+        twin.children = [self.of(child, None, models) for child in agent.children]
         return twin.with_options(plugins=plugins, checkpointer=saver)
 
     def _harmless(self, thing: Any, depth: int = 5) -> Any:
@@ -57,11 +59,11 @@ class Twins:
         if isinstance(thing, BaseTool):
             return self.stubs.tool(as_tool(thing)).target
         if isinstance(thing, Engine):
-            return self.stubs.engine(thing, _fake(self.answer(thing), _name_of(thing.model)))
+            return self.stubs.engine(thing, _fake(self.answer(thing), thing.model))
         if isinstance(thing, BaseAgent):
             return self.of(thing)
         if isinstance(layers_of(thing)[0], BaseLanguageModel):
-            return _fake(lambda prompt, offered: ANSWER, _name_of(thing))
+            return _fake(lambda prompt, offered: ANSWER, thing)
         if depth and type(thing) in (list, tuple, dict):
             parts = thing if isinstance(thing, dict) else dict(enumerate(thing))
             safe = {key: self._harmless(part, depth - 1) for key, part in parts.items()}
@@ -81,14 +83,14 @@ class Twins:
         return plugin
 
 
-def _fake(voice: Voice, name: str) -> ScriptedModel:
+def _fake(voice: Voice, real: object) -> ScriptedModel:
+    """It keeps the name and the provider of the real model, and so its price."""
+
     def reply(prompt: list[BaseMessage]) -> Any:
         model.prompts.clear()
         return voice(prompt, model.offered.pop())
 
-    model = ScriptedModel(reply, model_name=name, metadata={FAKE: True})
+    client = layers_of(real)[0]
+    about = {"ls_provider": provider_of(client), "base_url": address_of(client)} if client else {}
+    model = ScriptedModel(reply, model_name=name_of_model(client, "scripted"), metadata={FAKE: True, **about})
     return model
-
-
-def _name_of(model: Any) -> str:
-    return name_of_model(layers_of(model)[0], "scripted")

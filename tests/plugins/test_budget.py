@@ -1,10 +1,12 @@
+import asyncio
 import socket
+import time
 
 import pytest
 from langchain_core.language_models.fake_chat_models import FakeListChatModel
 from langchain_core.messages import AIMessage
 
-from schemakit import Agent, Engine, MultiAgent, SchemaError
+from schemakit import Agent, Engine, MultiAgent, Plugin, SchemaError
 from schemakit.plugins import Budget, Price
 from schemakit.testing import ScriptedModel, call
 from tests.plugins.kit import agent_of, answers, read
@@ -76,14 +78,34 @@ def test_nested_children_stop_at_the_roots_limit(drive):
 
 
 @pytest.mark.parametrize("team", [False, True])
-def test_parallel_children_overshoot_by_at_most_one_call_each(drive, team):
+def test_parallel_children_do_not_overshoot(drive, team):
     children = [agent_of(forever, name=name) for name in "abcd"]
     budget = Budget(calls=12)
     lead = MultiAgent(children, mode="parallel", plugins=[budget]) if team else delegating(children, budget)
     result = drive(lead).run("go")
     assert result.stop_reason == "budget_exhausted"
-    assert 12 <= result.usage.model_calls <= 12 + 4
+    assert result.usage.model_calls == 12
     assert result.usage.model_calls == calls_of(*children) + (not team)
+
+
+def test_children_that_start_together_share_the_calls_that_are_left(drive):
+    class Slow(Plugin):
+        async def limit(self, spent):
+            await asyncio.sleep(0.005)
+
+    def slowly(prompt):
+        time.sleep(0.02)
+        return "done"
+
+    children = [agent_of(slowly, name=name) for name in "abcdef"]
+    result = drive(MultiAgent(children, mode="parallel", plugins=[Slow(), Budget(calls=2)])).run("go")
+    assert (result.stop_reason, result.usage.model_calls, calls_of(*children)) == ("budget_exhausted", 2, 2)
+
+
+def test_a_call_that_fails_gives_its_place_back(drive):
+    child = agent_of([ConnectionError()], name="child")
+    lead = agent_of([call("child", task="t"), "done"], Budget(calls=2), subagents=[child])
+    assert drive(lead).run("go").output == "done"
 
 
 @pytest.mark.parametrize("nested", [False, True])

@@ -23,3 +23,25 @@ def run(request):
         return agent.run(*args, **kwargs) if request.param == "whole" else list(agent.stream(*args, **kwargs))[-1]
 
     return go
+
+
+@pytest.fixture
+def server():
+    from tests.providers.playback import Playback
+
+    with Playback() as running:
+        yield running
+
+
+@pytest.fixture
+def wiped():
+    return []
+
+
+@pytest.fixture
+def wipe(wiped):
+    def wipe(path: str = "/") -> str:
+        wiped.append(path)
+        return "wiped"
+
+    return wipe

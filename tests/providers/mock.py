@@ -394,6 +394,7 @@ class MockProvider:
         self.requests = []
         self.rejections = []
         self._given = []
+        self._own_ids = set()
         self._numbers = itertools.count(1)
         self._lock = threading.Lock()
 
@@ -429,7 +430,8 @@ class MockProvider:
         with self._lock:
             self.requests.append(body)
             speaker = dialect(body, len(self.requests))
-            if problems := self._problems(dialect, body):
+            # A server takes back the ids that it has issued itself, whatever their form.
+            if problems := [each for each in self._problems(dialect, body) if (dialect, each) not in self._own_ids]:
                 return speaker, self._reject(400, problems)
             if not self.script:
                 return speaker, self._reject(500, ["the script has run out"])
@@ -438,6 +440,7 @@ class MockProvider:
         if isinstance(step, Failure):
             return speaker, replace(step, after=step.after and self._completed(step.after))
         reply = self._completed(Reply(step) if isinstance(step, str) else step)
+        self._own_ids |= {(dialect, f"illegal call id {call.id!r}") for call in reply.calls}
         if dialect is _Anthropic:
             self._given.append(reply)
         return speaker, reply

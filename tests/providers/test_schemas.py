@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 import pytest
 from langchain_core.messages import HumanMessage
+from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import StructuredTool, tool
 from langchain_google_genai import ChatGoogleGenerativeAI
 from langchain_openai import custom_tool
@@ -147,9 +148,9 @@ def test_geminis_adapter_keeps_every_field_of_an_agents_tools():
             "tool 'x', at properties.a",
         ),
         ({"tools": [{"type": "function", "function": {"name": "x"}}]}, "nothing to run"),
-        ({"system": HumanMessage("Hi")}, "a string or a function"),
-        ({"output_schema": list[int]}, "must be an object"),
-        ({"output_schema": Cat | Dog}, "Put it in a field"),
+        ({"system": HumanMessage("Hi")}, "a SystemMessage or a function"),
+        ({"output_schema": {"type": "array"}}, "must be an object"),
+        ({"output_schema": "Cat"}, "takes a type"),
     ],
 )
 def test_what_cannot_be_sent_is_refused_when_the_engine_is_built(options, complaint):
@@ -158,5 +159,5 @@ def test_what_cannot_be_sent_is_refused_when_the_engine_is_built(options, compla
 
 
 def test_a_model_that_cannot_take_tools_is_refused_when_the_engine_is_built():
-    with pytest.raises(SchemaError, match="RunnableRetry cannot take"):
-        Engine(ScriptedModel().with_retry(), output_schema=Cat)
+    with pytest.raises(SchemaError, match="RunnableLambda cannot take"):
+        Engine(RunnableLambda(str).with_retry(), output_schema=Cat)

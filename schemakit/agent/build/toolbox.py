@@ -73,8 +73,6 @@ def check_state_parameter(tool: Tool, layout: Layout) -> None:
             raise SchemaError(f"tool {tool.name!r} injects {injection.field!r}, which {layout.name} does not have.")
         if injection.kind != "state":
             continue
-        if injection.annotation in (str, int, float, bool):
-            raise SchemaError(f"tool {tool.name!r} has a parameter named 'state', which gets the agent's. Rename it.")
         if (wanted := wanted_state(injection.annotation)) is None or wanted in layout.cls.__mro__:
             continue
         needs = declarations_of(wanted)

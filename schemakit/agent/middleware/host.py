@@ -1,12 +1,11 @@
 """The host that runs LangChain's agent middleware, unchanged, inside the loop."""
 
-import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from typing import Annotated, Any
 
 from langchain.agents.middleware.types import OmitFromSchema
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, SystemMessage
 from langgraph.types import Command
 from typing_extensions import get_type_hints, is_typeddict
 
@@ -26,6 +25,7 @@ from schemakit.schema.compose.sources import declaration, unqualified
 from schemakit.schema.fields import FieldSpec, annotated, reducer_in
 from schemakit.schema.markers import MIDDLEWARE, Owned, Private
 from schemakit.schema.reducers import empty_of, union
+from schemakit.signatures import signature_of
 from schemakit.writes.commands import writes_of
 
 _STATE_HOOKS = ("before_agent", "before_model", "after_model", "after_agent")
@@ -49,7 +49,7 @@ class MiddlewareHost:
             self.fields.append(declaration(SET_TO_NONE, _NONES, set(), source="the middleware"))
         self._having = {hook: [m for m in middleware if has(m, hook) or has(m, "a" + hook)] for hook in _HOOKS}
         self._parameters = {
-            (id(each), name): list(inspect.signature(getattr(each, name)).parameters)
+            (id(each), name): list(signature_of(getattr(each, name)).parameters)
             for hook in _STATE_HOOKS
             for each, name in product(self._having[hook], (hook, "a" + hook))
         }
@@ -80,7 +80,9 @@ class MiddlewareHost:
                 return jump
         return None
 
-    async def wrap_model(self, turn: Turn, engine: Engine[Any], system: str, tools: Sequence[Tool]) -> None:
+    async def wrap_model(
+        self, turn: Turn, engine: Engine[Any], system: SystemMessage | None, tools: Sequence[Tool]
+    ) -> None:
         for command in await around_model(self._having["wrap_model_call"], turn, engine, system, tools):
             _write(turn.task, command, "middleware")
 

@@ -21,12 +21,13 @@ from schemakit.agent.tools.injection import StateDict, as_langchain, tool_runtim
 from schemakit.agent.tools.outcome import Outcome, outcome_of
 from schemakit.agent.tools.permissions import Denied, vet
 from schemakit.context import current_config, using
-from schemakit.engine.engine import Engine
-from schemakit.engine.providers.clients import ready_to_stream
+from schemakit.engine.engine import Engine, offer_of
+from schemakit.engine.prompts import system_message, with_system
+from schemakit.engine.providers.binding import Offer, with_offer
 from schemakit.engine.tools.sources import as_tool
 from schemakit.engine.tools.tool import BadArguments, Tool
 from schemakit.errors import RunStopped, SchemaError
-from schemakit.events import Token
+from schemakit.events import Discard, Token
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.schema.layout import Values
 from schemakit.writes.commands import AnyCommand
@@ -47,14 +48,16 @@ def variant(middleware: Middleware, hook: str, mode: Mode) -> str:
 
 
 async def around_model(
-    layers: Sequence[Middleware], turn: Turn, engine: Engine[Any], system: str, tools: Sequence[Tool]
+    layers: Sequence[Middleware], turn: Turn, engine: Engine[Any], system: SystemMessage | None, tools: Sequence[Tool]
 ) -> list[AnyCommand]:
     """Call the model and write its reply. Gives the commands that the middleware added, innermost first."""
     task, run, entries = turn.task, turn.run, turn.run.assembly.entries
     outputs = [tool for tool in tools if tool.route == "parse_output"]
     shown = {tool.name: as_langchain(task, entries[tool.name]) for tool in tools if tool not in outputs}
     commands: list[AnyCommand] = []
-    streamed = False
+    streamed: dict[str, str] = {}  # The text of each reply that the caller has been shown, by its id.
+    for_outputs, is_last = offer_of(outputs), bool(turn.values["run_record"].limit)
+    output = engine.output if any(tool.name in engine.output.tools for tool in outputs) else None
 
     def definition(theirs: Any) -> object:
         if isinstance(theirs, dict):
@@ -64,22 +67,17 @@ async def around_model(
         return as_tool(theirs).definition
 
     async def call_model(mode: Mode, request: ModelRequest[Any]) -> ModelResponse[Any]:
-        nonlocal streamed
         if request.response_format is not None:
             raise SchemaError(_NO_FORMAT)
         withheld = entries.keys() - shown.keys()
-        offer = [definition(tool) for tool in request.tools if getattr(tool, "name", None) not in withheld]
-        offer += [tool.definition for tool in outputs]
-        model, settings = ready_to_stream(request.model), request.model_settings
-        bound = (
-            model.bind_tools(offer, tool_choice=request.tool_choice, **settings) if offer else model.bind(**settings)
-        )
-        prompt = run.history.sendable(request.messages)
-        if request.system_message and request.system_message.text.strip():
-            prompt.insert(0, request.system_message)
+        tools = [definition(tool) for tool in request.tools if getattr(tool, "name", None) not in withheld]
+        settings = {"tool_choice": None if is_last else request.tool_choice, **for_outputs.settings}
+        offer = Offer([*(() if is_last else tools), *for_outputs.tools], settings | request.model_settings)
+        prompt = with_system(system_message(request.system_message or ""), run.history.sendable(request.messages))
         config = _back_on_the_stream(turn)
-        reply = await ask_model(mode, turn, request.model, bound, prompt, config)
-        streamed = streamed or not is_hidden(config)
+        reply = await ask_model(mode, turn, request.model, with_offer(request.model, offer), prompt, output, config)
+        if run.streams and not is_hidden(config):
+            streamed[reply.id or ""] = str(reply.text)
         return ModelResponse([reply])
 
     def unwrapping(inner: Handler) -> Handler:
@@ -100,7 +98,7 @@ async def around_model(
     request: ModelRequest[Any] = ModelRequest(
         model=engine.model,
         messages=list(state["messages"]),
-        system_message=SystemMessage(system) if system else None,
+        system_message=system,
         tools=[*shown.values(), *engine.provider_tools],
         state=state,
         runtime=task.context.runtime,
@@ -108,11 +106,17 @@ async def around_model(
     response = await handler(turn.mode, request)
     if response.structured_response is not None:
         raise SchemaError(_NO_FORMAT)
+    kept = {message.id: message.text for message in response.result}
+    for message_id in [each for each, text in streamed.items() if kept.get(each) != text]:
+        del streamed[message_id]
+        if message_id in run.shown_replies:
+            run.emit(Discard(run.path, message_id))
     for message in response.result:
-        is_reply = isinstance(message, AIMessage)
-        turn.draft.write({"messages": storable(message, turn) if is_reply else message}, author="the model")
-        if is_reply and run.streams and not streamed and message.text:
-            run.emit(Token(run.path, str(message.text)))
+        if isinstance(message, AIMessage):
+            message = storable(message, turn)
+            if run.streams and message.text and message.id not in streamed:
+                run.emit(Token(run.path, str(message.text), message.id or ""))
+        turn.draft.write({"messages": message}, author="the model")
     return commands
 
 

@@ -12,6 +12,7 @@ from schemakit.schema.compose.merger import relabelled
 from schemakit.schema.compose.sources import declarations_of
 from schemakit.schema.fields import FieldSpec
 from schemakit.schema.markers import Owned
+from schemakit.signatures import signature_of
 
 
 class Hooks:
@@ -26,11 +27,13 @@ class Hooks:
         if repeated := [kind.__name__ for kind in stateful if stateful.count(kind) > 1]:
             raise SchemaError(f"{repeated[0]} is listed twice, and both would write the same fields. Keep one.")
         self.instructions = [plugin.instructions for plugin in self.plugins if plugin.instructions]
+        self.last_request = "\n\n".join(plugin.last_request for plugin in self.plugins if plugin.last_request)
         self.before_model = self._having("before_model")
         self.after_model = self._having("after_model")
         self.allows = self._having("allows")
         self.before_tool = self._having("before_tool")
         self.before_write = self._having("before_write")
+        self.time_limit = self._having("time_limit")
         self.charge = self._having("charge")
         self.limit = self._having("limit")
 
@@ -72,15 +75,17 @@ def _check_members(plugin: Plugin) -> None:
             if advice := _advice_on_stray(name, member, known):
                 raise SchemaError(f"{kind.__name__}.{name} is not a hook, so it would never be used. {advice}")
         elif inspect.isfunction(default) and member is not default and callable(member):
-            expected = list(inspect.signature(default).parameters)
+            expected = list(signature_of(default).parameters)
             try:
-                inspect.signature(getattr(plugin, name)).bind(*expected[1:])
+                signature_of(getattr(plugin, name)).bind(*expected[1:])
             except TypeError:
                 raise SchemaError(f"{kind.__name__}.{name} must take ({', '.join(expected)}).") from None
     if not callable(plugin.check) or inspect.iscoroutinefunction(plugin.check):
         raise SchemaError(f"{kind.__name__}.check runs when the agent is built, so it must be a plain method.")
     if not isinstance(plugin.instructions, str):
         raise SchemaError(f"{kind.__name__}.instructions is added to the system prompt, so it must be a str.")
+    if not isinstance(plugin.last_request, str):
+        raise SchemaError(f"{kind.__name__}.last_request is said to the model, so it must be a str.")
 
 
 def _advice_on_stray(name: str, member: object, known: Sequence[str]) -> str | None:

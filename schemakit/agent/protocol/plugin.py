@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage
@@ -22,6 +22,8 @@ class Stop:
     """Ends the run with this `stop_reason`, and keeps its state."""
 
     reason: str
+    is_limit: bool = field(default=False, kw_only=True)
+    """Whether the run has only used up an allowance, so that `WrapUp` may still ask for its answer."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.reason, str) or self.reason in ("", "completed", "paused"):
@@ -70,6 +72,7 @@ class ModelCall:
     """A finished call of a model."""
 
     model: Any
+    """The client that answered: the engine's own, or one of its fallbacks."""
     prompt: Sequence[BaseMessage]
     reply: AIMessage
     usage: Usage
@@ -116,6 +119,8 @@ class Plugin:
     State: ClassVar[Any] = None
     instructions: str = ""
     """Added to the end of the system prompt."""
+    last_request: str = ""
+    """If there is one, a run that a limit stops says this to the model, and takes one more reply as its answer."""
 
     def check(self, agent: Blueprint) -> None:
         """Raise `SchemaError` if the plugin cannot work on this agent."""
@@ -136,9 +141,15 @@ class Plugin:
     def before_write(self, state: Any, call: Call, fields: Collection[str]) -> MaybeAwaitable[Deny | None]:
         """Judge the fields that a tool or child is about to write."""
 
+    def time_limit(self, call: Call) -> MaybeAwaitable[float | None]:
+        """The seconds after which a tool's call gives an error result. The shortest that any plugin gives holds."""
+
     def charge(self, call: ModelCall) -> MaybeAwaitable[Usage]:
         """The usage to count for a model call, this agent's or a descendant's."""
         return call.usage
 
     def limit(self, spent: Usage) -> MaybeAwaitable[Stop | None]:
-        """Stop this agent or a descendant before a model call, given what the run has spent, running children too."""
+        """Stop this agent or a descendant before a model call, given what the run has spent, running children too.
+
+        `spent.model_calls` includes the calls that are under way.
+        """

@@ -1,21 +1,23 @@
 """One call of the model: what it is sent, its tokens on their way, and what it cost."""
 
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
 
 from schemakit.agent.protocol.plugin import ModelCall
 from schemakit.agent.runtime.tokens import Tokens
 from schemakit.agent.runtime.turn import Turn
 from schemakit.context import is_observed, using
+from schemakit.engine.outputs import Output
+from schemakit.engine.providers.binding import Request
 from schemakit.engine.providers.calls import with_unique_ids
 from schemakit.engine.providers.chunks import Chunks
-from schemakit.engine.providers.clients import always_streams
+from schemakit.engine.providers.clients import may_stream
 from schemakit.engine.usage import Usage
 from schemakit.errors import UpdateError
-from schemakit.events import Token
 from schemakit.modes import Mode
 from schemakit.schema.codec.anything import simplified
 from schemakit.schema.layout import Values
@@ -28,36 +30,37 @@ async def ask_model(
     model: object,
     bound: Runnable[Any, Any],
     prompt: list[BaseMessage],
+    output: Output | None,
     given: RunnableConfig | None = None,
 ) -> AIMessage:
-    """Make the call, count its usage, and give back a reply that can be stored."""
+    """Make the call, count its usage, and give back a reply that can be stored. `output` is given if it is on offer."""
     run, config = turn.run, (given or turn.config).copy()
     config.pop("run_name", None)
-    chunks = Tokens(run) if run.streams and not is_hidden(config) else None
-    if chunks:  # What the model writes to the stream must keep its place among the tokens.
+    chunks = None
+    if run.streams and not is_hidden(config):
+        chunks = Tokens(run, output, partial(_holds_id, turn.values["messages"]))
+        # What the model writes to the stream must keep its place among the tokens.
         config = turn.task.labelled(config, run.path, chunks.add)
-    listener = chunks or (Chunks() if is_observed(config) or always_streams(model) else None)
-    bound, options = _unbound(bound)
-    # A model with tools merges its caller's config with the one it is given, tags and all.
+    listener = chunks or (Chunks() if is_observed(config) or may_stream(model) else None)
+    request = Request(prompt)
+    # A model with a config of its own merges its caller's with the one it is given, tags and all.
     with using(config):
-        listened = listener.added_to(config) if listener else config
-        reply: AIMessage = await mode.method(bound, "invoke", prompt, listened, **options)
+        reply: AIMessage = await mode.method(
+            bound, "invoke", request, listener.added_to(config) if listener else config
+        )
     if not isinstance(reply, AIMessage):
         raise UpdateError(f"the model of {run.path[-1]!r} gave a {type(reply).__name__}. Use a chat model.")
-    if chunks and not chunks.seen and reply.text:
-        run.emit(Token(run.path, str(reply.text)))
+    if chunks:
+        chunks.finish(reply)
+        if chunks.message_id not in (None, reply.id):
+            reply = reply.model_copy(update={"id": chunks.message_id})
     usage = Usage.of(reply)
     if run.metered:
-        usage = await run.charge(mode, ModelCall(model, prompt, reply, usage))
+        usage = await run.meter.charge(mode, ModelCall(request.client, prompt, reply, usage), turn)
     turn.draft.record(usage=usage)
-    return storable(listener.strict(reply) if listener else reply, turn)
-
-
-def _unbound(bound: Any) -> tuple[Runnable[Any, Any], Values]:
-    """A binding that holds only keywords spends a fifth of a call on merging configs that it does not have."""
-    kind = type(bound)
-    is_plain = kind.invoke is RunnableBinding.invoke and kind.ainvoke is RunnableBinding.ainvoke
-    return (bound.bound, bound.kwargs) if is_plain and not (bound.config or bound.config_factories) else (bound, {})
+    if (name := run.assembly.name) not in run.definition.default_names:  # As in `create_agent`, only a given name.
+        reply = reply.model_copy(update={"name": name})
+    return storable(reply, turn)
 
 
 def is_hidden(config: RunnableConfig) -> bool:
@@ -73,7 +76,7 @@ def storable(reply: AIMessage, turn: Turn) -> AIMessage:
             changes[name] = simplified(value)
     if not reply.id or _holds_id(turn.values["messages"], reply.id):
         changes["id"] = new_id()
-    return with_unique_ids(reply.model_copy(update=changes) if changes else reply, turn.run.history)
+    return with_unique_ids(reply.model_copy(update=changes) if changes else reply, turn.run.history, portable=False)
 
 
 def _holds_id(messages: list[BaseMessage], message_id: str) -> bool:

@@ -10,22 +10,21 @@ from langgraph.types import Interrupt
 
 from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.build.state import run_usage
-from schemakit.agent.protocol.hooks import owner_of
-from schemakit.agent.protocol.plugin import ModelCall, Stop
+from schemakit.agent.protocol.plugin import Stop
 from schemakit.agent.result import Result
 from schemakit.agent.runtime.definition import EquippedDefinition
+from schemakit.agent.runtime.meter import Meter
 from schemakit.agent.runtime.pauses import as_pause, checked_answer, is_approval, paused_usage
 from schemakit.engine.providers.history import History
 from schemakit.engine.providers.replies import open_calls
 from schemakit.engine.usage import Usage
-from schemakit.errors import UpdateError
 from schemakit.graph import GraphRun, Task
 from schemakit.modes import Mode
 from schemakit.schema.layout import Values
 from schemakit.schema.readonly import read_only
 from schemakit.writes.live import live_values
 
-_spending = threading.RLock()
+_beginning = threading.RLock()
 
 
 def label_of(name: str, key: str | None) -> str:
@@ -46,14 +45,15 @@ class AgentRun(GraphRun):
         self.caller: AgentRun | None = caller
         self.path: tuple[str, ...] = (*(caller.path if caller else ()), label_of(self.assembly.name, key))
         self.streams: bool = bool(caller and caller.streams)
-        self.metered: bool = bool(self.hooks.limit or self.hooks.charge or (caller and caller.metered))
+        self.meter: Meter = Meter(self.hooks, caller.meter if caller else None)
+        self.metered = self.meter.is_on
         self.history = History()
-        self.spent = Usage()
-        """What this run has used so far, with its running children. Kept only if it is `metered`."""
+        self.shown_replies: set[str] = set()
+        """The ids that replies have had in this run's events."""
         self.paused_children: dict[str, Usage] = {}
         """What the children that are paused have used. It reaches the state when they end."""
         self._advanced: dict[str, Usage] = {}
-        """What `spent` holds for each child that an earlier process or resume left paused, until it goes on."""
+        """What the meter holds for each child that an earlier process or resume left paused, until it goes on."""
         self._writer: Callable[[object], None] | None = caller._writer if caller else None
         self._open_calls: tuple[object, Values] = (None, {})
         self._has_begun = False
@@ -66,10 +66,6 @@ class AgentRun(GraphRun):
         values, pending = self.values, [as_pause(pause, self.assembly.name) for pause in self.pauses]
         reason = "paused" if pending else values["stop_reason"] or "completed"
         return Result(self.definition.state_of(values), reason, self.usage, thread, pending)
-
-    def lineage(self) -> Iterator[AgentRun]:
-        yield self
-        yield from self.caller.lineage() if self.caller else ()
 
     def emit(self, event: object) -> None:
         if self._writer:
@@ -108,7 +104,7 @@ class AgentRun(GraphRun):
 
     def begin(self, task: Task) -> None:
         """Note the stream, and the usage before a resume, ahead of the run's first node."""
-        with _spending:
+        with _beginning:
             if self._has_begun:
                 return
             if self.streams and self._writer is None:
@@ -119,28 +115,12 @@ class AgentRun(GraphRun):
 
     def catch_up(self, values: Values) -> None:
         """Count a child that had ended before a resume: it hands up its usage without running again."""
-        if values["usage"].model_calls > values["run_record"].usage_before.model_calls + self.spent.model_calls:
-            self._spend(run_usage(values) - self.spent)
-
-    async def charge(self, mode: Mode, call: ModelCall) -> Usage:
-        for run in self.lineage():
-            for plugin in run.hooks.charge:
-                if not isinstance(usage := await mode.resolve(plugin.charge(call)), Usage):
-                    raise UpdateError(f"charge of {owner_of(plugin)} must return a Usage, such as call.usage.")
-                call = ModelCall(call.model, call.prompt, call.reply, usage)
-        self._spend(call.usage)
-        return call.usage
+        spent = self.meter.spent
+        if values["usage"].model_calls > values["run_record"].usage_before.model_calls + spent.model_calls:
+            self.meter.add(run_usage(values) - spent)
 
     async def over_limit(self, mode: Mode) -> Stop | None:
-        for run in self.lineage():
-            with _spending:
-                spent = run.spent
-            for plugin in run.hooks.limit:
-                if isinstance(stop := await mode.resolve(plugin.limit(spent)), Stop):
-                    return stop
-                if stop is not None:
-                    raise UpdateError(f"limit of {owner_of(plugin)} must return a Stop or None.")
-        return None
+        return await self.meter.over_limit(mode)
 
     def _count_earlier_usage(self, values: Values) -> None:
         """A resume starts from this agent's own calls, the tasks that finished, and the children that paused."""
@@ -148,14 +128,9 @@ class AgentRun(GraphRun):
         if values is opened.values:
             self._advanced = paused_usage(opened.pauses)
             earlier += [*self._advanced.values(), *(batch["usage"] for batch in opened.finished if "usage" in batch)]
-        self._spend(sum(earlier, Usage()))
+        self.meter.add(sum(earlier, Usage()))
         if self.caller and self.called_by and (advance := self.caller._advanced.pop(self.called_by.id, None)):
-            self.caller._spend(Usage() - advance)
-
-    def _spend(self, usage: Usage) -> None:
-        with _spending:
-            for run in self.lineage():
-                run.spent += usage
+            self.caller.meter.add(Usage() - advance)
 
 
 def new_run(assembly: Assembly, called_by: Task | None = None, key: str | None = None) -> AgentRun:

@@ -105,7 +105,7 @@ class Dispatcher:
                 return parsed
             with task.lock, task.draft.all_or_nothing():
                 self.accept_output(task, parsed)
-            return "Accepted."
+            return tool.receipt
 
         return await observed(mode, task, turn.config, tool, call, work)
 

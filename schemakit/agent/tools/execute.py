@@ -1,5 +1,6 @@
 """Running a function, a class or a LangChain tool, once the dispatcher has let the call through."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
@@ -15,25 +16,51 @@ from schemakit.agent.runtime.failures import without_secrets
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.tools.injection import injected_into
 from schemakit.agent.tools.outcome import are_commands, result_for
+from schemakit.agent.tools.permissions import judges_of
 from schemakit.context import is_observed, isolated
 from schemakit.engine.tools.langchain_tool import invoke_tool
 from schemakit.engine.tools.tool import Tool, Update
-from schemakit.modes import Mode
+from schemakit.modes import ABANDONABLE, Mode, settled
 
 Work = Callable[[RunnableConfig], Coroutine[object, object, object]]
 
 
 async def run_tool(mode: Mode, task: AgentTask, config: RunnableConfig, tool: Tool, call: Call, parsed: Any) -> object:
-    if tool.route == "langchain_tool":  # It reports to callbacks by itself.
-        return await isolated(mode, config, _run_theirs(mode, task, config, tool, call, parsed))
+    seconds = await _time_limit(mode, task, call) if task.run.hooks.time_limit or task.run.assembly.lenders else None
+    inner = mode if seconds is None else ABANDONABLE
 
     async def work(config: RunnableConfig) -> object:
+        if tool.route == "langchain_tool":
+            return await _run_theirs(inner, task, config, tool, call, parsed)
         injected = injected_into(tool, task, config, call.id) if tool.injected else {}
         if isinstance(tool.target, type):
-            return await mode.call(parsed.__call__, **injected)
-        return await mode.call(tool.target, **tool.keywords(parsed), **injected)
+            return await inner.call(parsed.__call__, **injected)
+        return await inner.call(tool.target, **tool.keywords(parsed), **injected)
 
-    return await observed(mode, task, config, tool, call, work)
+    chosen: Work = work if seconds is None else lambda config: mode.resolve(_within(seconds, work(config)))
+    if tool.route == "langchain_tool":  # It reports to callbacks by itself.
+        return await isolated(mode, config, chosen(config))
+    return await observed(mode, task, config, tool, call, chosen)
+
+
+async def _time_limit(mode: Mode, task: AgentTask, call: Call) -> float | None:
+    plugins = (plugin for judge in judges_of(task, call.name) for plugin in judge.run.hooks.time_limit)
+    limits = [await mode.resolve(plugin.time_limit(call)) for plugin in plugins]
+    return min((limit for limit in limits if limit is not None), default=None)
+
+
+async def _within(seconds: float, body: Coroutine[object, object, object]) -> object:
+    """Unlike `wait_for`, it does not wait for a tool that is slow to stop, or that ignores being cancelled."""
+    running = asyncio.ensure_future(settled(body))
+    try:
+        if (await asyncio.wait([running], timeout=seconds))[0]:
+            value, leaving = running.result()
+            if leaving:
+                raise leaving
+            return value
+    finally:
+        running.cancel()
+    raise TimeoutError(f"the call timed out after {seconds:g} seconds, and may have done part of its work")
 
 
 async def _run_theirs(

@@ -1,5 +1,6 @@
 """What a tool returned, sorted into its result and its writes."""
 
+from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,17 +8,16 @@ from typing import Any
 from langchain_core.messages import ToolMessage
 from langgraph.constants import END
 from langgraph.types import Command
-from pydantic_core import to_json
 
 from schemakit.agent.protocol.plugin import Call
 from schemakit.agent.tools.injection import field_for
+from schemakit.engine.providers.media import are_blocks, image_in
 from schemakit.engine.tools.tool import Update
 from schemakit.errors import UpdateError
+from schemakit.json_data import json_text
 from schemakit.schema.codec.anything import MESSAGE, simplified
 from schemakit.schema.reducers import as_messages, new_id
 from schemakit.writes.commands import AnyCommand, writes_of
-
-_BLOCK_TYPES = {"text", "image", "image_url", "audio", "video", "file", "document", "json", "search_result"}
 
 
 @dataclass(slots=True)
@@ -76,20 +76,21 @@ def result_for(call: Call, value: Any, *, ok: bool = True) -> ToolMessage:
     """Text and content blocks stay as they are. Anything else becomes JSON."""
     if isinstance(value, ToolMessage):
         return value
-    if not isinstance(value, str) and not _are_blocks(value):
-        try:
-            value = to_json(value, fallback=str).decode()
-        except ValueError:
-            value = str(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        value = _read(bytes(value))
+    if not isinstance(value, str) and not are_blocks(value):
+        value = json_text(value)
     about = {"tool_call_id": call.id, "name": call.name, "id": new_id(), "status": "success" if ok else "error"}
     if type(value) is str:
         return MESSAGE.load({"type": "tool", "content": value, **about})  # type: ignore[no-any-return]
     return ToolMessage(value, **about)
 
 
-def _are_blocks(value: object) -> bool:
-    if not isinstance(value, list) or not value:
-        return False
-    # A row such as {"type": "file", "name": "a.txt"} is data: a block holds its content under a key of these.
-    holders = {"text", "image_url", "source", "url", "base64", "data", "file", "file_id", "json", "content"}
-    return all(isinstance(b, dict) and str(b.get("type")) in _BLOCK_TYPES and holders & b.keys() for b in value)
+def _read(data: bytes) -> object:
+    """Bytes as the image or the text that they hold, or else as base64."""
+    if image := image_in(data):
+        return [image]
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return {"base64": b64encode(data).decode()}

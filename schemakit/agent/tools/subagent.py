@@ -8,7 +8,7 @@ from langgraph.errors import GraphInterrupt
 
 from schemakit.agent.build.state import run_usage
 from schemakit.agent.protocol.plugin import Call
-from schemakit.agent.result import why_stopped
+from schemakit.agent.result import has_answer, why_stopped
 from schemakit.agent.runtime.failures import error_text, reaches_root, without_secrets
 from schemakit.agent.runtime.pauses import note_usage
 from schemakit.agent.runtime.run import AgentRun, new_run
@@ -68,7 +68,7 @@ async def call_subagent(turn: Turn, permit: Permit, conversation: Sequence[BaseM
 async def _report(turn: Turn, call: Call, run: AgentRun, failure: Exception | None) -> object:
     task, draft, values, label = turn.task, turn.draft, run.values, run.path[-1]
     problem = failure and error_text(run, f"raised {type(failure).__name__}: {failure}")
-    if not problem and values["stop_reason"] != "completed":
+    if not problem and not has_answer(values["stop_reason"], values["final_output"]):
         problem = why_stopped(values["stop_reason"], values.get("agent_errors", {}))
     record: Values = {}
     if run.channels or not failure:  # Otherwise its input was refused, and it never ran.

@@ -1,39 +1,70 @@
 """Repairs to the calls of one reply: their ids, their names and their arguments."""
 
+import json
 import re
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from hashlib import blake2b
 from typing import Any
 
 from langchain_core.messages import AIMessage
+from langchain_core.messages.tool import invalid_tool_call
 
 from schemakit.engine.providers.replies import blocks_of, calls_of
 
 _legal_id = re.compile(r"[A-Za-z0-9_-]{1,40}").fullmatch
 is_legal_name = re.compile(r"[A-Za-z0-9_-]{1,64}").fullmatch
 _CALL_BLOCKS = ("tool_use", "tool_call", "invalid_tool_call", "function_call")
+_ISSUER = "requested_model"
 
 
-def usable_ids(calls: Sequence[Any], taken: Container[str]) -> set[str] | None:
+def usable_ids(calls: Sequence[Any], taken: Container[str], *, portable: bool) -> set[str] | None:
     """The calls' ids, or None if any needs a repair."""
     seen = set()
     for call in calls:
-        if not (call_id := call.get("id")) or call_id in taken or call_id in seen or not _legal_id(call_id):
+        if not (call_id := call.get("id")) or call_id in taken or call_id in seen:
+            return None
+        if portable and not _legal_id(call_id):
             return None
         seen.add(call_id)
     return seen
 
 
-def with_unique_ids(reply: AIMessage, taken: Container[str]) -> AIMessage:
-    """Give a new id to each call whose own is missing, taken, or of a form that some provider refuses."""
+def has_portable_ids(reply: AIMessage) -> bool:
+    return all(_legal_id(call.get("id") or "none") for call in calls_of(reply))
+
+
+def issuer_of(reply: AIMessage) -> str | None:
+    """The model that gave the reply. Its ids may carry a tool's name or a signature, which that model needs back."""
+    return reply.response_metadata.get(_ISSUER) or reply.response_metadata.get("model_name")
+
+
+def signed(reply: AIMessage, model: str) -> AIMessage:
+    """With the name that its model was asked under, if its ids make that matter. A server may report another."""
+    if has_portable_ids(reply) or issuer_of(reply) == model:
+        return reply
+    return reply.model_copy(update={"response_metadata": {**reply.response_metadata, _ISSUER: model}})
+
+
+def without_calls(reply: AIMessage, arguments: Mapping[int, str]) -> AIMessage:
+    """Make the calls at these places invalid, with this text as their arguments, so that nothing runs them."""
+    calls = reply.tool_calls
+    invalid = [
+        invalid_tool_call(name=calls[at]["name"], args=text, id=calls[at]["id"]) for at, text in arguments.items()
+    ]
+    sound = [call for at, call in enumerate(calls) if at not in arguments]
+    return reply.model_copy(update={"tool_calls": sound, "invalid_tool_calls": reply.invalid_tool_calls + invalid})
+
+
+def with_unique_ids(reply: AIMessage, taken: Container[str], *, portable: bool) -> AIMessage:
+    """Give a new id to each call whose own is missing or taken, or, if `portable`, one that some provider refuses."""
     calls = calls_of(reply)
-    if usable_ids(calls, taken) is not None:
+    if usable_ids(calls, taken, portable=portable) is not None:
         return reply
     ids: dict[str, None] = {}
     for call in calls:
         new = call.get("id") or ""
-        if not _legal_id(new) or new in taken or new in ids:
+        if not new or (portable and not _legal_id(new)) or new in taken or new in ids:
             stem = re.sub(r"[^A-Za-z0-9_-]", "_", new)[:24] or "call"
             new = f"{stem}_{_digest(reply.id, new, len(ids))}"
             attempt = 0
@@ -86,10 +117,21 @@ def with_well_formed_calls(reply: AIMessage) -> AIMessage:
         {"type": "tool_call", "id": call["id"], "name": legal_name(call.get("name")), "args": _arguments(call)}
         for call in calls_of(reply)
     ]
-    content = [block for block in reply.content if block not in stale] if stale else reply.content
+    by_id = {call["id"]: call for call in calls}
+    mended = (_mended(part, by_id) if part in stale else part for part in reply.content)
+    content = [part for part in mended if part is not None] if stale else reply.content
     extras = {name: value for name, value in reply.additional_kwargs.items() if name != "tool_calls"}
     changes = {"content": content, "tool_calls": calls, "invalid_tool_calls": [], "additional_kwargs": extras}
     return reply.model_copy(update=changes)
+
+
+def _mended(block: Any, calls: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The Responses API refuses a reasoning item without the item that followed it, so a call keeps its item's id."""
+    if (call := calls.get(block.get("call_id", block.get("id")))) is None:
+        return None
+    if block["type"] == "function_call":
+        return {**block, "name": call["name"], "arguments": json.dumps(call["args"])}
+    return {**call, "extras": block["extras"]} if "item_id" in (block.get("extras") or ()) else None
 
 
 def legal_name(name: str | None) -> str:

@@ -6,23 +6,26 @@ on the messages before it, so the start of the prompt stays the same from turn t
 
 from collections import defaultdict
 from collections.abc import Container, Sequence
+from itertools import pairwise
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from schemakit.engine.providers.calls import (
     is_legal_name,
+    issuer_of,
     legal_name,
     usable_ids,
     with_unique_ids,
     with_well_formed_calls,
 )
-from schemakit.engine.providers.replies import calls_of
+from schemakit.engine.providers.replies import blocks_of, calls_of, cut_short, is_suspended
 
 NO_RESULT = "This call did not finish, so it has no result. Make it again if it is still needed."
 
 _CONTINUE = HumanMessage("Continue.")
 _NOT_THE_USER = (AIMessage, SystemMessage)
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use", "server_tool_call", "server_tool_call_chunk")
 _THINKING = {"reasoning", "thinking", "redacted_thinking", "reasoning_content"}
 
 
@@ -60,7 +63,7 @@ class History:
                 self._ids |= (used := self._repair(messages[start:end], self._prompt))
                 self._last_exchange, start = (start, sent, used), end
         prompt = self._prompt.copy()
-        if not prompt or isinstance(prompt[-1], _NOT_THE_USER):
+        if not _awaits_reply(prompt):
             prompt.append(_CONTINUE)
         return prompt
 
@@ -87,12 +90,46 @@ class History:
         return used
 
     def _repair_reply(self, reply: AIMessage, following: Sequence[BaseMessage], prompt: list[BaseMessage]) -> set[str]:
-        sent = with_well_formed_calls(with_unique_ids(reply, self._ids))
-        if sent.tool_calls or _says_something(sent):
-            if not prompt or isinstance(prompt[-1], _NOT_THE_USER):
+        sent = with_well_formed_calls(with_unique_ids(reply, self._ids, portable=not issuer_of(reply)))
+        if prompt and isinstance(before := prompt[-1], AIMessage) and is_suspended(before):
+            prompt[-1] = _without_unfinished(before, sent)
+        if cut_short(sent) and (following or not is_suspended(sent)):
+            sent = _without_unfinished(sent, sent)
+        sent = _without_last_reasoning(sent)
+        if sent.tool_calls or _says_something(sent) or "audio" in sent.additional_kwargs:
+            if not _awaits_reply(prompt):
                 prompt.append(_CONTINUE)
             prompt += (_tidied(sent), *_results(calls_of(reply), sent.tool_calls, following))
         return {call["id"] or "" for call in sent.tool_calls}
+
+
+def _awaits_reply(prompt: list[BaseMessage]) -> bool:
+    """A turn that the provider has suspended goes on from its own reply."""
+    return bool(prompt) and (not isinstance(prompt[-1], _NOT_THE_USER) or is_suspended(prompt[-1]))
+
+
+def _without_unfinished(reply: AIMessage, rest: AIMessage) -> AIMessage:
+    """A call of the provider's own tool is refused unless its result is in the reply, or in the `rest` of its turn."""
+    ended = {block.get("tool_use_id") or block.get("tool_call_id") for block in (*blocks_of(reply), *blocks_of(rest))}
+    unfinished = [
+        block for block in blocks_of(reply) if block.get("type") in _SERVER_CALLS and block.get("id") not in ended
+    ]
+    if not unfinished:
+        return reply
+    content = [part for part in reply.content if part not in unfinished]
+    return reply.model_copy(update={"content": content or "(unfinished)"})
+
+
+def _without_last_reasoning(reply: AIMessage) -> AIMessage:
+    """The Responses API refuses a reasoning item that nothing follows."""
+    content = reply.content
+    while content and _is_reasoning_item(content[-1]):
+        content = content[:-1]
+    return reply if content is reply.content else reply.model_copy(update={"content": content})
+
+
+def _is_reasoning_item(part: object) -> bool:
+    return isinstance(part, dict) and part.get("type") == "reasoning" and str(part.get("id")).startswith("rs_")
 
 
 def _ids_if_clean(reply: AIMessage, exchange: Sequence[Any], taken: Container[str]) -> set[str] | None:
@@ -110,7 +147,7 @@ def _ids_if_clean(reply: AIMessage, exchange: Sequence[Any], taken: Container[st
             return None
         if type(text := result.content) is not str or not text or text.isspace() or not is_legal_name(name):
             return None
-    return usable_ids(calls, taken)
+    return usable_ids(calls, taken, portable=True)
 
 
 def _results(stored: list[Any], sent: list[Any], following: Sequence[BaseMessage]) -> list[BaseMessage]:
@@ -151,8 +188,10 @@ def _tidied(message: BaseMessage) -> BaseMessage:
     changes: dict[str, Any] = {}
     if isinstance(content := message.content, str):
         changes = {"content": ""} if content.isspace() else {}
-    elif (kept := [_as_text(part) for part in content if not _is_blank(part)]) != content:
-        changes = {"content": kept}
+    else:
+        parts = pairwise([None, *content])
+        kept = [_as_text(part) for before, part in parts if not _is_blank(part) or _is_reasoning_item(before)]
+        changes = {"content": kept} if kept != content else {}
     if message.name and not is_legal_name(message.name):
         changes["name"] = legal_name(message.name)
     return message.model_copy(update=changes) if changes else message

@@ -1,31 +1,80 @@
 """Reading a model's reply, whichever provider gave it."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
+_NORMALISED = "normalized_finish_reason"
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
-_TRUNCATED = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "pause_turn"}
-_REFUSED = {
-    *("refusal", "content_filter", "content_filtered", "guardrail_intervened"),
-    *("safety", "recitation", "blocklist", "prohibited_content", "spii", "image_safety"),
+
+# A server may repeat its reason in a stream, and LangChain then joins the copies.
+_is_finished = re.compile(
+    r"(stop|stop_sequence|stop_criteria_met|end|end_turn|endoftext|eos|eos_token|finish|finished|complete|completed"
+    r"|normal|tool_calls?|tool_use|function_call)+"
+).fullmatch
+_is_refused = re.compile(r"refusal|content_filter|guardrail|safety|recitation|blocklist|prohibited|spii").search
+_ANSWERS_WITHOUT_TEXT = {
+    *("image", "image_url", "image_generation_call", "audio", "video", "file", "media"),
+    *("mcp_approval_request", "computer_call", "apply_patch_call"),
 }
 
 
 def cut_short(reply: AIMessage) -> Literal["truncated", "refused"] | None:
-    """Say why a reply is not a whole answer, if the provider reports that it is not."""
+    """Say why a reply is not a whole answer. If its provider gives a reason, that must be one for having finished."""
     about = reply.response_metadata
     if not about and not reply.additional_kwargs and isinstance(reply.content, str):
         return None
-    reasons = {str(about[key]).lower() for key in _REASON_KEYS if key in about}
+    normalised = str(about.get(_NORMALISED) or "")
+    reasons = [str(about[key]).lower() for key in _REASON_KEYS if about.get(key)]
     if incomplete := about.get("incomplete_details"):
-        reasons.add(str(incomplete.get("reason")))
+        reasons.append(str(incomplete.get("reason")))
     blocked = (about.get("prompt_feedback") or {}).get("block_reason")
     declined = reply.additional_kwargs.get("refusal") or any(b.get("type") == "refusal" for b in blocks_of(reply))
-    if declined or blocked or reasons & _REFUSED:
+    if declined or blocked or any(map(_is_refused, [normalised, *reasons])):
         return "refused"
-    return "truncated" if reasons & _TRUNCATED else None
+    if normalised and (normalised != "other" or not reasons):  # `other` is any reason that the client does not know.
+        reasons = [normalised]
+    return None if all(map(_is_finished, reasons)) else "truncated"
+
+
+def marked_if_unfinished(reply: AIMessage) -> AIMessage:
+    """A stream that ends before its provider's reason for stopping has been cut, though no error says so."""
+    about = reply.response_metadata
+    if "model_provider" not in about or about.keys() & {
+        _NORMALISED,
+        "object",
+        *_REASON_KEYS,
+    }:
+        return reply
+    return reply.model_copy(update={"response_metadata": {**about, _NORMALISED: "other"}})
+
+
+def is_suspended(reply: BaseMessage) -> bool:
+    """Whether the provider has paused a long turn, which it continues when it is sent the reply back."""
+    about = reply.response_metadata
+    return about.get("finish_state") == "suspended" or about.get("stop_reason") == "pause_turn"
+
+
+def answer_in(reply: AIMessage) -> str:
+    """A reply's text without its commentary, which is what a model says of its work on the way to an answer."""
+    if isinstance(reply.content, str):
+        return reply.content or str((reply.additional_kwargs.get("audio") or {}).get("transcript") or "")
+    return str(AIMessage([part for part in reply.content if not is_commentary(part)]).text)
+
+
+def is_commentary(part: str | dict[str, Any]) -> bool:
+    return isinstance(part, dict) and (part.get("phase") or (part.get("extras") or {}).get("phase")) == "commentary"
+
+
+def is_empty(reply: AIMessage) -> bool:
+    """Whether a reply has no call, no answer, no media and no request for the user."""
+    if calls_of(reply) or answer_in(reply).strip() or reply.additional_kwargs.keys() & {"audio", "images"}:
+        return False
+    blocks = (*blocks_of(reply), *reply.additional_kwargs.get("tool_outputs", ()))
+    own = (block["value"] if block.get("type") == "non_standard" else block for block in blocks)
+    return not any(block.get("type") in _ANSWERS_WITHOUT_TEXT for block in own)
 
 
 def calls_of(reply: AIMessage) -> list[Any]:
@@ -35,10 +84,6 @@ def calls_of(reply: AIMessage) -> list[Any]:
 
 def blocks_of(message: BaseMessage) -> list[dict[str, Any]]:
     return [] if isinstance(message.content, str) else [b for b in message.content if isinstance(b, dict)]
-
-
-def has_media(reply: AIMessage) -> bool:
-    return any(block.get("type") in ("image", "image_url", "audio", "video", "file") for block in blocks_of(reply))
 
 
 def last_exchange(messages: Sequence[BaseMessage]) -> tuple[AIMessage | None, list[ToolMessage]]:

@@ -1,9 +1,12 @@
 """Which of a tool's parameters the runtime fills, and the model never sees."""
 
-from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal, get_args, get_origin
+from collections.abc import Mapping
+from dataclasses import dataclass, is_dataclass, replace
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from langchain_core.runnables import RunnableConfig
+from pydantic import BaseModel
+from typing_extensions import is_protocol, is_typeddict
 from typing_inspection.introspection import is_union_origin
 
 
@@ -20,7 +23,7 @@ class Injection:
 def injection_for(name: str, annotation: Any, *, foreign: bool = False) -> Injection | None:
     """Say what a parameter is filled with, or None if it is an argument for the model.
 
-    A `foreign` tool was written for LangChain, where `state: str` is an ordinary argument.
+    A `foreign` tool was written for LangChain, where `state: dict` is an ordinary argument.
     """
     from langchain_core.tools import InjectedToolArg, InjectedToolCallId
     from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
@@ -44,6 +47,20 @@ def injection_for(name: str, annotation: Any, *, foreign: bool = False) -> Injec
         return Injection("runtime")
     if bare is RunnableConfig:
         return Injection("config")
-    if name == "state" and (not foreign or hasattr(bare, "input_model")):
+    if name == "state" and (hasattr(bare, "input_model") if foreign else _could_be_state(bare)):
         return Injection("state", bare)
     return None
+
+
+def _could_be_state(annotation: Any) -> bool:
+    """False for the type of an ordinary argument, as in `state: Literal["open", "closed"]`."""
+    kind = get_origin(annotation) or annotation
+    if hasattr(kind, "__value__"):
+        return injection_for("state", kind.__value__) is not None
+    if kind in (Any, object) or isinstance(kind, TypeVar):
+        return True
+    if not isinstance(kind, type):
+        return False
+    if issubclass(kind, BaseModel) or is_dataclass(kind) or is_typeddict(kind) or is_protocol(kind):
+        return True
+    return issubclass(kind, Mapping) and get_args(annotation)[1:] in ((), (Any,), (object,))

@@ -5,8 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from functools import partial
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
 
 from pydantic import BaseModel, Field, create_model
 from pydantic.json_schema import SkipJsonSchema
@@ -15,6 +14,7 @@ from schemakit.engine.tools.injection import Injection, injection_for
 from schemakit.engine.tools.langchain_tool import body_of
 from schemakit.engine.tools.tool import Tool, arguments_model, is_freeform, own_doc
 from schemakit.errors import SchemaError
+from schemakit.signatures import parameter_hints, signature_of
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
@@ -50,13 +50,14 @@ def _from_function(function: Callable[..., Any]) -> Tool:
         raise SchemaError(f"tool {name!r} yields, but a call has one result. Return a list.")
     hints = _hints(function, name)
     fields, injected, open_ended = {}, {}, False
-    for parameter in inspect.signature(function).parameters.values():
-        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
+    for parameter in signature_of(function).parameters.values():
+        if parameter.kind is parameter.POSITIONAL_ONLY:
             raise SchemaError(f"tool {name!r} takes {parameter.name!r} by position; a model passes arguments by name.")
-        annotation = hints.get(parameter.name, Any)
+        is_plain = parameter.name == "state" and isinstance(parameter.default, str | int)  # As in `state="open"`.
+        annotation = hints.get(parameter.name, type(parameter.default) if is_plain else Any)
         if parameter.kind is parameter.VAR_KEYWORD:
             open_ended = True
-        elif parameter.name in bound:
+        elif parameter.kind is parameter.VAR_POSITIONAL or parameter.name in bound:
             continue
         elif injection := injection_for(parameter.name, annotation):
             injected[parameter.name] = injection
@@ -83,7 +84,8 @@ def _from_class(model: type[BaseModel]) -> Tool:
         raise SchemaError(f"tool {name!r} has no __call__. Add one, or pass the class as output_schema=.")
     hints = _hints(model.__call__, name)
     injected = {}
-    for parameter in list(inspect.signature(model.__call__).parameters)[1:]:
+    _, *parameters = signature_of(model.__call__).parameters.values()
+    for parameter in (each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)):
         if not (injection := injection_for(parameter, hints.get(parameter, Any))):
             raise SchemaError(f"{name}.__call__ takes {parameter!r}. Make it a field, so that the model can send it.")
         injected[parameter] = injection
@@ -120,12 +122,8 @@ def _routine(function: Any) -> Any:
 
 
 def _hints(function: Any, name: str) -> dict[str, Any]:
-    """The annotations of the parameters. That of the result may be known only to a type checker."""
-    routine = _routine(function)
-    given = {key: hint for key, hint in getattr(routine, "__annotations__", {}).items() if key != "return"}
     try:
-        holder = SimpleNamespace(__annotations__=given)
-        return get_type_hints(holder, getattr(routine, "__globals__", {}), include_extras=True)
+        return parameter_hints(_routine(function))
     except NameError as error:
         raise SchemaError(
             f"tool {name!r} has an annotation that cannot be resolved: {error}. Define it at module level."

@@ -2,17 +2,19 @@
 
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Any, Literal, get_origin
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 from pydantic_core import to_json
 
 from schemakit.engine.tool_schema.names import check_tool_name
 from schemakit.engine.tool_schema.portable import Portable, portable
+from schemakit.engine.tool_schema.references import Inliner
+from schemakit.engine.tool_schema.slips import forgiving
 from schemakit.engine.tools.injection import Injection
 from schemakit.errors import SchemaError, path_of, problems
 
@@ -51,6 +53,12 @@ class Tool:
     is_parsed: bool = True
     """False for a LangChain tool that reads its input in a way of its own."""
     return_direct: bool = False
+    receipt: str = "Accepted."
+    """For an output, the result that the model is given."""
+    on_error: str | Callable[[Exception], str] | None = None
+    """What to say of invalid arguments, in place of the list of their faults."""
+    response_format: Mapping[str, Any] | None = None
+    """For an output that the provider enforces, what is sent in place of the tool."""
 
     def __post_init__(self) -> None:
         check_tool_name(self.name)
@@ -68,7 +76,8 @@ class Tool:
 
     @cached_property
     def portable(self) -> Portable:
-        return portable(self.name, self.json_schema)
+        form, schema = portable(self.name, self.json_schema), self.json_schema
+        return replace(form, restore=forgiving(form.restore, form.schema, Inliner(self.name, schema).inline(schema)))
 
     @cached_property
     def definition(self) -> Any:
@@ -91,16 +100,18 @@ class Tool:
         """Validate arguments against the tool's own model. Raises `BadArguments`."""
         if isinstance(self.arguments, dict):
             if errors := [f"{path_of(e.path) or 'arguments'}: {e.message}" for e in self._checker.iter_errors(args)]:
-                raise BadArguments("; ".join(errors[:10]))
+                raise self._refusal(ValueError(text := "; ".join(errors[:10])), text)
             return args
         try:
             if _is_json(args):  # JSON rules let a strict model take a list for a tuple, or a string for a date.
                 return self._adapter.validate_json(to_json(args))
             return self._adapter.validate_python(args)
         except ValidationError as error:
-            own = getattr(self.target, "handle_validation_error", None)
-            text = own(error) if callable(own) else own if isinstance(own, str) else problems(error)
-            raise BadArguments(text) from None
+            raise self._refusal(error, problems(error)) from None
+
+    def _refusal(self, error: Exception, faults: str) -> BadArguments:
+        own = self.on_error or getattr(self.target, "handle_validation_error", None)
+        return BadArguments(own(error) if callable(own) else own if isinstance(own, str) else faults)
 
     def keywords(self, parsed: Any) -> dict[str, Any]:
         """The validated arguments under the function's parameter names."""
@@ -129,21 +140,6 @@ class Tool:
 
 
 _SAFE = "argument__"
-
-
-def output_tool(schema: Any) -> Tool:
-    """The tool that carries an answer, from a class or a JSON schema."""
-    if isinstance(schema, dict):
-        name, description = schema.get("title", "Answer"), schema.get("description")
-    elif isinstance(schema, type) or isinstance(get_origin(schema), type):
-        name, description = getattr(schema, "__name__", ""), own_doc(get_origin(schema) or schema)
-    else:
-        name = description = ""
-    if not name:
-        raise SchemaError(
-            f"output_schema takes a class with fields or a JSON schema, not {schema!r}. Put it in a field."
-        )
-    return Tool(name, description or "Call this with your final answer.", "parse_output", schema, schema)
 
 
 def is_freeform(theirs: Any) -> bool:

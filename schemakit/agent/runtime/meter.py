@@ -1,0 +1,81 @@
+"""What a run spends on models, counted with its ancestors, and the limits that plugins set on it."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import replace
+
+from schemakit.agent.protocol.hooks import Hooks, owner_of
+from schemakit.agent.protocol.plugin import ModelCall, Stop
+from schemakit.engine.usage import Usage
+from schemakit.errors import UpdateError
+from schemakit.modes import Mode
+
+_lock = threading.RLock()
+
+
+class Meter:
+    """One run's spending, with that of its running children.
+
+    Whoever calls a model picks any object as its `ticket`, and passes that to `reserve` before the call, to `charge`
+    after it, and to `release` whatever happened. A call that was not reserved can be charged too.
+    """
+
+    def __init__(self, hooks: Hooks, above: Meter | None) -> None:
+        self.hooks = hooks
+        self.lineage: tuple[Meter, ...] = (self, *(above.lineage if above else ()))
+        self.is_on: bool = bool(hooks.limit or hooks.charge or (above and above.is_on))
+        """Whether any plugin, here or above, reads it."""
+        self.spent = Usage()
+        self._under_way: set[object] = set()
+
+    async def reserve(self, mode: Mode, ticket: object) -> Stop | None:
+        """Ask the limits. From then on the call counts, so that two which start together cannot both be the last."""
+        for meter in self.lineage:
+            with _lock:
+                spent = meter._committed()
+                meter._under_way.add(ticket)
+            if stop := await meter._stop_at(mode, spent):
+                self.release(ticket)
+                return stop
+        return None
+
+    def release(self, ticket: object) -> None:
+        with _lock:
+            for meter in self.lineage:
+                meter._under_way.discard(ticket)
+
+    async def charge(self, mode: Mode, call: ModelCall, ticket: object = None) -> Usage:
+        """Count a finished call as the plugins price it. The caller records what this returns in the state."""
+        for plugin in (plugin for meter in self.lineage for plugin in meter.hooks.charge):
+            if not isinstance(usage := await mode.resolve(plugin.charge(call)), Usage):
+                raise UpdateError(f"charge of {owner_of(plugin)} must return a Usage, such as call.usage.")
+            call = replace(call, usage=usage)
+        with _lock:
+            self.release(ticket)
+            self.add(call.usage)
+        return call.usage
+
+    async def over_limit(self, mode: Mode) -> Stop | None:
+        """Ask the limits, for no call in particular."""
+        for meter in self.lineage:
+            if stop := await meter._stop_at(mode, meter._committed()):
+                return stop
+        return None
+
+    def add(self, usage: Usage) -> None:
+        with _lock:
+            for meter in self.lineage:
+                meter.spent += usage
+
+    def _committed(self) -> Usage:
+        with _lock:
+            return self.spent + Usage(model_calls=len(self._under_way)) if self._under_way else self.spent
+
+    async def _stop_at(self, mode: Mode, spent: Usage) -> Stop | None:
+        for plugin in self.hooks.limit:
+            if isinstance(stop := await mode.resolve(plugin.limit(spent)), Stop):
+                return replace(stop, is_limit=True)
+            if stop is not None:
+                raise UpdateError(f"limit of {owner_of(plugin)} must return a Stop or None.")
+        return None

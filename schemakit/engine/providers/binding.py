@@ -1,0 +1,127 @@
+"""Giving a model its tools, without losing what it was configured with."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
+
+from schemakit.engine.providers.calls import signed
+from schemakit.engine.providers.chunks import as_sent
+from schemakit.engine.providers.clients import api_of, configured, is_configurable, name_of_model, ready_to_stream
+from schemakit.engine.providers.dialects import in_dialect
+from schemakit.engine.providers.replies import marked_if_unfinished
+from schemakit.modes import ASYNC, SYNC, Mode, drive
+
+Options = Mapping[str, Any]
+
+_ABOUT_TOOLS = ("tool_choice", "parallel_tool_calls", "strict")
+_GIVE_REASONS = ("chat", "responses", "anthropic", "google_genai", "amazon_bedrock", "mistral")
+_FUNCTION_KEYS = {"function", "parameters", "input_schema", "properties", "toolSpec", "function_declarations"}
+
+
+class Request(list[BaseMessage]):
+    """A prompt that notes the last client that it reached, which among fallbacks is the one that answered."""
+
+    client: object = None
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The definitions of the tools for one call, and the other arguments of `bind_tools`."""
+
+    tools: Sequence[object]
+    settings: Options
+
+
+def with_offer(model: Any, offer: Offer, options: Options | None = None) -> Runnable[Any, AIMessage]:
+    """The model, with an `Endpoint` for each client inside it. `options` are those that `bind` gave it from outside.
+
+    LangChain's own `bind_tools` reaches through `bind` and `with_config` and drops them, and fails on `with_retry`.
+    """
+    options = options or {}
+    if isinstance(model, RunnableWithFallbacks):
+        first, *others = (with_offer(each, offer, options) for each in model.runnables)
+        return model.model_copy(update={"runnable": first, "fallbacks": others})
+    if isinstance(model, RunnableBindingBase) and not hasattr(type(model), "bind_tools"):
+        inner = with_offer(model.bound, offer, {**model.kwargs, **options})
+        return inner if _only_holds_options(model) else model.model_copy(update={"bound": inner, "kwargs": {}})
+    return (ConfigurableEndpoint if is_configurable(model) else Endpoint)(model, offer, options)
+
+
+def is_function(tool: object) -> bool:
+    """Whether a definition is that of a function, and not of a tool that the provider runs itself."""
+    if not isinstance(tool, dict):
+        return True
+    return tool.get("type") in (None, "function", "object") and not _FUNCTION_KEYS.isdisjoint(tool)
+
+
+class Endpoint(Runnable[Any, AIMessage]):
+    """One client with its tools. It is sent each prompt in the form that its API takes."""
+
+    def __init__(self, client: Any, offer: Offer, options: Options) -> None:
+        self.client = client
+        self.bound, self.kwargs = _bound(ready_to_stream(client), offer, options)
+        self.api, self.model_name = api_of(client, self.kwargs), self.kwargs.get("model") or name_of_model(client, "")
+        self._needs_reason = self.api in _GIVE_REASONS and getattr(client, "require_finish_signal", None) is not False
+        if self.api == "chat" and "response_format" in offer.settings:
+            # As an argument, it makes OpenAI's SDK refuse tools that are not strict, and raise on a cut reply.
+            body = self.kwargs.get("extra_body") or client.extra_body or {}
+            self.kwargs["extra_body"] = {**body, "response_format": self.kwargs.pop("response_format")}
+
+    def invoke(self, input: list[BaseMessage], config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
+        return drive(self.ask(SYNC, input, config))
+
+    async def ainvoke(self, input: list[BaseMessage], config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
+        return await self.ask(ASYNC, input, config)
+
+    async def ask(self, mode: Mode, prompt: list[BaseMessage], config: RunnableConfig | None) -> AIMessage:
+        if isinstance(prompt, Request):
+            prompt.client = self.client
+        sent = in_dialect(prompt, self.api, self.model_name)
+        reply: AIMessage = await mode.method(self.bound, "invoke", sent, config, **self.kwargs)
+        if not isinstance(reply, AIMessage):
+            return reply
+        return signed(as_sent(marked_if_unfinished(reply) if self._needs_reason else reply), self.model_name)
+
+
+class ConfigurableEndpoint(Endpoint):
+    """An endpoint whose client each call's config picks."""
+
+    def __init__(self, client: Any, offer: Offer, options: Options) -> None:
+        self.client, self._offer, self._options = client, offer, options
+
+    async def ask(self, mode: Mode, prompt: list[BaseMessage], config: RunnableConfig | None) -> AIMessage:
+        model, config = configured(self.client, config)
+        reply: AIMessage = await mode.method(with_offer(model, self._offer, self._options), "invoke", prompt, config)
+        return reply
+
+
+def _bound(client: Any, offer: Offer, options: Options) -> tuple[Runnable[Any, Any], dict[str, Any]]:
+    """What to invoke, and its keywords. The offer replaces functions that were bound before, but no provider's tool."""
+    kept = dict(options)
+    # `bind_tools` puts these in the provider's own form, and they are refused in a request with no tools.
+    about_tools = {} if "tools" in kept else {name: kept.pop(name) for name in _ABOUT_TOOLS if name in kept}
+    settings = {name: value for name, value in offer.settings.items() if value is not None}
+    if offer.tools:
+        bound = client.bind_tools(list(offer.tools), **about_tools | settings)
+    else:
+        settings.pop("tool_choice", None)
+        if "response_format" not in settings:
+            return client, kept | settings
+        bound = client.bind_tools([], **settings)
+    if not _only_holds_options(bound):
+        return bound, kept
+    added = {name: value for name, value in bound.kwargs.items() if value is not None and value != []}
+    if own := [tool for tool in kept.get("tools", ()) if not is_function(tool) and tool not in added.get("tools", ())]:
+        added["tools"] = [*added.get("tools", ()), *own]
+    return bound.bound, kept | added
+
+
+def _only_holds_options(model: object) -> bool:
+    """Such a binding spends a fifth of a call on merging configs that it does not have."""
+    if not isinstance(model, RunnableBinding) or model.config or model.config_factories:
+        return False
+    return type(model).invoke is RunnableBinding.invoke and type(model).ainvoke is RunnableBinding.ainvoke

@@ -181,7 +181,7 @@ def trusted_change(spec: FieldSpec, value: Any) -> Change:
     return Change(spec, "reduce" if spec.reducer else "set", value, DEFERRED, spec.reducer)
 
 
-def applied(change: Change, state: Mapping[str, Any], pool: Replicas) -> Any:
+def applied(change: Change, state: Mapping[str, Any], pool: Replicas | None = None) -> Any:
     """The field's value after the change."""
     if change.reducer is None:
         return change.value
@@ -193,7 +193,7 @@ def applied(change: Change, state: Mapping[str, Any], pool: Replicas) -> Any:
             if change.reducer is add and spec.stored and not spec.owner:
                 _copied(spec.shape, value)  # A sum may not be of its terms' type.
         else:
-            value = change.outcome = _custom_result(change, old, state, pool)
+            value = change.outcome = _custom_result(change, old, state, pool or Replicas())
         if spec.constraints or spec.validators:
             _check_whole(spec, value, state)
     except Exception as error:

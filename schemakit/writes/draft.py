@@ -39,10 +39,14 @@ class Batch(dict[str, Any]):
         self.waits_for: Leftover | None = None
         """Changes in place that another task has yet to write. Without them, this task counts as not having run."""
         self.update(draft.echoes if draft else ())
-        reduced = set()
+        reduced, edited = set(), {name for change in changes if change.spec is EDITS for name in change.value[1]}
         for change in changes:
             name, value = change.spec.name, change.value
             if name[0] == "$" or not (change.spec.stored or change.spec.channel):
+                continue
+            if change.reducer is None and name in edited:  # As in LangGraph, it shows only if it was returned.
+                if name in self:
+                    self[name] = value
                 continue
             if change.reducer is None:
                 self[name] = Overwrite(value) if change.spec.reducer else value

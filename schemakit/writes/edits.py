@@ -112,8 +112,9 @@ def _take_lent(draft: Draft, loan: Loan, update: Values, changed: list[Replica])
         if loan.is_shared or draft.layout.fields[name].reducer:
             del update[name]
             names.append(name)
-            if loan.is_shared and replica not in changed:
-                draft.echoes[name] = clone(value) if replica.dirty or replica.reshaped else replica.original
+            if loan.is_shared:  # Another task may be left to write its changes.
+                is_ahead = replica not in changed and (replica.dirty or replica.reshaped)
+                draft.echoes[name] = clone(value) if is_ahead else replica.original
     return names
 
 

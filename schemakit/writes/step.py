@@ -82,8 +82,8 @@ def _refuse_collisions(
         if other := (writers if change.reducer is None else replacers).get(name):
             advice = "Write a change to its reducer, not a whole value" if change.spec.reducer else "Give it a reducer"
             raise UpdateError(
-                f"{other.author} and {batch.author} both wrote {name!r} in one step, so one write would be lost. "
-                f"{advice}, or write it from one place."
+                f"At key {name!r}: {other.author} and {batch.author} both wrote {name!r} in one step, so one write "
+                f"would be lost. {advice}, or write it from one place."
             )
 
 

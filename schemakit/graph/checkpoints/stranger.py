@@ -9,7 +9,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from schemakit.errors import StoredStateError
 from schemakit.graph.checkpoints.saver import ThreadSaver
 from schemakit.modes import Mode
-from schemakit.storage.format.pruning import unmarked
+from schemakit.storage.format.metadata import unmarked
 from schemakit.storage.format.records import STATE, RecordReader, listed
 from schemakit.storage.format.values import loaded_value
 

@@ -183,5 +183,10 @@ class LazyValues(dict[str, Any]):
         raw = super().items()
         return {name: lend(name, value) if value is self.originals.get(name) else value for name, value in raw}
 
+    def __copy__(self) -> "LazyValues":
+        """LangGraph copies the input of a step's first task for each of the others."""
+        (twin := LazyValues(self.originals, self.lend)).update(super().items())
+        return twin
+
     def __reduce_ex__(self, protocol: object) -> Any:
         return dict, (dict(self),)

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from benchmarks import children, features, graphs, growth, loop, report, serving, startup, threads
+from benchmarks import children, features, graphs, growth, loop, moved, report, serving, startup, threads
 from benchmarks.measure import Row
 
 GROUPS: dict[str, Callable[[], Iterator[Any]]] = {
@@ -13,6 +13,7 @@ GROUPS: dict[str, Callable[[], Iterator[Any]]] = {
     "features": features.features,
     "frameworks": loop.other_frameworks,
     "graphs": graphs.steps,
+    "one-import": moved.one_import,
     "whole-values": graphs.whole_values,
     "one-more-turn": threads.one_more_turn,
     "opening": threads.opening,

@@ -3,9 +3,11 @@
 import logging
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
+from typing import Any, Self
 
 from langgraph.errors import InvalidUpdateError
 from pydantic import ValidationError
+from pydantic_core import PydanticCustomError
 
 
 class SchemakitError(Exception):
@@ -22,6 +24,32 @@ class UpdateError(SchemakitError, InvalidUpdateError, ValueError, RuntimeError):
     Code that catches LangGraph's `InvalidUpdateError`, or pydantic's errors as `ValueError`, catches it too. It is a
     `RuntimeError` because LangGraph's server shows its clients the text of built-in errors only.
     """
+
+
+class InvalidModel(UpdateError, ValidationError):  # type: ignore[misc]
+    """A refusal by a plain class's pydantic rules. It is pydantic's error too, without the values."""
+
+    message = ""
+
+    @classmethod
+    def of(cls, message: str, error: ValidationError, *root: Any) -> Self:
+        details: Any = [
+            {"type": PydanticCustomError(each["type"], each["msg"]), "loc": (*root, *each["loc"]), "input": None}
+            for each in error.errors(include_url=False)
+        ]
+        refusal = cls.from_exception_data(error.title, details, hide_input=True)
+        refusal.message = message
+        refusal.args = (message,)
+        return refusal
+
+    def __str__(self) -> str:
+        return self.message
+
+    def __repr__(self) -> str:
+        return f"UpdateError({self.message!r})"
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return UpdateError, (self.message,)
 
 
 class SchemaWarning(UserWarning):

@@ -1,18 +1,18 @@
 """Building a graph. It is LangGraph's builder, and compiles to LangGraph's nodes with the gate among their writers."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from os import PathLike
 from typing import Any
 
 from langgraph.channels import LastValue
-from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.constants import START
 from langgraph.graph import StateGraph as LangGraphBuilder
 from langgraph.pregel import Pregel
 from langgraph.types import CachePolicy, Checkpointer
 
+from schemakit.errors import SchemaError
 from schemakit.graph.channels import InputChannel, StateChannel, with_safe_join
 from schemakit.graph.children.subgraphs import subgraph_node
 from schemakit.graph.compiled import Channels, CompiledGraph, NewRun
@@ -27,7 +27,7 @@ from schemakit.graph.upstream import Builder, Node, is_edge, routes_of
 from schemakit.graph.views import View
 from schemakit.schema.lending.loan import LazyValues, gift
 from schemakit.schema.state import StateSchema, layout_of
-from schemakit.storage.backends.store import Target
+from schemakit.storage.backends.store import Database, Target
 from schemakit.storage.backends.targets import open_store
 from schemakit.storage.format.records import STATE
 
@@ -40,6 +40,8 @@ class GraphBuilder(Builder):
     def __init__(self, state_schema: type, context_schema: type | None = None, **options: Any) -> None:
         self.is_plain = not (isinstance(state_schema, type) and issubclass(state_schema, StateSchema))
         if not self.is_plain:
+            if is_dataclass(state_schema):
+                raise SchemaError(f"{state_schema.__name__} is a StateSchema, and so a model: remove its @dataclass.")
             layout_of(state_schema)
         super().__init__(state_schema, context_schema, **options)
 
@@ -54,9 +56,9 @@ class GraphBuilder(Builder):
 
     def compile_unchecked(self, checkpointer: Checkpointer | Target = None, **options: Any) -> Graph:
         """LangGraph's own graph, for a state that has no fields to check."""
-        if isinstance(checkpointer, str | PathLike):
-            checkpointer = InMemorySaver() if checkpointer == ":memory:" else open_store(checkpointer)
-        return LangGraphBuilder.compile(self, checkpointer, **options)
+        return LangGraphBuilder.compile(
+            self, InMemorySaver() if checkpointer == ":memory:" else _saver_of(checkpointer), **options
+        )
 
     def compile_as(
         self,
@@ -69,9 +71,7 @@ class GraphBuilder(Builder):
         **options: Any,
     ) -> CompiledGraph:
         """Compile with runs and tasks of these kinds. `children` are the graphs that some nodes stand for."""
-        if not (checkpointer is None or isinstance(checkpointer, bool | BaseCheckpointSaver)):
-            checkpointer = open_store(checkpointer)
-        plain = LangGraphBuilder.compile(self, checkpointer, **options)
+        plain = LangGraphBuilder.compile(self, _saver_of(checkpointer), **options)
         definition.nodes |= set(self.nodes)
         definition.called = [g for node in plain.nodes.values() for g in node.subgraphs if isinstance(g, Pregel)]
         nodes = {
@@ -116,6 +116,10 @@ class GraphBuilder(Builder):
             routes[at] = gated_router(routes[at], branch.path, sees, f"node {name!r}")
         runner = NodeRunner(NodeFunction(name, function, view), routes, kind, node.trace_policy)
         return Node.like(node, writers=[EditGate(runner), *routes, EditSeal(name)], **changes)
+
+
+def _saver_of(checkpointer: Checkpointer | Target) -> Checkpointer:
+    return open_store(checkpointer) if isinstance(checkpointer, str | PathLike | Database) else checkpointer
 
 
 def _cache_key(key_of: CacheKey, view: View) -> CacheKey:

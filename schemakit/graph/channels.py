@@ -11,7 +11,7 @@ from langgraph.types import Command
 
 from schemakit.errors import SchemaWarning, UpdateError, log_refusal
 from schemakit.graph.definition import GraphDefinition
-from schemakit.schema.layout import Values, visible
+from schemakit.schema.layout import Values
 from schemakit.schema.lending.loan import LazyValues, Lend, gift
 from schemakit.schema.lending.parts import is_same
 from schemakit.writes.draft import EMPTY, INPUT, Batch
@@ -44,7 +44,10 @@ class StateChannel(BaseChannel[Values, Batch, Values]):
         return self.values
 
     def get(self) -> Values:
-        return LazyValues(visible(self.values) or self.definition.layout.starting(), self.show)
+        layout, values = self.definition.layout, self.values
+        return LazyValues(
+            {name: values[name] for name in layout.held if name in values} or layout.starting(), self.show
+        )
 
     def is_available(self) -> bool:
         return True

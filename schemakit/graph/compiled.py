@@ -36,9 +36,9 @@ class Channels(dict[str, object]):
         super().__init__(channels)
         self.layout = layout
 
-    def __missing__(self, name: str) -> SimpleNamespace:
-        annotation = self.layout.held[name].annotation
-        return SimpleNamespace(UpdateType=annotation, ValueType=annotation)
+    def __missing__(self, name: str) -> object:
+        spec = self.layout.held[name]
+        return spec.channel or SimpleNamespace(UpdateType=spec.annotation, ValueType=spec.annotation)
 
 
 class CompiledGraph(StoredGraph):

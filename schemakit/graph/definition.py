@@ -143,9 +143,15 @@ class GraphDefinition:
             raise UpdateError(f"the input lacks {quoted(missing)}, which {self.layout.name} requires.")
 
     def check_node(self, name: str, author: str) -> None:
-        if name not in self.nodes:
+        if name not in self.nodes and name not in map(format, self.nodes):  # An edge has an enum's member as text.
             options = sorted(node for node in self.nodes if not node.startswith("__"))
             raise UpdateError(f"{author} goes to {name!r}, which is not a node. {suggest(name, options)}")
+
+    def without_untracked(self, arg: object) -> object:
+        """A `Send`'s argument as it is stored."""
+        if type(arg) is dict and not self.layout.unstored.isdisjoint(arg):
+            return {name: value for name, value in arg.items() if name not in self.layout.unstored}
+        return arg
 
     def name_of(self, child: Graph) -> str:
         """The name under which a called child's memories are filed. It is the same in every process.

@@ -87,7 +87,7 @@ def sealed_all(targets: Any, definition: GraphDefinition, author: str) -> Any:
 def _check_storable(
     arg: object, node: str, definition: GraphDefinition, author: str, serde: SerializerProtocol | None
 ) -> None:
-    if serde and type(arg) is not str:
+    if serde and type(arg := definition.without_untracked(arg)) is not str:
         try:
             check_size(arg)
             with keeping(serde):

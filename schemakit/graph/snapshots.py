@@ -20,7 +20,7 @@ from schemakit.graph.checkpoints.saver import Saver, ThreadSaver
 from schemakit.graph.checkpoints.stranger import StrangerSaver
 from schemakit.graph.definition import Graph, GraphDefinition
 from schemakit.graph.sends import Envelope
-from schemakit.graph.streams import owned, shown
+from schemakit.graph.streams import owned, shown_result
 from schemakit.graph.upstream import Compiled, Surroundings, finished_in, send_of, with_saver, without_saver
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.schema.layout import MEMORY, Values
@@ -161,7 +161,7 @@ class StoredGraph(Compiled):
         tasks, finished = [], finished_in(saved.pending_writes or []) if snapshot.tasks else ()
         for task in snapshot.tasks:
             if task.id in finished:
-                task = task._replace(result=shown(task.result, owned) or {})
+                task = task._replace(result=shown_result(self.definition, task.name, task.result, owned) or {})
             if task.state and (visit := self._visit(task, saved)):
                 task = task._replace(state={"configurable": visit.where})
                 if recurse:

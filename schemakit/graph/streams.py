@@ -25,7 +25,7 @@ Keys = str | Collection[str]
 _TASK_MODES = {"updates", "tasks", "checkpoints", "debug"}
 
 
-def shown(update: object, lend: Lend) -> object:
+def shown(update: object, lend: Lend) -> Any:
     """A batch as an ordinary dict of copies. Anything else is left as it is."""
     if not isinstance(update, Batch):
         return update
@@ -36,6 +36,20 @@ def shown(update: object, lend: Lend) -> object:
         else (gift if name in reduced else lend)(name, value)
         for name, value in update.items()
     }
+
+
+def is_listed(definition: GraphDefinition, node: str, batch: Batch) -> bool:
+    """Whether a task's writes show one by one, as in LangGraph when a node has written a field more than once."""
+    is_foreign = definition.layout.is_plain and node not in definition.subgraphs
+    return len(batch.writes) > len(batch) and (is_foreign or not batch.is_whole)
+
+
+def shown_result(definition: GraphDefinition, node: str, result: Any, lend: Lend) -> Any:
+    """A task's result, with several writes to one field in the form that LangGraph gives them."""
+    if not (isinstance(result, Batch) and is_listed(definition, node, result)):
+        return shown(result, lend)
+    writes = {name: [clone(value) for each, value in result.writes if each == name] for name in result}
+    return {name: {"$writes": values} if values[1:] else values[0] for name, values in writes.items()}
 
 
 def owned(name: str, value: object) -> object:
@@ -55,14 +69,17 @@ class StreamView:
         if mode not in _TASK_MODES or not isinstance(data, dict):
             return data
         if mode == "updates":
-            return {
-                node: shown(each, self.lend) or None if isinstance(each, Batch) else each for node, each in data.items()
-            }
+            return {node: self._update(node, each) if isinstance(each, Batch) else each for node, each in data.items()}
         if mode == "debug":
             return data | {"payload": self.shown("tasks", data["payload"])}
         if "tasks" in data:
             return data | {"values": self._values(data["values"]), "tasks": list(map(self._task, data["tasks"]))}
         return self._task(data)
+
+    def _update(self, node: str, batch: Batch) -> object:
+        if is_listed(self.definition, node, batch):
+            return [{name: clone(value)} for name, value in batch.writes]
+        return shown(batch, self.lend) or None
 
     def _values(self, values: object) -> object:
         return values.resolved(self.lend) if type(values) is LazyValues else values
@@ -70,7 +87,7 @@ class StreamView:
     def _task(self, task: Values) -> Values:
         task, given = task.copy(), task.get("input")
         if isinstance(result := task.get("result"), dict):
-            task["result"] = shown(result.get(STATE, result), self.lend)
+            task["result"] = shown_result(self.definition, task["name"], result.get(STATE, result), self.lend)
         if type(given) is LazyValues:
             task["input"] = self._values(self.definition.node_views[task["name"]].shown(given.originals, self.lend))
         elif "input" in task:
@@ -149,7 +166,9 @@ def reshaper(view: StreamView, options: Values, keys: Keys | None, namespace: st
     return reshape
 
 
-def _only(values: Values, keys: Keys) -> object:
+def _only(values: Values | list[Values], keys: Keys) -> object:
+    if isinstance(values, list):
+        return [kept for each in values if (kept := _only(each, keys))]
     if isinstance(keys, str):
         return values.get(keys)
     return {name: value for name, value in values.items() if name in keys or name.startswith("__")}

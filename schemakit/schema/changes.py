@@ -344,9 +344,10 @@ def _as_misfit(spec: FieldSpec, error: Exception) -> Misfit:
     if isinstance(error, Misfit):
         return error.at(spec.name)
     if isinstance(error, ValidationError) and error.title == "State":
-        return Misfit(problems(error))
-    reason = problems(error) if isinstance(error, ValidationError) else f"{type(error).__name__}: {error}"
-    return Misfit(reason).at(spec.name)
+        return Misfit(problems(error), error)
+    if isinstance(error, ValidationError):
+        return Misfit(problems(error), error).at(spec.name)
+    return Misfit(f"{type(error).__name__}: {error}").at(spec.name)
 
 
 def _cause(error: Exception) -> Exception | None:

@@ -58,7 +58,7 @@ class PlainLayout(Layout):
             try:
                 self.construct(values, live, pool)
             except ValidationError as error:
-                raise Misfit(problems(error)) from None
+                raise Misfit(problems(error), error) from None
             except Exception as error:
                 reason = error if isinstance(error, ValueError | AssertionError) else repr(error)
                 raise Misfit(f"a rule of {self.name} fails: {reason}") from error

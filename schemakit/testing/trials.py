@@ -159,8 +159,7 @@ class Trial:
             raise self._finding(f"the state is not valid: {error}") from error
         for name in (name for name in kept if not same(state[name], stored[name])):
             raise self._finding(
-                f"state.{name} is not what was stored, as after a change in place: "
-                f"it is {state[name]!r}, and loads as {stored[name]!r}"
+                f"state.{name} is not what was stored: it is {state[name]!r}, and loads as {stored[name]!r}"
             )
 
     def _finding(self, problem: str, state: Any = None) -> Finding:

@@ -2,19 +2,17 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from copy import deepcopy
 from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import ToolMessage
 
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.tools.permissions import judges_of
-from schemakit.errors import SchemaError, UpdateError
+from schemakit.errors import SchemaError
 from schemakit.modes import SYNC, drive
 from schemakit.plugins import Approval, Guard
-from schemakit.schema.layout import Values
-from schemakit.testing.search import same
 from schemakit.testing.twins import FAKE
 
 
@@ -30,7 +28,7 @@ class Watch(BaseCallbackHandler):
         self.problems: list[str] = []
         self.approved: list[tuple[str, Any]] = []
         self.trespass: SchemaError | None = None
-        self._running: dict[UUID, tuple[str, Values, Values]] = {}
+        self._callers: set[AgentTask] = set()
         self._writers: dict[AgentTask, tuple[list[str], list[Guard]]] = {}
 
     def on_llm_start(self, serialized: Any, prompts: Any, *, metadata: Any = None, **kwargs: Any) -> None:
@@ -45,25 +43,10 @@ class Watch(BaseCallbackHandler):
 
     def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, inputs: Any = None, **kw: Any) -> None:
         name, task = serialized["name"], AgentTask.current()
-        if task is None or (entry := task.run.assembly.entries.get(name)) is None:
+        if task is None or name not in task.run.assembly.entries:
             return
         self.judge(task, name, inputs)
-        if entry.tool.route not in ("agent", "parse_output"):
-            values = {key: task.draft.values.get(key) for key, spec in task.layout.held.items() if spec.stored}
-            self._running[run_id] = name, values, deepcopy(values)
-
-    def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        name, values, before = self._running.pop(run_id, ("", {}, {}))
-        for field in (field for field in values if not same(values[field], before[field])):
-            self.problems.append(
-                f"tool {name!r} changed state.{field} in place, from {before[field]!r} to {values[field]!r}. "
-                f"The change is never stored: return Update(content, {field}=...) with a copy"
-            )
-
-    def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        if run_id in self._running and isinstance(error, UpdateError) and "in place" in str(error):
-            self.problems.append(f"tool {self._running[run_id][0]!r} tried to change the state in place: {error}")
-        self.on_tool_end(None, run_id=run_id)
+        self._callers.add(task)
 
     def judge(self, task: AgentTask, name: str, args: Mapping[str, Any] | None) -> None:
         """Note a guard that should have kept this tool or child from running. `args` is None if they are unknown."""
@@ -86,10 +69,19 @@ class Watch(BaseCallbackHandler):
             for field, writers in (pair for guard in guards for pair in guard.writers.items()):
                 if field in written and not set(writers).intersection(names):
                     self.problems.append(f"{names[0]!r} wrote {field!r}, though a Guard does not list it as a writer")
+        for result in (each for task in self._callers for each in _results_of(task)):
+            if result.status == "error" and " in place" in result.text:
+                self.problems.append(f"tool {result.name!r} tried to change the state in place: {result.text}")
         self._writers.clear()
+        self._callers.clear()
 
     def _is_approved(self, name: str, args: Mapping[str, Any] | None) -> bool:
         return any(name == tool and args in (None, allowed) for tool, allowed in self.approved)
+
+
+def _results_of(task: AgentTask) -> list[ToolMessage]:
+    written = (change.value for change in task.draft.changes if change.spec.name == "messages" and change.reducer)
+    return [message for messages in written for message in messages if isinstance(message, ToolMessage)]
 
 
 def _holds(guard: Guard, task: AgentTask) -> bool:

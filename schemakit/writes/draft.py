@@ -11,7 +11,7 @@ from typing import Any, Literal
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.types import Overwrite
 
-from schemakit.errors import SchemaWarning, UpdateError, is_slip, suggest
+from schemakit.errors import InvalidModel, SchemaWarning, UpdateError, is_slip, suggest
 from schemakit.schema.changes import Change, Replace, Validated, applied, change_for, trusted_change
 from schemakit.schema.codec.anything import simplified
 from schemakit.schema.codec.base import Misfit
@@ -32,29 +32,34 @@ _ANY = object()
 class Batch(dict[str, Any]):
     """One task's validated writes. As a dict, it is the update that streams and callbacks show."""
 
-    __slots__ = ("author", "changes", "draft", "waits_for")
+    __slots__ = ("author", "changes", "draft", "is_whole", "waits_for", "writes")
 
     def __init__(self, author: str, changes: Sequence[Change], draft: Draft | None = None) -> None:
         self.author, self.changes, self.draft = author, changes, draft
         self.waits_for: Leftover | None = None
         """Changes in place that another task has yet to write. Without them, this task counts as not having run."""
-        self.update(draft.echoes if draft else ())
-        reduced, edited = set(), {name for change in changes if change.spec is EDITS for name in change.value[1]}
+        self.writes: list[tuple[str, Any]] = []
+        """The writes as they show, one by one."""
+        self.is_whole = True
+        """False if a field has several writes that only its reducer could join, so that the dict lacks some."""
+        echoes = draft.echoes.copy() if draft else {}
+        edited = {name for change in changes if change.spec is EDITS for name in change.value[1]}
         for change in changes:
-            name, value = change.spec.name, change.value
+            name, value, reducer = change.spec.name, change.value, change.reducer
             if name[0] == "$" or not (change.spec.stored or change.spec.channel):
                 continue
-            if change.reducer is None and name in edited:  # As in LangGraph, it shows only if it was returned.
-                if name in self:
-                    self[name] = value
+            if reducer is None and name in edited:  # As in LangGraph, it shows only if it was returned.
+                echoes |= {name: value} if name in echoes else {}
                 continue
-            if change.reducer is None:
-                self[name] = Overwrite(value) if change.spec.reducer else value
-            elif name in reduced and isinstance(change.reducer, Reducer) and not isinstance(self[name], Overwrite):
-                self[name] = self[name] + value if isinstance(value, list) else change.reducer(self[name], value)
-            else:
-                self[name] = value
-            reduced.add(name)
+            self.writes.append((name, value := Overwrite(value) if change.spec.reducer and not reducer else value))
+            if reducer and name in self:
+                if isinstance(reducer, Reducer) and not isinstance(self[name], Overwrite):
+                    value = self[name] + value if isinstance(value, list) else reducer(self[name], value)
+                else:
+                    self.is_whole = False
+            self[name] = value
+        for name in echoes.keys() - self.keys():
+            self.writes.append((name, self.setdefault(name, echoes[name])))
 
     @property
     def counts(self) -> bool:
@@ -109,7 +114,7 @@ class Draft:
                     change = change_for(spec, value, self.values, loan.find(spec.name) if loan else None)
                     values = self._with(change)
             except Misfit as misfit:
-                raise UpdateError(f"{author} wrote an invalid value to {misfit}.") from misfit.__cause__
+                raise self._refusal(f"{author} wrote an invalid value to {misfit}.", misfit) from misfit.__cause__
             if misses:
                 warn(f"{author} wrote a value that misses its hint, and is kept: {misses[0].at(spec.name)}.")
             self.values = values
@@ -160,10 +165,15 @@ class Draft:
                     self.layout.check_rules(self.values, self.workspace.live, self.workspace.pool)
             except Misfit as misfit:
                 fields = ", ".join(dict.fromkeys(change.spec.name for change in self.changes)) or "nothing"
-                raise UpdateError(
-                    f"{author or self.author} wrote {fields}, after which {misfit}."
-                ) from misfit.__cause__
+                message = f"{author or self.author} wrote {fields}, after which {misfit}."
+                raise self._refusal(message, misfit) from misfit.__cause__
         self._checked = self.values
+
+    def _refusal(self, message: str, misfit: Misfit) -> UpdateError:
+        """For a plain model LangGraph raises pydantic's error, so its callers catch that."""
+        if self.layout.is_plain and misfit.error:
+            return InvalidModel.of(message, misfit.error, *misfit.path)
+        return UpdateError(message)
 
     @contextmanager
     def all_or_nothing(self, author: str | None = None) -> Iterator[None]:

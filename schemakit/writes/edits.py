@@ -47,9 +47,20 @@ def with_edits(draft: Draft, loan: Loan, updates: Sequence[Update], author: str,
         if not (loan.shares(replica) and replica.dirty) and _are_among(replica, written):
             continue
         if not (keeps or spec.name in given_back):
-            raise mutation_refused(spec.name, f"{author} changed state.{spec.name} in place, and did not return it")
+            raise _not_returned(spec.name, author)
         edits.append({spec.name: Edit(replica.value) if loan.shares(replica) else _as_write(spec, replica, loan)})
     return edits + returned
+
+
+def refuse_dropped(loan: Loan, updates: Sequence[Update], author: str) -> None:
+    """Refuse a change to a state that is not the graph's, such as a `Send`'s, unless the field is written too."""
+    for replica in loan.check():
+        if not any(replica.name in update for update in updates):
+            raise _not_returned(replica.name, author)
+
+
+def _not_returned(name: str, author: str) -> UpdateError:
+    return mutation_refused(name, f"{author} changed state.{name} in place, and did not return it")
 
 
 def write_all(draft: Draft, loan: Loan, updates: Sequence[Update], author: str, owner: str | None) -> Values:

@@ -81,6 +81,8 @@ def _refuse_collisions(
             )
         if other := (writers if change.reducer is None else replacers).get(name):
             advice = "Write a change to its reducer, not a whole value" if change.spec.reducer else "Give it a reducer"
+            if change.op == "overwrite" and any(c.spec is change.spec and c.op == change.op for c in other.changes):
+                advice = f"Can receive only one Overwrite value per super-step. {advice}"
             raise UpdateError(
                 f"At key {name!r}: {other.author} and {batch.author} both wrote {name!r} in one step, so one write "
                 f"would be lost. {advice}, or write it from one place."

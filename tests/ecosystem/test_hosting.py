@@ -226,6 +226,11 @@ class Topical(lc.AgentState):
     events: Annotated[list[str], Topic(str)]
 
 
+def test_middleware_may_declare_one_of_langgraphs_channels():
+    members = {"state_schema": Topical, "after_agent": lambda self, state, runtime: {"events": "ended"}}
+    assert build(["Done."], type("Odd", (lc.AgentMiddleware,), members)()).run("Go.").state.events == ["ended"]
+
+
 class Clashing(lc.AgentState):
     usage: NotRequired[int]
 
@@ -233,7 +238,6 @@ class Clashing(lc.AgentState):
 @pytest.mark.parametrize(
     ("members", "complaint"),
     [
-        ({"state_schema": Topical}, "Topic"),
         ({"state_schema": Clashing}, "'usage'"),
         ({"state_schema": Report}, "not a TypedDict"),
         ({"transformers": [Report]}, "transformers"),

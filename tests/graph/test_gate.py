@@ -18,7 +18,7 @@ from langgraph.types import Command, Overwrite, StateUpdate, interrupt
 from pydantic import AfterValidator, BaseModel, Field, create_model, field_validator, model_validator
 from typing_extensions import TypedDict
 
-from schemakit import MessagesState, SchemaError, Send, StateGraph, StateSchema, ThreadBusy, UpdateError
+from schemakit import MessagesState, Send, StateGraph, StateSchema, ThreadBusy, UpdateError
 from tests.graph.support import THREAD, State, chain, fan, nothing, saved, writes
 
 
@@ -325,14 +325,18 @@ def test_a_custom_reducer_may_change_its_old_value():
 
     graph = saved(fan(Notes, a=writes(xs=[1]), b=writes(xs=[2])).add_conditional_edges("a", lambda state: END))
     assert graph.invoke({"xs": [0]}, THREAD) == {"xs": [0, 1, 2]}
-    assert [each.values.get("xs") for each in graph.get_state_history(THREAD)] == [[0, 1, 2], [0], None]
+    assert [each.values.get("xs") for each in graph.get_state_history(THREAD)] == [[0, 1, 2], [0], []]
 
 
-def test_a_client_in_a_stored_field_is_refused_when_the_class_is_defined():
-    with pytest.raises(SchemaError, match=r"client.*Live"):
+def test_a_client_is_refused_only_where_it_would_be_stored():
+    class Connected(StateSchema):
+        client: socket.socket | None = None
 
-        class Connected(StateSchema):
-            client: socket.socket | None = None
+    with socket.socket() as client:
+        builder = chain(Connected, a=writes(client=client))
+        assert builder.compile().invoke({})["client"] is client
+        with pytest.raises(UpdateError, match=r"client.*socket.*Live"):
+            saved(builder).invoke({}, THREAD)
 
 
 @pytest.mark.parametrize("output", ["text", 3, [{"qty": 1}], Command(update="text"), Command(update=[1, 2])])

@@ -148,7 +148,7 @@ def test_a_class_in_place_of_an_instance_is_refused():
     ("hook", "value", "message"),
     [
         ("before_model", {"phaze": "x"}, "plugin Mine wrote 'phaze'.*Did you mean 'phase'"),
-        ("before_model", {"step_count": 0}, "only the runtime writes"),
+        ("before_model", {"step_count": 7}, "only the runtime writes"),
         ("after_model", "stop", "must return a dict"),
         ("limit", True, "must return a Stop"),
         ("charge", None, "must return a Usage"),

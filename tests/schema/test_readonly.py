@@ -38,14 +38,14 @@ def mutating(kind):
 
 @pytest.mark.parametrize(("field", "kind"), [("xs", list), ("names", dict), ("seen", set)])
 def test_every_way_to_change_a_container_is_refused(field, kind):
-    states, mutations = [Bag()], list(mutating(kind))
-    Thread(Bag).write(states.append)
+    state, mutations, thread = Bag(), list(mutating(kind)), Thread(Bag)
     assert len(mutations) > 8
-    for state in states:
-        for mutate in mutations:
-            with pytest.raises(UpdateError, match=rf"state\.{field} .*Return an update"):
-                mutate(state[field])
-        assert state == Bag()
+    for mutate in mutations:
+        with pytest.raises(UpdateError, match=rf"state\.{field} .*Return an update"):
+            mutate(state[field])
+        with pytest.raises(UpdateError, match=rf"state\.{field} .*Return an update"):
+            thread.write(lambda lent, mutate=mutate: (mutate(lent[field]), None)[1])
+    assert state == Bag(**thread.reload()) == Bag()
 
 
 def test_a_field_cannot_be_set_or_deleted():

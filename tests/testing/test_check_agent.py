@@ -246,12 +246,12 @@ def test_a_tool_that_changes_the_state_in_place_fails(field):
     assert "tool 'tag'" in message and f"state.{field}" in message and "in place" in message
 
 
-def test_a_state_that_differs_from_the_stored_one_fails():
+def test_a_hook_that_changes_the_state_in_place_fails():
     class Meddling(Plugin):
         def after_model(self, state):
             state.pinned.tags.append("x")
 
-    assert "state.pinned is not what was stored" in failure(bank(plugins=[Meddling()]))
+    assert "plugin Meddling changed state.pinned in place" in failure(bank(plugins=[Meddling()]))
 
 
 def test_a_history_with_a_stray_result_fails():

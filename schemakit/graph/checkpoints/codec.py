@@ -65,11 +65,11 @@ class Codec:
         ]
 
     def _dump_send(self, send: Send) -> object:
-        arg = send.arg
-        if isinstance(arg, Envelope):
-            arg = self._dump_payload([arg.arg, arg.key, arg.live]) | {"envelope": True}
+        given, storable = send.arg, self.definition.without_untracked
+        if isinstance(given, Envelope):
+            arg = self._dump_payload([storable(given.arg), given.key, given.live]) | {"envelope": True}
         else:
-            arg = self._dump_payload(arg)
+            arg = self._dump_payload(storable(given))
         stored = {"to": send.node, "arg": arg} | versions_in(self.definition, arg)
         return stored | ({"timeout": asdict(send.timeout)} if send.timeout else {})
 

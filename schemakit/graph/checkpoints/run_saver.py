@@ -167,7 +167,7 @@ class RunSaver(ThreadSaver):
         return result
 
     async def _complete(self, mode: Mode, before: str | None = None) -> None:
-        """Store the writes that waited, once their step or the run is over. A task whose changes were lost runs again."""
+        """Store the writes that waited, once their step or run is over. A task whose changes are lost runs again."""
         for pending in [each for each in self._incomplete if before is None or each.checkpoint < before]:
             self._incomplete.remove(pending)
             if all(leftover.is_written for leftover in _left_over(pending)) and not self.failure:

@@ -68,6 +68,8 @@ class _Ours(Subgraph):
             inherited = {name: value for name, value in task.draft.base.items() if name in run.definition.inputs}
             has_transcript = (task.key or self.graph.checkpointer is True) and "messages" in inherited
             input = {"messages": inherited.pop("messages")} if has_transcript else {}
+            if run.layout.is_plain and self.graph.checkpointer is True:  # As in LangGraph, it meets the reducers.
+                input, inherited = input | inherited, {}
         run.inheritance = Inheritance(self.parent, inherited, wanted)
         try:
             await call(self.graph, input, run=run, stream_mode=[])

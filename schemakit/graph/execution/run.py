@@ -10,6 +10,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.constants import END
 from langgraph.types import Command, Interrupt, Send
 
+from schemakit.context import is_observed
 from schemakit.errors import StoredStateError, UpdateError, quoted
 from schemakit.graph.channels import RunInput
 from schemakit.graph.checkpoints.codec import Codec
@@ -23,6 +24,7 @@ from schemakit.graph.upstream import PregelLoop, Surroundings, TaskContext
 from schemakit.modes import Mode
 from schemakit.schema.layout import Values
 from schemakit.schema.lending.commons import Commons
+from schemakit.schema.lending.copies import clone
 from schemakit.schema.lending.loan import Replicas
 from schemakit.storage.backends.store import Release, Store
 from schemakit.storage.format.records import STATE
@@ -87,6 +89,7 @@ class GraphRun:
         self._resumed_at: Values | None = None
         """The values under a step that an earlier run began. A fork has none, since it runs every task again."""
         self._command: AnyCommand | None = None
+        self._is_observed = False
         self._loop: PregelLoop | None = None
         self._release: Release | None = None
 
@@ -118,6 +121,7 @@ class GraphRun:
     def attach(self, config: RunnableConfig | None, merged: RunnableConfig) -> RunnableConfig:
         """Take a place in the task that calls the graph, if one does. Gives the config that leads back to this run."""
         self.around = around = Surroundings(merged)
+        self._is_observed = is_observed(merged)
         if around.in_task and around.run:
             self.parent, self.given = around.run, dict(around.run.given)
         return around.for_run(config or {}, self, StreamView(self.definition).shown)
@@ -204,7 +208,7 @@ class GraphRun:
         finished = self.opened.finished if base is self._resumed_at else ()
         edits = sorted(filter(None, map(edits_in, finished)), key=lambda edit: edit[0])
         edited = {change.spec.name: change.value for _, changes in edits for change in changes}
-        return Commons(self.workspace.pool, base, edited, edits[-1][0] if edits else 0)
+        return Commons(self.workspace.pool, base or self.layout.starting(), edited, edits[-1][0] if edits else 0)
 
     async def end(self, mode: Mode) -> None:
         try:
@@ -244,7 +248,7 @@ class GraphRun:
             self.admitted = True
             return draft.batch()
 
-        return RunInput(unwrapped(update), admit)
+        return RunInput(clone(unwrapped(update)) if self._is_observed else unwrapped(update), admit)
 
     def _checked(self, command: AnyCommand) -> AnyCommand:
         targets = [target for target in targets_of(command) if target != END]

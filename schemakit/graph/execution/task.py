@@ -26,12 +26,12 @@ from schemakit.modes import Mode
 from schemakit.schema.layout import EDITS, Values, visible
 from schemakit.schema.lending.commons import SharedLoan
 from schemakit.schema.lending.copies import clone
-from schemakit.schema.lending.loan import LazyValues, Loan
-from schemakit.schema.state import StateSchema
+from schemakit.schema.lending.loan import LazyValues, Loan, Replicas
+from schemakit.schema.state import StateSchema, layout_of
 from schemakit.storage.format.records import STATE
 from schemakit.writes.commands import AnyCommand
 from schemakit.writes.draft import INPUT, Batch, Draft
-from schemakit.writes.edits import with_edits, write_all
+from schemakit.writes.edits import refuse_dropped, with_edits, write_all
 from schemakit.writes.step import combine
 
 
@@ -55,8 +55,10 @@ class Task:
         self.namespace: str = configurable.get("checkpoint_ns", "").rpartition("|")[0]
         """The namespace of the task's graph."""
         self.step = self.run.step_of(mode, self.context, configurable.get("checkpoint_map", {}).get(self.namespace, ""))
-        self.draft = Draft(self.layout, self.context.channels[STATE].values, author, self.run.workspace)
-        commons, pool = self.step.commons, self.run.workspace.pool
+        base, commons, pool = self.context.channels[STATE].values, self.step.commons, self.run.workspace.pool
+        if commons and not base and not self.is_input:  # Nothing has been written, but reducers have their start.
+            base = commons.base
+        self.draft = Draft(self.layout, base, author, self.run.workspace)
         self.loan = SharedLoan(commons, self.context.path, was_sent=self.context.was_sent) if commons else Loan(pool)
         """The copies of the state's values that the task's code holds."""
         self.input: object = None
@@ -74,6 +76,8 @@ class Task:
         self.ended = False
         self._config = config
         self._given: Given | None = None
+        self._sent: Loan | None = None
+        """The fields of a `StateSchema` that a `Send` has brought."""
         self._batch: Batch | None = None
         self._routes: list[Write] = []
 
@@ -128,7 +132,12 @@ class Task:
             arg = clone(arg, objects=self.run.saver is not None)
         if self.sent_live:
             return arg | {name: self.live[name] for name in self.sent_live if name in self.live}
-        return with_live(arg, self.live) if isinstance(arg, StateSchema) else arg
+        if not isinstance(arg, StateSchema):
+            return arg
+        self._sent = Loan(Replicas(as_is=layout_of(type(arg)).unstored))
+        return with_live(
+            arg.model_copy(update={name: self._sent.lend(name, value) for name, value in vars(arg).items()}), self.live
+        )
 
     def admit(self, output: Any) -> object:
         """Put what the node returned through the gate. Gives the same output, holding the validated update."""
@@ -138,7 +147,7 @@ class Task:
             else:
                 self.draft.values = combine(self.layout, self.draft.base, [output], None)
                 self.draft.changes = list(output.changes)
-            self._batch = output
+            self._batch = output if output.changes or not self.layout.is_plain else None
             return output
         many = isinstance(output, list | tuple) and any(isinstance(item, Command) for item in output)
         commands, returned = [], []
@@ -153,11 +162,9 @@ class Task:
                 returned.append(item.update)
                 commands.append(replace(item, update=None, goto=self.detached(item.goto)))
         self.settle([item for item in returned if item is not None])
-        # The first step of a thread fixes its defaults, even if it writes nothing.
         draft = self.draft
-        batch = self._batch = (
-            draft.batch() if draft.changes or draft.echoes or (draft.values and not draft.base) else None
-        )
+        fixes_defaults = draft.values and not draft.base and not self.layout.is_plain
+        batch = self._batch = draft.batch() if draft.changes or draft.echoes or fixes_defaults else None
         if not commands:
             return batch
         if len(commands) == 1 and commands[0].graph is None:
@@ -169,6 +176,9 @@ class Task:
         """Write what the node or a router has returned, with what it has changed in place."""
         draft, loan, given, self._given = self.draft, self.loan, self._given, None
         updates, keeps = returned_writes(draft, loan, returned, given)
+        if sent := self._sent:
+            self._sent = None
+            refuse_dropped(sent, updates, draft.author)
         if not loan.is_lent and not (updates and loan.is_shared):
             for update in updates:
                 draft.write(update, owner=self.definition.owner)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from pydantic import ValidationError
+
 from schemakit.errors import path_of
 
 TAG = "$"
@@ -22,8 +24,8 @@ class Misfit(ValueError):
     is_firm = False
     """Whether it comes from inside a strict class, so that a lenient shape around that may not forgive it."""
 
-    def __init__(self, reason: str) -> None:
-        self.reason = reason
+    def __init__(self, reason: str, error: ValidationError | None = None) -> None:
+        self.reason, self.error = reason, error
         self.path: list[object] = []
 
     def at(self, step: object) -> Misfit:

@@ -23,7 +23,7 @@ class Leftover:
 class Commons:
     """What one step's tasks share. `edited` has the fields that tasks of this step have changed in place."""
 
-    def __init__(self, pool: Replicas, base: Mapping[str, object], edited: dict[str, object], edits: int) -> None:
+    def __init__(self, pool: Replicas, base: dict[str, object], edited: dict[str, object], edits: int) -> None:
         self.pool, self.base, self.edited, self.edits = pool, base, edited, edits
         self.lock = threading.RLock()
         self.replicas: dict[str, Replica] = {}

@@ -1,0 +1,268 @@
+"""A change in place is a validated write, or is refused and undone."""
+
+import dataclasses
+import operator
+import threading
+from typing import Annotated
+
+import pytest
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.constants import END, START
+from langgraph.graph import MessagesState as PlainMessages
+from langgraph.types import RetryPolicy, interrupt
+from pydantic import BaseModel, Field
+from typing_extensions import TypedDict
+
+from schemakit import Agent, Engine, MessagesState, Send, StateGraph, StateSchema, Update, UpdateError
+from schemakit.plugins import Guard
+from schemakit.testing import ScriptedModel, call
+from tests.graph.support import THREAD, chain, fan, nothing, saved
+
+
+class Line(BaseModel):
+    qty: Annotated[int, Field(ge=0)] = 3
+
+
+class AsDict(TypedDict):
+    lines: list[Line]
+    notes: dict[str, list[str]]
+    log: Annotated[list[str], operator.add]
+
+
+@dataclasses.dataclass
+class AsDataclass:
+    lines: list[Line]
+    notes: dict[str, list[str]]
+    log: Annotated[list[str], operator.add]
+
+
+class AsModel(BaseModel):
+    lines: list[Line]
+    notes: dict[str, list[str]]
+    log: Annotated[list[str], operator.add]
+
+
+class AsSchema(StateSchema):
+    lines: list[Line] = []
+    notes: dict[str, list[str]] = {}
+    log: Annotated[list[str], operator.add] = []
+
+
+PLAIN = [AsDict, AsDataclass, AsModel]
+any_class = pytest.mark.parametrize("state", [*PLAIN, AsSchema])
+plain_class = pytest.mark.parametrize("state", PLAIN)
+
+
+def given():
+    return {"lines": [Line()], "notes": {"a": []}, "log": ["in"]}
+
+
+def field(state, name):
+    return state[name] if isinstance(state, dict) else getattr(state, name)
+
+
+def taking(count, *, returns=True):
+    def node(state):
+        field(state, "lines")[0].qty -= count
+        return state if returns else None
+
+    return node
+
+
+@any_class
+def test_a_change_that_is_returned_is_stored(state, checkpointer):
+    graph = chain(state, take=taking(1)).compile(checkpointer)
+    assert graph.invoke(given(), THREAD) == graph.get_state(THREAD).values == given() | {"lines": [Line(qty=2)]}
+
+
+@any_class
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_a_change_that_breaks_a_nested_rule_is_refused_and_undone(state, durability):
+    graph, input = saved(chain(state, wait=nothing, take=taking(5))), given()
+    with pytest.raises(UpdateError, match=r"node 'take'.*lines\[0\]\.qty"):
+        graph.invoke(input, THREAD, durability=durability)
+    assert input == graph.get_state(THREAD).values == given()
+
+
+@plain_class
+def test_in_a_plain_class_a_change_is_a_write_unreturned(state):
+    graph = saved(chain(state, take=taking(1, returns=False)))
+    assert graph.invoke(given(), THREAD)["lines"] == graph.get_state(THREAD).values["lines"] == [Line(qty=2)]
+
+
+def test_in_a_state_schema_a_change_must_be_returned():
+    graph = saved(chain(AsSchema, take=taking(1, returns=False)))
+    with pytest.raises(UpdateError, match=r"node 'take' changed state\.lines in place, and did not return it"):
+        graph.invoke(given(), THREAD)
+    assert graph.get_state(THREAD).values == given()
+
+
+@any_class
+def test_a_list_that_was_appended_to_and_returned_is_not_reduced_again(state):
+    def note(state):
+        field(state, "log").append("more")
+        return {"log": field(state, "log")}
+
+    assert chain(state, note=note).compile().invoke(given())["log"] == ["in", "more"]
+
+
+@any_class
+def test_a_retry_starts_from_the_state_as_it_was(state):
+    seen = []
+
+    def flaky(state):
+        seen.append(field(state, "lines")[0].qty)
+        taking(1)(state)
+        if len(seen) < 3:
+            raise ConnectionError
+        return state
+
+    policy = RetryPolicy(initial_interval=0, jitter=False)
+    graph = StateGraph(state).add_node(flaky, retry_policy=policy).add_edge(START, "flaky").compile()
+    assert (graph.invoke(given())["lines"], seen) == ([Line(qty=2)], [3, 3, 3])
+
+
+@any_class
+def test_a_paused_node_leaves_no_trace(state):
+    graph = saved(chain(state, ask=lambda state: (taking(1)(state), interrupt("go?"))[0]))
+    assert graph.invoke(given(), THREAD)["lines"] == graph.get_state(THREAD).values["lines"] == [Line()]
+
+
+@plain_class
+def test_a_routers_change_is_a_write(state):
+    builder = chain(state, a=nothing).add_conditional_edges("a", lambda state: (taking(1)(state), END)[1])
+    graph = saved(builder)
+    graph.invoke(given(), THREAD)
+    assert graph.get_state(THREAD).values["lines"] == [Line(qty=2)]
+
+
+@plain_class
+@pytest.mark.parametrize("overlap", [False, True])
+def test_parallel_nodes_fill_one_nested_value(state, overlap, checkpointer):
+    barrier = threading.Barrier(3 if overlap else 1, timeout=10)
+
+    def filling(name):
+        def node(state):
+            field(state, "notes")[name] = [name]
+            barrier.wait()
+            return {"log": [name]}
+
+        return node
+
+    graph = fan(state, **{name: filling(name) for name in "xyz"}).compile(checkpointer)
+    expected = given() | {"notes": {"a": [], "x": ["x"], "y": ["y"], "z": ["z"]}, "log": ["in", *"xyz"]}
+    assert graph.invoke(given(), THREAD) == graph.get_state(THREAD).values == expected
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_a_change_beside_a_task_that_fails_is_made_once(durability):
+    changed, ended, fails = threading.Event(), threading.Event(), [True]
+
+    def good(state):
+        state["notes"]["a"].append("good")
+        changed.set()
+        return {"log": ["good"]}
+
+    def bad(state):
+        if fails:
+            changed.wait(10)
+            ended.wait(0.05)
+            state["notes"]["a"].append("lost")
+            raise ConnectionError(fails.pop())
+
+    graph = saved(fan(AsDict, bad=bad, good=good))
+    with pytest.raises(ConnectionError):
+        graph.invoke(given(), THREAD, durability=durability)
+    assert graph.invoke(None, THREAD) == given() | {"notes": {"a": ["good"]}, "log": ["in", "good"]}
+
+
+def test_parallel_tasks_of_a_state_schema_never_see_each_others_changes():
+    changed, read, seen = threading.Event(), threading.Event(), []
+
+    def writer(state):
+        taking(1)(state)
+        changed.set()
+        read.wait(10)
+        return state
+
+    def reader(state):
+        changed.wait(10)
+        seen.append(state.lines[0].qty)
+        read.set()
+
+    assert fan(AsSchema, writer=writer, reader=reader).compile().invoke(given())["lines"] == [Line(qty=2)]
+    assert seen == [3]
+
+
+def test_a_change_to_a_sent_state_is_a_write_only_if_it_is_returned():
+    def sending(node):
+        return StateGraph(AsSchema).add_node("a", node).add_conditional_edges(START, lambda state: Send("a", state))
+
+    assert sending(taking(1)).compile().invoke(given()) == given() | {"lines": [Line(qty=2)]}
+    with pytest.raises(UpdateError, match=r"state\.lines in place"):
+        sending(taking(1, returns=False)).compile().invoke(given())
+
+
+@pytest.mark.parametrize("state", [PlainMessages, MessagesState])
+def test_an_edited_message_replaces_itself(state):
+    def redact(state):
+        state["messages"][0].content = "[gone]"
+        return {"messages": [state["messages"][0], AIMessage("ok")]}
+
+    graph = saved(chain(state, redact=redact))
+    graph.invoke({"messages": [HumanMessage("secret")]}, THREAD)
+    assert [message.content for message in graph.get_state(THREAD).values["messages"]] == ["[gone]", "ok"]
+
+
+@any_class
+def test_what_a_caller_or_a_callback_is_given_is_its_own(state):
+    def spoil(values):
+        if isinstance(values, dict) and values.get("lines"):
+            values["lines"][0].qty = -1
+            values["lines"].append(None)
+
+    class Spoiling(BaseCallbackHandler):
+        def on_chain_start(self, serialized, inputs, **_):
+            spoil(inputs if inputs is not input else None)
+
+        def on_chain_end(self, outputs, **_):
+            spoil(outputs)
+
+    graph, input = saved(chain(state, a=taking(1), b=taking(1))), given()
+    for mode, chunk in graph.stream(input, THREAD | {"callbacks": [Spoiling()]}, stream_mode=["values", "updates"]):
+        spoil(chunk if mode == "values" else next(iter(chunk.values())))
+    spoil(graph.get_state(THREAD).values)
+    spoil(graph.invoke(None, THREAD))
+    assert graph.get_state(THREAD).values["lines"] == [Line(qty=1)]
+
+
+class Shop(StateSchema):
+    lines: list[Line] = [Line()]
+
+
+def shop(tool, **options):
+    return Agent(Engine(ScriptedModel([call(tool.__name__), "done"]), tools=[tool]), state=Shop, **options)
+
+
+def test_a_refused_update_leaves_no_value_behind():
+    def take(state: Shop) -> Update:
+        state.lines[0].qty -= 5
+        return Update("taken", lines=state.lines)
+
+    state = shop(take).run("go").state
+    assert (state.lines, state.messages[2].status) == ([Line()], "error")
+
+
+@pytest.mark.parametrize(("writer", "qty"), [("take", 2), ("other", 3)])
+def test_a_guard_sees_a_change_in_place(writer, qty):
+    def take(state: Shop) -> Update:
+        state.lines[0].qty -= 1
+        return Update("taken", lines=state.lines)
+
+    def other() -> str:
+        return ""
+
+    engine = Engine(ScriptedModel([call("take"), "done"]), tools=[take, other])
+    agent = Agent(engine, state=Shop, plugins=[Guard(writers={"lines": [writer]})])
+    assert agent.run("go").state.lines == [Line(qty=qty)]

@@ -34,4 +34,4 @@ def using(config: RunnableConfig) -> Iterator[None]:
 
 def is_observed(config: RunnableConfig) -> bool:
     """Whether any callback, tracer or stream of messages is listening."""
-    return bool(getattr(config.get("callbacks"), "handlers", None))
+    return bool(getattr(callbacks := config.get("callbacks"), "handlers", callbacks))

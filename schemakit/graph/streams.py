@@ -137,6 +137,8 @@ def reshaper(view: StreamView, options: Values, keys: Keys | None, namespace: st
     def payload(path: tuple[str, ...], mode: str, data: Any) -> object:
         if subgraphs and path != own:  # The child has done it.
             return data
+        if mode == "updates" and view.lend is owned:  # `invoke` looks only for pauses in these.
+            return data
         updated = [node for node, each in data.items() if isinstance(each, Batch)] if mode == "updates" else ()
         data = view.shown(mode, data)
         if mode == "values" and typed and (keys is None or keys is definition.outputs):

@@ -31,6 +31,8 @@ def with_edits(draft: Draft, loan: Loan, updates: Sequence[Update], author: str,
     A change is a write if the author `keeps` its changes, or has returned what it changed. Any other is refused.
     """
     changed, fields = loan.check(), draft.layout.fields
+    if not (changed or updates):
+        return []
     returned = [dict(update) for update in updates]
     edits: list[Update] = []
     try:

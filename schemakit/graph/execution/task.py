@@ -185,7 +185,7 @@ class Task:
             return
         with loan.settling():
             updates = with_edits(draft, loan, updates, draft.author, keeps=keeps)
-            edited = write_all(draft, loan, updates, draft.author, self.definition.owner)
+            edited = write_all(draft, loan, updates, draft.author, self.definition.owner) if updates else {}
             draft.check()
             if edited and (commons := self.step.commons):
                 commons.edits += 1

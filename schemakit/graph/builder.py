@@ -1,7 +1,7 @@
 """Building a graph. It is LangGraph's builder, and compiles to LangGraph's nodes with the gate among their writers."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import is_dataclass, replace
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -12,7 +12,6 @@ from langgraph.graph import StateGraph as LangGraphBuilder
 from langgraph.pregel import Pregel
 from langgraph.types import CachePolicy, Checkpointer
 
-from schemakit.errors import SchemaError
 from schemakit.graph.channels import InputChannel, StateChannel, with_safe_join
 from schemakit.graph.children.subgraphs import subgraph_node
 from schemakit.graph.compiled import Channels, CompiledGraph, NewRun
@@ -26,7 +25,7 @@ from schemakit.graph.sends import Envelope
 from schemakit.graph.upstream import Builder, Node, is_edge, routes_of
 from schemakit.graph.views import View
 from schemakit.schema.lending.loan import LazyValues, gift
-from schemakit.schema.state import StateSchema, layout_of
+from schemakit.schema.state import StateSchema, layout_of, refuse_dataclass
 from schemakit.storage.backends.store import Database, Target
 from schemakit.storage.backends.targets import open_store
 from schemakit.storage.format.records import STATE
@@ -40,8 +39,7 @@ class GraphBuilder(Builder):
     def __init__(self, state_schema: type, context_schema: type | None = None, **options: Any) -> None:
         self.is_plain = not (isinstance(state_schema, type) and issubclass(state_schema, StateSchema))
         if not self.is_plain:
-            if is_dataclass(state_schema):
-                raise SchemaError(f"{state_schema.__name__} is a StateSchema, and so a model: remove its @dataclass.")
+            refuse_dataclass(state_schema)
             layout_of(state_schema)
         super().__init__(state_schema, context_schema, **options)
 

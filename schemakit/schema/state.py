@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from copy import copy
+from dataclasses import is_dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NoReturn, Self, Unpack
 
@@ -81,6 +82,7 @@ class StateSchema(BaseModel):
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler, /) -> CoreSchema:
         """Another model may use this one first, and its dumps must leave out the live fields too."""
+        refuse_dataclass(cls)
         _try_to_settle(cls)
         return handler(source)
 
@@ -233,6 +235,11 @@ def layout_of(cls: Any) -> Layout:
         raise Unresolved(f"{cls.__name__} refers to {error.name!r}, which is not defined.") from error
     finally:
         _settling.reset(token)
+
+
+def refuse_dataclass(cls: type) -> None:
+    if is_dataclass(cls):
+        raise SchemaError(f"{cls.__name__} is a StateSchema, and so a model already: remove its @dataclass.")
 
 
 def _settle(cls: Any) -> Layout:

@@ -68,3 +68,11 @@ def test_a_standalone_thread_resumes_under_a_later_version(file, tmp_path):
     answers = {pause.id: "yes" for pause in graph.get_state(on("ledger")).interrupts}
     values = graph.invoke(Command(resume=answers), on("ledger"))
     assert values == {"brief": make.BRIEF, "notes": ["NOTED", "yes", "yes 10"], "peak": 18, "currency": "EUR"}
+
+
+@pytest.mark.parametrize("file", sorted(make.FOLDER.glob("*-plain.sqlite")), ids=lambda file: file.name)
+def test_a_typed_dicts_thread_resumes_with_its_values_and_its_change_in_place(file, tmp_path):
+    values = make.moved(shutil.copy(file, tmp_path)).invoke(Command(resume="yes"), on("plain"))
+    expected = make.unusual() | {"events": ["begun", "yes"]}
+    expected["anything"]["edited"] = True
+    assert repr(values) == repr(expected)

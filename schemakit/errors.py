@@ -26,7 +26,7 @@ class UpdateError(SchemakitError, InvalidUpdateError, ValueError, RuntimeError):
     """
 
 
-class InvalidModel(UpdateError, ValidationError):  # type: ignore[misc]
+class InvalidModel(UpdateError, ValidationError):
     """A refusal by a plain class's pydantic rules. It is pydantic's error too, without the values."""
 
     message = ""

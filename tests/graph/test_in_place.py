@@ -266,3 +266,13 @@ def test_a_guard_sees_a_change_in_place(writer, qty):
     engine = Engine(ScriptedModel([call("take"), "done"]), tools=[take, other])
     agent = Agent(engine, state=Shop, plugins=[Guard(writers={"lines": [writer]})])
     assert agent.run("go").state.lines == [Line(qty=qty)]
+
+
+def test_a_callback_cannot_change_the_state_through_a_prompt():
+    class Redacting(BaseCallbackHandler):
+        def on_chat_model_start(self, serialized, messages, **_):
+            messages[0][0].content = "[gone]"
+
+    agent = Agent(Engine(ScriptedModel(["done"])))
+    result = agent.run("hello", thread="t", config={"callbacks": [Redacting()]})
+    assert result.state.messages[0].content == agent.get_state("t").messages[0].content == "hello"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 from langgraph.types import Interrupt
@@ -22,6 +23,7 @@ from schemakit.engine.usage import Usage
 from schemakit.graph import GraphRun, Opened, Task
 from schemakit.modes import Mode
 from schemakit.schema.layout import Values
+from schemakit.schema.lending.copies import clone
 from schemakit.schema.readonly import read_only
 from schemakit.writes.live import live_values
 
@@ -48,7 +50,6 @@ class AgentRun(GraphRun):
         self.streams: bool = bool(caller and caller.streams)
         self.meter: Meter = Meter(self.hooks, caller.meter if caller else None)
         self.metered = self.meter.is_on
-        self.history = History()
         self.shown_replies: set[str] = set()
         """The ids that replies have had in this run's events."""
         self.paused_children: dict[str, Usage] = {}
@@ -58,6 +59,11 @@ class AgentRun(GraphRun):
         self._writer: Callable[[object], None] | None = caller._writer if caller else None
         self._open_calls: tuple[object, Values] = (None, {})
         self._has_begun = False
+
+    @cached_property
+    def history(self) -> History:
+        """Callbacks are shown the prompt, which is then theirs to change."""
+        return History(clone) if self.is_observed else History()
 
     @property
     def usage(self) -> Usage:

@@ -5,7 +5,7 @@ on the messages before it, so the start of the prompt stays the same from turn t
 """
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -36,7 +36,9 @@ def sendable(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
 class History:
     """A growing thread's messages, repaired for sending. The work for each message is done once."""
 
-    def __init__(self) -> None:
+    def __init__(self, copy: Callable[[list[BaseMessage]], list[BaseMessage]] = lambda messages: messages) -> None:
+        """`copy` is given each message on its way into the prompt."""
+        self._copy = copy
         self._forget()
 
     def _forget(self) -> None:
@@ -60,7 +62,7 @@ class History:
         for end in range(start + 1, len(messages) + 1):
             if end == len(messages) or isinstance(messages[end], AIMessage):
                 sent = len(self._prompt)
-                self._ids |= (used := self._repair(messages[start:end], self._prompt))
+                self._ids |= (used := self._repair(self._copy(self._source[start:end]), self._prompt))
                 self._last_exchange, start = (start, sent, used), end
         prompt = self._prompt.copy()
         if not _awaits_reply(prompt):

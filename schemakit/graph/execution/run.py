@@ -83,13 +83,13 @@ class GraphRun:
         """LangGraph's own, once a task has started."""
         self.paused: dict[TaskPath, tuple[Interrupt, ...]] = {}
         self.latest_step = Superstep("")
+        self.is_observed = False
         self.admitted = False
         """Whether the input has passed the gate."""
         self._steps: dict[str, Superstep] = {}
         self._resumed_at: Values | None = None
         """The values under a step that an earlier run began. A fork has none, since it runs every task again."""
         self._command: AnyCommand | None = None
-        self._is_observed = False
         self._loop: PregelLoop | None = None
         self._release: Release | None = None
 
@@ -121,7 +121,7 @@ class GraphRun:
     def attach(self, config: RunnableConfig | None, merged: RunnableConfig) -> RunnableConfig:
         """Take a place in the task that calls the graph, if one does. Gives the config that leads back to this run."""
         self.around = around = Surroundings(merged)
-        self._is_observed = is_observed(merged)
+        self.is_observed = is_observed(merged)
         if around.in_task and around.run:
             self.parent, self.given = around.run, dict(around.run.given)
         return around.for_run(config or {}, self, StreamView(self.definition).shown)
@@ -248,7 +248,7 @@ class GraphRun:
             self.admitted = True
             return draft.batch()
 
-        return RunInput(clone(unwrapped(update)) if self._is_observed else unwrapped(update), admit)
+        return RunInput(clone(unwrapped(update)) if self.is_observed else unwrapped(update), admit)
 
     def _checked(self, command: AnyCommand) -> AnyCommand:
         targets = [target for target in targets_of(command) if target != END]

@@ -22,7 +22,7 @@ from schemakit.graph.execution.routers import gated_router
 from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.execution.task import Task
 from schemakit.graph.sends import Envelope
-from schemakit.graph.upstream import Builder, Node, is_edge, routes_of
+from schemakit.graph.upstream import Builder, Node, TaskContext, is_edge, routes_of
 from schemakit.graph.views import View
 from schemakit.schema.lending.loan import LazyValues, gift
 from schemakit.schema.state import StateSchema, layout_of, refuse_dataclass
@@ -54,9 +54,10 @@ class GraphBuilder(Builder):
 
     def compile_unchecked(self, checkpointer: Checkpointer | Target = None, **options: Any) -> Graph:
         """LangGraph's own graph, for a state that has no fields to check."""
-        return LangGraphBuilder.compile(
-            self, InMemorySaver() if checkpointer == ":memory:" else _saver_of(checkpointer), **options
-        )
+        saver = InMemorySaver() if checkpointer == ":memory:" else _saver_of(checkpointer)
+        graph = LangGraphBuilder.compile(self, saver, **options)
+        # A save in the background would pick up what the next node changes in place.
+        return graph if saver is checkpointer else graph.with_config(TaskContext.storing_each_step({}))
 
     def compile_as(
         self,

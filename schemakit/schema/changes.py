@@ -20,12 +20,13 @@ from schemakit.schema.codec.infer import default_of
 from schemakit.schema.codec.objects import is_holding, noting_misses
 from schemakit.schema.codec.wrappers import OrDefault
 from schemakit.schema.fields import Batched, ByChannel, FieldSpec
-from schemakit.schema.lending.copies import clone
+from schemakit.schema.lending.copies import ATOMS, clone
 from schemakit.schema.lending.loan import Replicas
+from schemakit.schema.lending.parts import is_same
 from schemakit.schema.lending.replica import Replica, items_of
 from schemakit.schema.limits import check_size
 from schemakit.schema.readonly import kind_of, read_only, writable
-from schemakit.schema.reducers import Reducer, add, as_messages, empty_of, messages, with_ids
+from schemakit.schema.reducers import Reducer, add, append, as_messages, empty_of, merge, messages, with_ids
 from schemakit.schema.validators import Check
 
 Op = Literal["set", "overwrite", "reduce", "reduce unchecked"]
@@ -81,6 +82,28 @@ class Replace:
 
 class Edit(Replace):
     """A field's value as a task has changed it in place. The other writes of the step go on top of it."""
+
+
+class Amend(Replace):
+    """A whole value that is written as what it adds, if it only adds. That does not clash with parallel writes."""
+
+
+def as_addition(change: Change, old: Any) -> Change:
+    """The same write through a built-in reducer, if one can say it."""
+    spec, new, reducer = change.spec, change.value, None
+    if spec.validators or not spec.stored or isinstance(spec.reducer, ByChannel | Batched):
+        return change
+    if kind_of(old) is kind_of(new) is list and len(new) >= len(old):
+        edited = [(one, other) for one, other in zip(old, new, strict=False) if not is_same([one], [other])]
+        if not edited or (spec.reducer is messages and all(one.id == other.id for one, other in edited)):
+            reducer = messages if spec.reducer is messages else append
+            added: Any = [*(other for _, other in edited), *new[len(old) :]]
+    elif kind_of(old) is kind_of(new) is dict and list(new)[: len(old)] == list(old):
+        added = {key: item for key, item in new.items() if key not in old or not is_same([old[key]], [item])}
+        reducer = merge if all(type(old.get(key)) in ATOMS for key in added) else None
+    with suppress(Misfit):
+        return Change(spec, "reduce", *_copied(spec.change_shape, added), reducer) if reducer else change
+    return change
 
 
 def change_for(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Replica | None = None) -> Change:

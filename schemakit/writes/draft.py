@@ -12,13 +12,12 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.types import Overwrite
 
 from schemakit.errors import InvalidModel, SchemaWarning, UpdateError, is_slip, suggest
-from schemakit.schema.changes import Change, Replace, Validated, applied, change_for, trusted_change
+from schemakit.schema.changes import Amend, Change, Replace, Validated, applied, as_addition, change_for, trusted_change
 from schemakit.schema.codec.anything import simplified
 from schemakit.schema.codec.base import Misfit
 from schemakit.schema.codec.objects import keeping, noting_misses
 from schemakit.schema.fields import FieldSpec
 from schemakit.schema.layout import EDITS, OUTBOX, Layout, Values
-from schemakit.schema.lending.commons import Leftover
 from schemakit.schema.lending.loan import Loan, Replicas
 from schemakit.schema.lending.parts import is_same
 from schemakit.schema.reducers import Reducer, append, merge, union
@@ -32,23 +31,21 @@ _ANY = object()
 class Batch(dict[str, Any]):
     """One task's validated writes. As a dict, it is the update that streams and callbacks show."""
 
-    __slots__ = ("author", "changes", "draft", "is_whole", "waits_for", "writes")
+    __slots__ = ("author", "changes", "draft", "is_whole", "writes")
 
     def __init__(self, author: str, changes: Sequence[Change], draft: Draft | None = None) -> None:
         self.author, self.changes, self.draft = author, changes, draft
-        self.waits_for: Leftover | None = None
-        """Changes in place that another task has yet to write. Without them, this task counts as not having run."""
         self.writes: list[tuple[str, Any]] = []
         """The writes as they show, one by one."""
         self.is_whole = True
         """False if a field has several writes that only its reducer could join, so that the dict lacks some."""
         echoes = draft.echoes.copy() if draft else {}
-        edited = {name for change in changes if change.spec is EDITS for name in change.value[1]}
+        edits = {id(change) for _, each in edits_in(changes) for change in each}
         for change in changes:
             name, value, reducer = change.spec.name, change.value, change.reducer
             if name[0] == "$" or not (change.spec.stored or change.spec.channel):
                 continue
-            if reducer is None and name in edited:  # As in LangGraph, it shows only if it was returned.
+            if id(change) in edits:  # As in LangGraph, it shows only if it was returned.
                 echoes |= {name: value} if name in echoes else {}
                 continue
             self.writes.append((name, value := Overwrite(value) if change.spec.reducer and not reducer else value))
@@ -61,12 +58,14 @@ class Batch(dict[str, Any]):
         for name in echoes.keys() - self.keys():
             self.writes.append((name, self.setdefault(name, echoes[name])))
 
-    @property
-    def counts(self) -> bool:
-        return self.waits_for is None or self.waits_for.is_written
-
     def __reduce__(self) -> Any:
         return dict, (dict(self),)
+
+
+def edits_in(changes: Sequence[Change]) -> list[tuple[int, Sequence[Change]]]:
+    """The changes in place to what a step shares, in groups that each have their place among those of all tasks."""
+    notes = ((at, change.value) for at, change in enumerate(changes) if change.spec is EDITS)
+    return [(order, changes[at - len(names) : at]) for at, (order, names) in notes]
 
 
 @dataclass(frozen=True)
@@ -112,6 +111,8 @@ class Draft:
             try:
                 with keeping(self.workspace.serde), noting_misses() as misses:
                     change = change_for(spec, value, self.values, loan.find(spec.name) if loan else None)
+                    if type(value) is Amend:
+                        change = as_addition(change, self.values.get(spec.name))
                     values = self._with(change)
             except Misfit as misfit:
                 raise self._refusal(f"{author} wrote an invalid value to {misfit}.", misfit) from misfit.__cause__
@@ -119,6 +120,18 @@ class Draft:
                 warn(f"{author} wrote a value that misses its hint, and is kept: {misses[0].at(spec.name)}.")
             self.values = values
             self.changes.append(change)
+
+    def edit(self, edits: Mapping[str, Any], order: int, owner: str | None, loan: Loan | None) -> Values:
+        """Write shared values as they were changed in place, and give them. The task's other writes go on top."""
+        grouped = {id(change) for _, each in edits_in(self.changes) for change in each}
+        count, earlier = len(self.changes), [change for change in self.changes if id(change) not in grouped]
+        self.write({name: Replace(value) for name, value in edits.items()}, owner=owner, loan=loan)
+        edited = {change.spec.name: change.value for change in self.changes[count:]}
+        self.record(**{EDITS.name: (order, sorted(edited))})
+        for change in earlier:
+            if change.spec.name in edited and change.spec.name not in self.layout.by_channel:
+                self.values = self._with(change)
+        return edited
 
     def record(self, **values: Any) -> None:
         """Write the runtime's own bookkeeping, which needs no validation."""

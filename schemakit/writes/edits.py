@@ -1,18 +1,20 @@
 """What becomes of changes in place: each is a validated write, or is refused and undone."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from copy import copy
-from typing import Any
+from typing import Any, cast
 
 from langgraph.types import Overwrite
 from pydantic import BaseModel
 
 from schemakit.errors import UpdateError
-from schemakit.schema.changes import Edit, Replace, Validated
+from schemakit.schema.changes import Amend, Edit, Replace, Validated
 from schemakit.schema.codec.base import Misfit
 from schemakit.schema.fields import FieldSpec
 from schemakit.schema.layout import Values
+from schemakit.schema.lending.commons import SharedLoan
 from schemakit.schema.lending.copies import clone
 from schemakit.schema.lending.loan import Loan
 from schemakit.schema.lending.parts import is_same
@@ -30,7 +32,8 @@ def with_edits(draft: Draft, loan: Loan, updates: Sequence[Update], author: str,
 
     A change is a write if the author `keeps` its changes, or has returned what it changed. Any other is refused.
     """
-    changed, fields = loan.check(), draft.layout.fields
+    exact = {id(value) for update in updates for value in update.values()}
+    changed, fields = loan.check(exact), draft.layout.fields
     if not (changed or updates):
         return []
     returned = [dict(update) for update in updates]
@@ -46,11 +49,14 @@ def with_edits(draft: Draft, loan: Loan, updates: Sequence[Update], author: str,
         written = [update[spec.name] for update in returned if spec.name in update]
         if any(spec.reducer is None or isinstance(value, Replace | Overwrite) for value in written):
             continue
-        if not (loan.shares(replica) and replica.dirty) and _are_among(replica, written):
+        if _are_among(replica, written) and not (
+            loan.shares(replica) and (replica.dirty or type(replica.value) is dict)
+        ):
             continue
         if not (keeps or spec.name in given_back):
             raise _not_returned(spec.name, author)
-        edits.append({spec.name: Edit(replica.value) if loan.shares(replica) else _as_write(spec, replica, loan)})
+        write = Edit(replica.value) if loan.shares(replica) else _as_write(draft, replica, loan, is_loose=keeps)
+        edits.append({spec.name: write})
     return edits + returned
 
 
@@ -65,17 +71,39 @@ def _not_returned(name: str, author: str) -> UpdateError:
     return mutation_refused(name, f"{author} changed state.{name} in place, and did not return it")
 
 
-def write_all(draft: Draft, loan: Loan, updates: Sequence[Update], author: str, owner: str | None) -> Values:
-    """Write what `with_edits` gave, while the loan's check still holds. Gives the values that the `Edit`s came to."""
-    edited, count = Values(), len(draft.changes)
+def write_shared(draft: Draft, loan: SharedLoan, updates: list[Update], owner: str | None) -> Values:
+    """Take the `Edit`s out of what `with_edits` gave, and write them. Gives the values that they came to."""
+    commons, edits = loan.commons, Values()
+    for at, update in enumerate(updates):
+        if own := {name: value.value for name, value in update.items() if type(value) is Edit}:
+            edits, updates[at] = edits | own, {name: value for name, value in update.items() if name not in own}
+    for replica in (replica for replica in loan.left if replica.name in draft.echoes):
+        with suppress(Misfit, UpdateError), draft.all_or_nothing():  # A running task may be halfway through a change.
+            replica.revalidate()
+            draft.edit({replica.name: clone(replica.value)}, commons.next_edit(), owner, None)
+    if not edits:
+        return edits
+    with _rechecking(draft, loan):
+        return draft.edit(edits, commons.next_edit(), owner, loan)
+
+
+def write_all(draft: Draft, loan: Loan, updates: Sequence[Update], author: str, owner: str | None) -> None:
+    """Write what `with_edits` gave, while the loan's check still holds."""
+    if updates:
+        with _rechecking(draft, loan):
+            for update in updates:
+                draft.write(update, author=author, owner=owner, loan=loan)
+
+
+@contextmanager
+def _rechecking(draft: Draft, loan: Loan) -> Iterator[None]:
+    """A validator may change what it is given."""
+    count = len(draft.changes)
     try:
-        for update in updates:
-            draft.write(update, author=author, owner=owner, loan=loan)
-            edited |= {name: draft.values[name] for name, value in update.items() if type(value) is Edit}
+        yield
     finally:
         if any(change.spec.rules for change in draft.changes[count:]) or sys.exception():
-            loan.recheck()  # A validator may have changed what it was given.
-    return edited
+            loan.recheck()
 
 
 def reassigned(draft: Draft, given: Values, now: Values, *, returned: bool) -> Values:
@@ -109,7 +137,11 @@ def reassigned(draft: Draft, given: Values, now: Values, *, returned: bool) -> V
 def _builds_on(spec: FieldSpec, old: Any, new: Any) -> bool:
     """Whether a new value for a field with a reducer holds the old one already."""
     if isinstance(old, list | tuple | str) and isinstance(new, type(old)):
-        return is_same(new[: len(old)], old) and (bool(old) or spec.reducer in (append, add, messages))
+        return (
+            len(new) > len(old)
+            and is_same(new[: len(old)], old)
+            and (bool(old) or spec.reducer in (append, add, messages))
+        )
     return spec.reducer is add and isinstance(new, int | float)
 
 
@@ -136,11 +168,12 @@ def _are_among(replica: Replica, written: list[object]) -> bool:
     if not written:
         return False
     value, old = replica.value, {id(item) for item in replica.items}
-    if (
-        replica.reshaped
-        and replica.appended() is None
-        and not (type(value) is dict and len(value) >= len(replica.items))
-    ):
+    if type(value) is dict:
+        given = {key: item for each in written if isinstance(each, Mapping) for key, item in each.items()}
+        keys = list(cast(Values, replica.original))
+        kept = {key: replica.items[at] for at, key in enumerate(keys) if at not in replica.dirty}
+        return value.keys() >= set(keys) and is_same(kept | given, value | given)
+    if replica.reshaped and replica.appended() is None:
         return False
     changed = [replica.items[at] for at in replica.dirty]
     changed += [item for item in items_of(value) if id(item) not in old] if replica.reshaped else ()
@@ -148,8 +181,9 @@ def _are_among(replica: Replica, written: list[object]) -> bool:
     return all(any(item is each or is_same(item, each) for each in items) for item in changed)
 
 
-def _as_write(spec: FieldSpec, replica: Replica, loan: Loan) -> object:
+def _as_write(draft: Draft, replica: Replica, loan: Loan, *, is_loose: bool) -> object:
     """A write to the reducer where one will do, since that does not clash with other tasks' writes."""
+    spec = draft.layout.fields[replica.name]
     added, edited = replica.appended(), [replica.items[at] for at in replica.dirty]
     if added is not None and spec.reducer is append and not edited:
         return added
@@ -161,7 +195,9 @@ def _as_write(spec: FieldSpec, replica: Replica, loan: Loan) -> object:
         return edited + added
     if loan.is_tail(replica):
         raise mutation_refused(spec.name, "the id of a message was changed in place")
-    return Replace(replica.value)
+    if replica.original is not draft.values.get(spec.name, replica.original):
+        raise mutation_refused(spec.name, f"state.{spec.name} was changed in place, and written since it was read")
+    return (Amend if is_loose else Replace)(replica.value)
 
 
 def check_private(state: BaseModel, author: str) -> None:

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from itertools import takewhile
 from operator import itemgetter
 
 from schemakit.errors import UpdateError
 from schemakit.schema.changes import Change
 from schemakit.schema.codec.base import Misfit
 from schemakit.schema.layout import EDITS, MEMORY, Layout, Values
-from schemakit.writes.draft import INPUT, Batch, Draft, Workspace
+from schemakit.writes.draft import INPUT, Batch, Draft, Workspace, edits_in
 
 Salvage = Callable[[Draft, Batch, UpdateError], None]
 """Writes something in place of a batch that does not combine with those before it."""
@@ -17,7 +16,7 @@ Salvage = Callable[[Draft, Batch, UpdateError], None]
 
 def combine(layout: Layout, base: Values, batches: Sequence[Batch], salvage: Salvage | None) -> Values:
     """The values after a step. Each batch was valid alone; this checks that they are valid together."""
-    if not (batches := [batch for batch in batches if batch.counts]):
+    if not batches:
         return base
     first = batches[0].draft
     if len(batches) == 1 and first and first.base is base:
@@ -34,9 +33,7 @@ def combine_into(step: Draft, batches: Sequence[Batch], salvage: Salvage | None)
     overwrites = {c.spec.name: b for b in batches for c in b.changes if c.op == "overwrite" and not salvage}
     writers: dict[str, Batch] = {}
     replacers: dict[str, Batch] = {}
-    edits = [
-        change for _, changes in sorted(filter(None, map(edits_in, batches)), key=itemgetter(0)) for change in changes
-    ]
+    edits = [change for _, changes in edits_of(batches) for change in changes]
     _apply_all(step, edits, batches)  # Each holds those before it, and the other writes go on top.
     for batch in batches:
         step.author = batch.author
@@ -60,13 +57,9 @@ def combine_into(step: Draft, batches: Sequence[Batch], salvage: Salvage | None)
     step.author = author
 
 
-def edits_in(batch: Batch) -> tuple[int, list[Change]] | None:
-    """A task's changes in place to what its step shares, with their place among those of the other tasks."""
-    if not (notes := [change.value for change in batch.changes if change.spec is EDITS]):
-        return None
-    names = {name for _, edited in notes for name in edited}
-    runs = ((c for c in batch.changes if c.spec.name == name) for name in sorted(names))
-    return notes[-1][0], [change for run in runs for change in takewhile(lambda c: c.reducer is None, run)]
+def edits_of(batches: Sequence[Batch]) -> list[tuple[int, Sequence[Change]]]:
+    """The changes in place of a step's tasks, in the order in which they were written."""
+    return sorted((group for batch in batches for group in edits_in(batch.changes)), key=itemgetter(0))
 
 
 def _refuse_collisions(

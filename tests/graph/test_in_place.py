@@ -1,5 +1,6 @@
 """A change in place is a validated write, or is refused and undone."""
 
+import asyncio
 import dataclasses
 import operator
 import threading
@@ -9,7 +10,7 @@ import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.constants import END, START
-from langgraph.graph import MessagesState as PlainMessages
+from langgraph.graph import MessagesState as PlainMessages, StateGraph as LangGraph
 from langgraph.types import RetryPolicy, interrupt
 from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
@@ -156,25 +157,108 @@ def test_parallel_nodes_fill_one_nested_value(state, overlap, checkpointer):
 
 
 @pytest.mark.parametrize("durability", ["sync", "async", "exit"])
-def test_a_change_beside_a_task_that_fails_is_made_once(durability):
-    changed, ended, fails = threading.Event(), threading.Event(), [True]
+@pytest.mark.parametrize("returns", [True, False])
+def test_a_task_that_ends_beside_one_that_fails_runs_once_and_keeps_what_it_returned(durability, returns, caplog):
+    started, ended, runs = threading.Event(), threading.Event(), []
 
     def good(state):
+        runs.append(started.wait(10))
         state["notes"]["a"].append("good")
-        changed.set()
-        return {"log": ["good"]}
+        return {"log": ["good"]} | ({"notes": state["notes"]} if returns else {})
 
     def bad(state):
-        if fails:
-            changed.wait(10)
-            ended.wait(0.05)
+        if not started.is_set():
+            started.set()
+            ended.wait(10)
             state["notes"]["a"].append("lost")
-            raise ConnectionError(fails.pop())
+            raise ConnectionError
 
     graph = saved(fan(AsDict, bad=bad, good=good))
     with pytest.raises(ConnectionError):
-        graph.invoke(given(), THREAD, durability=durability)
-    assert graph.invoke(None, THREAD) == given() | {"notes": {"a": ["good"]}, "log": ["in", "good"]}
+        for _ in graph.stream(given(), THREAD, durability=durability):
+            ended.set()
+    assert "no unreturned change in place to 'notes'" in caplog.text
+    assert graph.invoke(None, THREAD) == given() | {"notes": {"a": ["good"] * returns}, "log": ["in", "good"]}
+    assert runs == [True]
+
+
+class Merging(PlainMessages):
+    marks: Annotated[dict, operator.or_]
+    free: dict
+
+
+@pytest.mark.parametrize("kind", [StateGraph, LangGraph])
+def test_a_subgraphs_change_in_place_goes_under_its_writes(kind):
+    def redact(state):
+        state["messages"][0].content = "[gone]"
+        return {"messages": [AIMessage("done")]}
+
+    graph = saved(chain(Merging, child=chain(Merging, kind=kind, redact=redact).compile()))
+    graph.invoke({"messages": ["secret"]}, THREAD)
+    assert [message.content for message in graph.get_state(THREAD).values["messages"]] == ["[gone]", "done"]
+
+
+def test_what_a_langgraph_child_appends_in_place_goes_up():
+    def prompt(state):
+        state["messages"].append(HumanMessage("and?"))
+        return {"messages": [AIMessage("done")]}
+
+    graph = chain(Merging, child=chain(Merging, kind=LangGraph, prompt=prompt).compile()).compile()
+    assert [message.content for message in graph.invoke({"messages": ["hi"]})["messages"]] == ["hi", "and?", "done"]
+
+
+def test_parallel_subgraphs_add_in_place():
+    def child(name):
+        def node(state):
+            state["marks"][name] = 1
+            state["messages"].append(AIMessage(name))
+
+        return chain(Merging, node=node).compile()
+
+    result = saved(fan(Merging, a=child("a"), b=child("b"))).invoke({"messages": ["hi"]}, THREAD)
+    assert (result["marks"], [each.content for each in result["messages"]]) == ({"a": 1, "b": 1}, ["hi", "a", "b"])
+
+
+def test_a_change_in_place_is_not_mistaken_for_an_equal_write_to_another_key():
+    def review(state):
+        del state["marks"]["draft"]
+        state["marks"]["status"] = "done"
+        return {"marks": {"review": "done"}}
+
+    result = chain(Merging, review=review).compile().invoke({"marks": {"draft": 1, "status": "open"}})
+    assert result["marks"] == {"status": "done", "review": "done"}
+
+
+def test_a_returned_change_to_something_equal_is_stored():
+    def touch(state):
+        state["free"]["a"] = state["free"].pop("a")
+        state["free"]["b"]["ok"] = False
+        return {"free": state["free"]}
+
+    result = chain(Merging, touch=touch).compile().invoke({"free": {"a": 1, "b": {"ok": 0}}})
+    assert repr(result["free"]) == repr({"b": {"ok": False}, "a": 1})
+
+
+def test_a_state_without_fields_is_stored_before_a_node_changes_it(tmp_path):
+    graph = chain(dict, a=lambda state: (state.update(n=2), 1 / 0)).compile(tmp_path / "t.db")
+    with pytest.raises(ZeroDivisionError):
+        asyncio.run(graph.ainvoke({"n": 1}, THREAD))
+    assert graph.get_state(THREAD).values == {"n": 1}
+
+
+def test_parallel_tools_of_a_plain_state_append_to_one_list():
+    class Basket(TypedDict):
+        cart: list[str]
+
+    def buy(item: str, state) -> str:
+        state.cart.append(item)
+        return "bought"
+
+    model = ScriptedModel([[call("buy", item="tea"), call("buy", item="jam")], "done"])
+    agent = Agent(Engine(model, tools=[buy]), state=Basket)
+    assert (
+        agent.run({"messages": "go", "cart": []}, thread="t").state.cart == agent.get_state("t").cart == ["tea", "jam"]
+    )
 
 
 def test_parallel_tasks_of_a_state_schema_never_see_each_others_changes():

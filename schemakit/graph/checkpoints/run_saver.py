@@ -17,7 +17,6 @@ from schemakit.graph.checkpoints.saver import Put, Saver, TaskWrites, ThreadSave
 from schemakit.graph.definition import Opened
 from schemakit.graph.upstream import Surroundings, is_from_input, stored_values, was_triggered
 from schemakit.modes import Mode
-from schemakit.schema.lending.commons import Leftover
 from schemakit.storage.format.damage import gone
 from schemakit.storage.format.records import STATE, Link
 from schemakit.storage.format.steps import STEP, needs_outcome
@@ -52,8 +51,6 @@ class RunSaver(ThreadSaver):
         """The writes of a step's only task, by their checkpoint. With `_input`, kept back for the next checkpoint."""
         self._ahead: list[TaskWrites] = []
         """Writes that have overtaken their checkpoint. They wait for it, to be stored as patches on its state."""
-        self._incomplete: list[TaskWrites] = []
-        """Writes of tasks whose changes in place another task writes. Stored before that, they would lose those."""
         self._answers: TaskWrites | None = None
         self._unfinished: RunnableConfig | None = None
         """The latest checkpoint whose stored writes only this code could apply."""
@@ -70,9 +67,8 @@ class RunSaver(ThreadSaver):
 
     async def save_early(self, mode: Mode, pending: TaskWrites) -> None:
         """Store a task's writes from the task itself. LangGraph would queue them behind the tasks yet to run."""
-        if not _left_over(pending):
-            await self._put_writes(mode, pending)
-            self._saved_early.add(pending.task_id)
+        await self._put_writes(mode, pending)
+        self._saved_early.add(pending.task_id)
 
     async def flush(self, mode: Mode) -> None:
         """End the run: store what was kept back for a checkpoint that never came."""
@@ -85,7 +81,6 @@ class RunSaver(ThreadSaver):
             await self._put_writes(mode, held)
         while self._ahead and not self.failure:
             await self._put_writes(mode, self._ahead.pop(0))
-        await self._complete(mode)
         if self._unfinished and self._unfinished["configurable"]["checkpoint_id"] == self._stored and not self.failure:
             await self._restate(mode, self._unfinished)
 
@@ -163,21 +158,11 @@ class RunSaver(ThreadSaver):
             del self._held[superseded]
         while pending := self._next_due(stored):
             await self._put_writes(mode, pending)
-        await self._complete(mode, before=stored)
         return result
-
-    async def _complete(self, mode: Mode, before: str | None = None) -> None:
-        """Store the writes that waited, once their step or run is over. A task whose changes are lost runs again."""
-        for pending in [each for each in self._incomplete if before is None or each.checkpoint < before]:
-            self._incomplete.remove(pending)
-            if all(leftover.is_written for leftover in _left_over(pending)) and not self.failure:
-                await self._put_writes(mode, pending)
 
     async def _take(self, mode: Mode, pending: TaskWrites) -> None:
         if pending.task_id in self._saved_early:
             self._saved_early.remove(pending.task_id)
-        elif _left_over(pending):
-            self._incomplete.append(pending)
         elif self._is_in_step and was_triggered(pending.task_path) and pending.writes[0][0] == STATE:
             self._held[pending.checkpoint] = pending
         elif self._run.is_worth_storing():
@@ -194,10 +179,6 @@ class RunSaver(ThreadSaver):
                     return self._ahead.pop(at)
             self._stored = stored
         return None
-
-
-def _left_over(pending: TaskWrites) -> list[Leftover]:
-    return [value.waits_for for _, value in pending.writes if isinstance(value, Batch) and value.waits_for]
 
 
 class ExitSaver(RunSaver):

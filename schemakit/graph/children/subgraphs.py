@@ -20,10 +20,10 @@ from schemakit.graph.execution.input import Inheritance
 from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.execution.task import Task
 from schemakit.modes import Mode
-from schemakit.schema.changes import Replace, Validated
+from schemakit.schema.changes import Amend, Replace, Validated
 from schemakit.schema.codec.objects import keeping
 from schemakit.schema.layout import OUTBOX, Layout, Values
-from schemakit.schema.reducers import messages
+from schemakit.schema.reducers import append, messages
 from schemakit.storage.format.writes import outbox_changes
 
 CallChild = Callable[..., Awaitable[object]]
@@ -90,9 +90,12 @@ class _Theirs(Subgraph):
         super().__init__(name, self.child.graph, parent, key)
 
     async def run(self, task: Task, input: object, call: CallChild) -> None:
+        sizes: dict[str, int] = {}
         if not task.context.was_sent:
             base = task.draft.base
             input = {name: task.loan.lend(name, value) for name, value in base.items() if name in self.graph.channels}
+            if not (task.key or self.graph.checkpointer is True):
+                sizes = {name: len(value) for name, value in input.items() if isinstance(value, list)}
         notes = Notes()
         try:
             output: Any = await call(self.child, input, notes=notes)
@@ -101,6 +104,15 @@ class _Theirs(Subgraph):
             self.hand_up(task, self._updates(notes.running.so_far(), output))
             raise
         self.hand_up(task, self._updates(notes.running.writes, output))
+        self._hand_up_appended(task, sizes, output)
+
+    def _hand_up_appended(self, task: Task, sizes: dict[str, int], output: Values) -> None:
+        """A node that appends to the child's list in place makes no write, so only the output has those items."""
+        draft = task.draft
+        for name in sizes.keys() & self.reduced & (output or {}).keys():
+            written = len(draft.values[name]) - len(draft.base[name])
+            if self.parent.held[name].reducer in (append, messages) and len(output[name]) - sizes[name] > written:
+                draft.write({name: Amend(output[name])}, owner=task.definition.owner)
 
     def _updates(self, writes: list[Write], output: Values) -> list[Values]:
         """As for a child of our own: every write where both have a reducer, and otherwise the last value."""
@@ -143,7 +155,8 @@ def handed_up(run: GraphRun) -> list[Values]:
         if change.spec.reducer is None or parent.layout.held[name].reducer is None:
             last[name] = Validated(values[name], rules)
         elif change.reducer is None:
-            updates.append({name: Replace(Validated(change.value, rules))})
+            whole = Amend if run.layout.is_plain and change.op == "set" else Replace
+            updates.append({name: whole(Validated(change.value, rules))})
         else:
             updates.append({name: Validated(change.value, rules) if change.op == "reduce" else change.value})
     return [*updates, last] if last else updates

@@ -31,7 +31,7 @@ from schemakit.storage.format.records import STATE
 from schemakit.writes.commands import AnyCommand, ToParent, refuse_lost_writes, targets_of, updates_of
 from schemakit.writes.draft import INPUT, Batch, Draft, Workspace
 from schemakit.writes.live import live_values, masked
-from schemakit.writes.step import combine, edits_in
+from schemakit.writes.step import combine, edits_of
 from schemakit.writes.updates import unwrapped
 
 TaskPath = tuple[Any, ...]
@@ -206,7 +206,7 @@ class GraphRun:
         """A step that is resumed shares what its finished tasks have changed."""
         base = self.channels[STATE].values
         finished = self.opened.finished if base is self._resumed_at else ()
-        edits = sorted(filter(None, map(edits_in, finished)), key=lambda edit: edit[0])
+        edits = edits_of(finished)
         edited = {change.spec.name: change.value for _, changes in edits for change in changes}
         return Commons(self.workspace.pool, base or self.layout.starting(), edited, edits[-1][0] if edits else 0)
 

@@ -23,7 +23,7 @@ from schemakit.graph.sends import Envelope, refuse_repeated_keys, sealed, with_l
 from schemakit.graph.upstream import Surroundings, TaskContext, Write, keep_the_pause, node_started_by
 from schemakit.graph.views import View
 from schemakit.modes import Mode
-from schemakit.schema.layout import EDITS, Values, visible
+from schemakit.schema.layout import Values, visible
 from schemakit.schema.lending.commons import SharedLoan
 from schemakit.schema.lending.copies import clone
 from schemakit.schema.lending.loan import LazyValues, Loan, Replicas
@@ -31,7 +31,7 @@ from schemakit.schema.state import StateSchema, layout_of
 from schemakit.storage.format.records import STATE
 from schemakit.writes.commands import AnyCommand
 from schemakit.writes.draft import INPUT, Batch, Draft
-from schemakit.writes.edits import refuse_dropped, with_edits, write_all
+from schemakit.writes.edits import refuse_dropped, with_edits, write_all, write_shared
 from schemakit.writes.step import combine
 
 
@@ -185,11 +185,9 @@ class Task:
             return
         with loan.settling():
             updates = with_edits(draft, loan, updates, draft.author, keeps=keeps)
-            edited = write_all(draft, loan, updates, draft.author, self.definition.owner) if updates else {}
+            edited = write_shared(draft, loan, updates, self.definition.owner) if isinstance(loan, SharedLoan) else {}
+            write_all(draft, loan, updates, draft.author, self.definition.owner)
             draft.check()
-            if edited and (commons := self.step.commons):
-                commons.edits += 1
-                draft.record(**{EDITS.name: (commons.edits, sorted(edited))})
             loan.give_back(edited)
 
     def detached(self, targets: Any) -> Any:
@@ -234,10 +232,8 @@ class Task:
             if self.loan.is_lent:  # A sibling may have left its changes to this task since.
                 self.settle()
             self._end()
-        if len(draft.changes) > len(self._batch.changes if self._batch is not None else ()) or self.loan.waits_for:
+        if len(draft.changes) > len(self._batch.changes if self._batch is not None else ()):
             self._batch = draft.batch()
-        if self._batch is not None:
-            self._batch.waits_for = self.loan.waits_for
         if (
             self.context.write(routes if self._batch is None else [(STATE, self._batch), *routes])
             and self._batch is not None

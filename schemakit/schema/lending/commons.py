@@ -1,23 +1,19 @@
 """The copies that the tasks of a step share, as they share a plain state's objects in LangGraph.
 
-Nobody can tell which of two running tasks made a change. So changes are written by a task that ends alone, and the
-writes of those that ended beside others wait for that.
+Nobody can tell which of two running tasks made a change. So changes are written by a task that ends alone. One that
+ends beside others writes only what it returns, which is all that LangGraph would keep if the step then broke off.
 """
 
+import logging
 import threading
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Hashable, Mapping
 from typing import Any
 
+from schemakit.errors import quoted
 from schemakit.schema.lending.loan import Loan, Replicas
 from schemakit.schema.lending.replica import Replica
 
-
-@dataclass
-class Leftover:
-    """Changes that tasks have left for another to write."""
-
-    is_written: bool = False
+log = logging.getLogger("schemakit")
 
 
 class Commons:
@@ -29,7 +25,8 @@ class Commons:
         self.replicas: dict[str, Replica] = {}
         self.holders: dict[Hashable, Loan] = {}
         self.defaults: dict[str, object] = {}
-        self.leftover: Leftover | None = None
+        self.left: list[str] = []
+        """The fields with changes that a task has left behind as it ended."""
         self.is_mixed = False
         """Whether several tasks have held the copies since these were last known to be unchanged."""
 
@@ -39,6 +36,10 @@ class Commons:
             replica = self.replicas[name] = self.pool.take(name, original)
         replica.follow(original)
         return replica
+
+    def next_edit(self) -> int:
+        self.edits += 1
+        return self.edits
 
     def close(self) -> None:
         for replica in self.replicas.values():
@@ -50,6 +51,7 @@ class SharedLoan(Loan):
     """One task's hold on what its step shares. A field that the task has written is its own."""
 
     is_shared = True
+    _exact: Container[int] = ()
 
     def __init__(self, commons: Commons, task: Hashable, *, was_sent: bool) -> None:
         super().__init__(commons.pool)
@@ -79,7 +81,7 @@ class SharedLoan(Loan):
 
     @property
     def is_lent(self) -> bool:
-        return bool(self.held or self._may_hold or self.commons.leftover)
+        return bool(self.held or self._may_hold or self.commons.left)
 
     def shares(self, replica: Replica) -> bool:
         return self.commons.replicas.get(replica.name) is replica
@@ -87,12 +89,13 @@ class SharedLoan(Loan):
     def settling(self) -> Any:
         return self.commons.lock
 
-    def check(self) -> list[Replica]:
-        commons, self.is_checked = self.commons, True
-        own = [replica for replica in self.held if not self.shares(replica) and replica.check()]
-        changed = [replica for replica in commons.replicas.values() if replica.check()]
-        if changed and not self.is_alone:
-            self.waits_for = commons.leftover = commons.leftover or Leftover()
+    def check(self, exact: Container[int] = ()) -> list[Replica]:
+        commons, self.is_checked, self._exact = self.commons, True, exact
+        own = [replica for replica in self.held if not self.shares(replica) and replica.check(exact)]
+        changed = [replica for replica in commons.replicas.values() if replica.check(exact)]
+        self.left = () if self.is_alone else changed
+        if self.left:
+            commons.left = [replica.name for replica in changed]
             return own
         commons.is_mixed = len(commons.holders) > 1
         return changed + own
@@ -104,11 +107,12 @@ class SharedLoan(Loan):
             if self.is_alone and (kept is not None or self.is_checked or not commons.is_mixed):
                 for name, replica in commons.replicas.items():
                     if not self.is_checked or name in (kept or ()):
-                        replica.check()
+                        replica.check(self._exact)
                     replica.adopt(kept[name]) if kept and name in kept else replica.undo()
                 commons.edited |= kept or {}
-                if commons.leftover and kept is not None:
-                    commons.leftover.is_written, commons.leftover = True, None
+                commons.left = []
+            elif self.is_alone and commons.left:
+                log.warning("a step broke off, and stores no unreturned change in place to %s", quoted(commons.left))
             self.held = [replica for replica in self.held if not self.shares(replica)]
             super().give_back(kept)
             self.is_checked = self._may_hold = False
@@ -125,6 +129,6 @@ class SharedLoan(Loan):
         commons = self.commons
         if any(name in each and each[name] is original for each in (commons.base, commons.edited, commons.defaults)):
             return commons.replica_of(name)
-        if self.is_alone and not commons.leftover and name in commons.replicas:  # It is nearly the copy that is needed.
+        if self.is_alone and not commons.left and name in commons.replicas:  # It is nearly the copy that is needed.
             self.pool.give_back(commons.replicas.pop(name))
         return self.pool.take(name, original)

@@ -1,7 +1,7 @@
 """Lending a run's values: to a task alone, to the tasks of a step together, and to those who only watch."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -53,8 +53,8 @@ class Loan:
     """The copies that one task holds. Nobody else sees what it does to them."""
 
     is_shared = False
-    waits_for: Any = None
-    """The changes that this task has left for another to write."""
+    left: Sequence[Replica] = ()
+    """The shared copies that `check` found changed, and left for the last of the running tasks to write."""
 
     def __init__(self, pool: Replicas) -> None:
         self.pool = pool
@@ -107,10 +107,10 @@ class Loan:
     def is_tail(self, replica: Replica) -> bool:
         return replica in self._tails
 
-    def check(self) -> list[Replica]:
-        """The copies that have been changed."""
+    def check(self, exact: Container[int] = ()) -> list[Replica]:
+        """The copies that have been changed. In the values with the ids `exact`, a change to an equal value counts."""
         self.is_checked = True
-        return [replica for replica in (*self.held, *self._tails) if replica.check()]
+        return [replica for replica in (*self.held, *self._tails) if replica.check(exact)]
 
     def recheck(self) -> None:
         """Note changes that were made since `check`."""

@@ -7,6 +7,7 @@ import pickle
 from collections.abc import Iterable
 from contextlib import suppress
 from copy import copy
+from operator import is_
 from typing import Any
 
 from pydantic import ValidationError
@@ -84,6 +85,18 @@ def is_same(one: object, other: object) -> bool:
         return False
 
 
+def are_identical(parts: list[Any], snapshots: list[Any]) -> bool:
+    """Whether each list and dict holds the very same items as its snapshot, in the same order."""
+    if not is_same(parts, snapshots):
+        return False
+    for part, old in zip(parts, snapshots, strict=True):
+        if type(part) is list and not all(map(is_, part, old)):
+            return False
+        if type(part) is dict and part and not (list(part) == list(old) and all(map(is_, part.values(), old.values()))):
+            return False
+    return True
+
+
 def restore(part: Any, snapshot: Any) -> None:
     """Undo the changes to one part. An `Opaque` one cannot be, and must not be used again."""
     if isinstance(part, Attributes):
@@ -114,5 +127,5 @@ def revalidate(value: Any, earlier: dict[int, Any]) -> bool:
         except (TypeError, AttributeError):  # A validator that reads only the field's raw input.
             pass
         else:
-            set_attributes(value, attributes_of(twin))
+            set_attributes(value, {key: new for key, new in attributes_of(twin).items() if new is not held.get(key)})
     return bool(changed)

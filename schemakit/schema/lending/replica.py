@@ -1,6 +1,6 @@
 """A working copy of one field, which follows the field from step to step at the cost of what changed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +10,7 @@ from schemakit.errors import problems
 from schemakit.schema.codec.base import Misfit
 from schemakit.schema.codec.containers import changed_places
 from schemakit.schema.lending.copies import ATOMS, clone
-from schemakit.schema.lending.parts import Opaque, is_same, parts_of, restore, revalidate
+from schemakit.schema.lending.parts import Opaque, are_identical, is_same, parts_of, restore, revalidate
 from schemakit.schema.readonly import kind_of
 
 _STALE = object()
@@ -77,11 +77,13 @@ class Replica:
             else:
                 self.value = self.items[0]
 
-    def check(self) -> bool:
-        """Whether the copy has been changed."""
-        self.reshaped = kind_of(self.original) in (list, dict) and not is_same(self.value, self._outline)
+    def check(self, exact: Container[int] = ()) -> bool:
+        """Whether the copy has been changed. If its id is in `exact`, also to something equal, such as 0 to False."""
+        same = are_identical if id(self.value) in exact else is_same
+        self.reshaped = kind_of(self.original) in (list, dict) and not same([self.value], [self._outline])
         pairs = enumerate(zip(self._parts, self._snapshots, strict=True))
-        self.dirty = [] if is_same(self._parts, self._snapshots) else [at for at, pair in pairs if not is_same(*pair)]
+        is_clean = same is is_same and is_same(self._parts, self._snapshots)
+        self.dirty = [] if is_clean else [at for at, (parts, old) in pairs if parts and not same(parts, old)]
         return self.reshaped or bool(self.dirty)
 
     def undo(self) -> None:

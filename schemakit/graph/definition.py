@@ -25,8 +25,8 @@ from schemakit.schema.lending.loan import Loan, Replicas
 from schemakit.schema.markers import RUNTIME, Private, Source
 from schemakit.schema.plain import PlainLayout, has_rules, specs_of
 from schemakit.schema.state import StateSchema, layout_of
+from schemakit.writes.assignments import check_private
 from schemakit.writes.draft import EMPTY, INPUT, Batch, Draft, ordered, warn
-from schemakit.writes.edits import check_private
 from schemakit.writes.step import Salvage
 from schemakit.writes.updates import as_update
 

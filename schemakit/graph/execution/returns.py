@@ -10,9 +10,10 @@ from schemakit.graph.views import View
 from schemakit.schema.layout import Values
 from schemakit.schema.lending.loan import Loan
 from schemakit.schema.state import StateSchema, lent_from
+from schemakit.writes.assignments import check_private, reassigned
 from schemakit.writes.commands import refuse_lost_writes, updates_of
 from schemakit.writes.draft import Draft
-from schemakit.writes.edits import Update, check_private, reassigned
+from schemakit.writes.edits import Update
 
 Given = tuple[View, Any, Values]
 """A state that the user's code was given, with its view, and its fields as they were."""

@@ -14,6 +14,7 @@ from langgraph.types import Command
 
 from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.protocol.plugin import Stop
+from schemakit.agent.runtime.failures import error_text
 from schemakit.agent.runtime.model_call import ask_model
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.runtime.turn import Turn
@@ -24,11 +25,10 @@ from schemakit.engine.outputs import unboxed
 from schemakit.engine.prompts import system_message, with_system
 from schemakit.engine.providers.replies import answer_in, calls_of, cut_short, is_empty, is_suspended, last_exchange
 from schemakit.engine.tools.tool import BadArguments
+from schemakit.errors import UpdateError
 from schemakit.events import ToolResult
 from schemakit.graph import GraphBuilder, TaskNode
 from schemakit.modes import Mode
-from schemakit.schema.changes import Validated
-from schemakit.schema.markers import RUNTIME
 from schemakit.writes.commands import AnyCommand
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class Loop:
         say(turn, request)
 
     def accept_output(self, task: AgentTask, output: object) -> None:
-        task.draft.write(dict.fromkeys(self._output_fields, Validated(unboxed(output))), owner=RUNTIME)
+        task.give_output(unboxed(output), self._output_fields)
 
     async def take_stock(self, turn: Turn, results: list[ToolMessage]) -> str | None:
         """Look at the last turn's results before the model is called again, and perhaps give a reason to stop."""
@@ -101,18 +101,19 @@ class Loop:
             r.status != "error" and r.name in self.entries and self.entries[r.name].tool.return_direct for r in results
         )
         if self.output.takes_text and (direct or any(result.response_metadata.get("ends_run") for result in results)):
-            turn.draft.record(final_output="\n".join(str(result.text) for result in results))
+            turn.task.give_output("\n".join(str(result.text) for result in results))
             return "completed"
         return self.count_bad_output(turn) if outputs else None
 
     async def on_prose(self, turn: Turn, text: str) -> Next:
-        if not self.output.native:
-            turn.draft.record(final_output=text)
-            return await self.finish(turn, "completed")
         try:
-            self.accept_output(turn.task, self.output.from_text(text))
-        except BadArguments as error:
-            return await self._ask_again(turn, f"Your answer is invalid: {error}. Give it again, as JSON.")
+            if self.output.native:
+                self.accept_output(turn.task, self.output.from_text(text))
+            else:
+                turn.task.give_output(text)
+        except (BadArguments, UpdateError) as error:
+            fault, form = error_text(turn.run, str(error)).rstrip("."), ", as JSON" if self.output.native else ""
+            return await self._ask_again(turn, f"Your answer is invalid: {fault}. Give it again{form}.")
         return await self.finish(turn, "completed")
 
     def count_bad_output(self, turn: Turn) -> str | None:
@@ -262,9 +263,11 @@ class Loop:
     @staticmethod
     def _take_answer(turn: Turn) -> str:
         """The output is the reply as middleware has left it."""
-        reply = _new_reply(turn)
-        turn.draft.record(final_output=answer_in(reply) if reply else None)
-        return "completed" if reply else "ended_by_middleware"
+        if reply := _new_reply(turn):
+            turn.task.give_output(answer_in(reply))
+            return "completed"
+        turn.draft.record(final_output=None)
+        return "ended_by_middleware"
 
     async def _tools_node(self, mode: Mode, task: AgentTask, input: object, config: RunnableConfig) -> Next:
         await run_calls(Turn(mode, task, config), self.dispatcher, input)

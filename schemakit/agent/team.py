@@ -153,7 +153,8 @@ class MultiAgent(BaseAgent[StateT, Any]):
         elif not (names := await self._next_round(turn)):
             answers = {name: values["agent_outputs"][values["team_labels"][name]] for name in values["team_round"]}
             output = answers if len(answers) > 1 or self.mode == "parallel" else next(iter(answers.values()), None)
-            turn.draft.record(final_output=output, stop_reason="completed")
+            turn.task.give_output(output)
+            turn.draft.record(stop_reason="completed")
         elif self.route and values["step_count"] >= self.max_steps:
             turn.draft.record(stop_reason="max_steps")
         elif stop := await turn.stop_before_model():

@@ -17,7 +17,9 @@ from schemakit.context import current_config
 from schemakit.events import Custom, Event, StateChange
 from schemakit.graph import CompiledGraph, GraphBuilder, Task
 from schemakit.modes import Mode
+from schemakit.schema.changes import Validated
 from schemakit.schema.lending.copies import clone
+from schemakit.schema.markers import RUNTIME
 from schemakit.storage.backends.store import Target
 from schemakit.writes.draft import Batch
 from schemakit.writes.edits import Update, with_edits, write_all
@@ -58,6 +60,13 @@ class AgentTask(Task):
             write_all(
                 self.draft, self.loan, with_edits(self.draft, self.loan, updates, author, keeps=keeps), author, owner
             )
+
+    def give_output(self, output: object, fields: Sequence[str] = ("final_output",)) -> None:
+        """Write the run's answer. It has its type already, but the state may have validators for these fields."""
+        held = self.layout.held
+        self.draft.write(
+            {name: output if held[name].validators else Validated(output) for name in fields}, owner=RUNTIME
+        )
 
     @contextmanager
     def undoing(self) -> Iterator[None]:

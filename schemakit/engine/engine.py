@@ -20,7 +20,7 @@ from schemakit.engine.providers.chunks import Chunks
 from schemakit.engine.providers.clients import clients_of, is_configurable, secrets_of
 from schemakit.engine.providers.history import sendable
 from schemakit.engine.providers.replies import answer_in, cut_short
-from schemakit.engine.tools.sources import as_tool
+from schemakit.engine.tools.sources import as_tool, current
 from schemakit.engine.tools.tool import BadArguments, Tool
 from schemakit.errors import SchemaError, UpdateError, quoted, suggest
 from schemakit.json_data import json_text
@@ -124,7 +124,7 @@ class Engine(Generic[OutputT]):
         refuse_duplicates([*(tool.name for tool in self.tools), *self.inherited_tools], f"tools of engine {name!r}")
         self._template = Template(system if isinstance(system, str) else "")
         self.template_fields = self._template.fields
-        self._bound: dict[tuple[tuple[Tool, ...], bool], Runnable[Any, Any]] = {}
+        self._offers: dict[tuple[tuple[Tool, ...], bool], Offer] = {}
 
     def __repr__(self) -> str:
         return f"Engine(name={self.name!r}, tools={[tool.name for tool in self.tools]})"
@@ -134,7 +134,7 @@ class Engine(Generic[OutputT]):
 
     def __copy__(self) -> Engine[OutputT]:
         twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__, _bound={})
+        twin.__dict__.update(self.__dict__, _offers={})
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Engine[OutputT]:
@@ -176,14 +176,14 @@ class Engine(Generic[OutputT]):
         return system or ""
 
     def bound_to(self, tools: tuple[Tool, ...], *, provider_tools: bool = True) -> Runnable[Any, Any]:
-        """The model with these tools on offer."""
-        if (bound := self._bound.get((tools, provider_tools))) is None:
-            if isinstance(self.model, Inherit):
-                raise SchemaError(f"engine {self.name!r} inherits model {self.model.name!r}, but has no parent.")
+        """The model as it is now, with these tools on offer."""
+        if isinstance(self.model, Inherit):
+            raise SchemaError(f"engine {self.name!r} inherits model {self.model.name!r}, but has no parent.")
+        if (offer := self._offers.get((tools, provider_tools))) is None:
             offer = offer_of(tools)
             offer = Offer([*offer.tools, *self.provider_tools], offer.settings) if provider_tools else offer
-            bound = self._bound[tools, provider_tools] = with_offer(self.model, offer)
-        return bound
+            self._offers[tools, provider_tools] = offer
+        return with_offer(self.model, offer)
 
     def resolved(self, engines: Mapping[str, Engine[Any]], owner: str) -> Engine[OutputT]:
         """A copy whose model is real, taken from `engines` if it is inherited."""
@@ -201,7 +201,7 @@ class Engine(Generic[OutputT]):
 
     async def _ask(self, mode: Mode, state: Any, config: RunnableConfig | None) -> AIMessage:
         prompt = with_system(system_message(self.instructions(state)), sendable(state.get("messages") or []))
-        model = self.bound_to(tuple(self.tools))
+        model = self.bound_to(tuple(map(current, self.tools)))
         reply: AIMessage = await mode.method(model, "invoke", prompt, Chunks().added_to(ensure_config(config)))
         if isinstance(reply, AIMessage) and reply.tool_calls and cut_short(reply):  # No tool node may run these.
             return without_calls(reply, {at: json_text(call["args"]) for at, call in enumerate(reply.tool_calls)})

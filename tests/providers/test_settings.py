@@ -1,6 +1,7 @@
 """What a model was configured with holds in an agent, and so does a provider's own structured output."""
 
 import json
+from unittest.mock import patch
 
 import pytest
 from langchain.agents.middleware import wrap_model_call
@@ -8,8 +9,9 @@ from langchain.agents.structured_output import ProviderStrategy
 from langchain.chat_models import init_chat_model
 from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import SystemMessage
-from langchain_core.runnables import ConfigurableField
+from langchain_core.messages import AIMessage, SystemMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.runnables import ConfigurableField, RunnableBinding
 from pydantic import BaseModel
 
 from schemakit import Agent, Engine
@@ -155,3 +157,18 @@ def test_commentary_is_no_part_of_a_partial_output(server):
     *events, result = Agent(Engine(server.responses(), output_schema=ProviderStrategy(Verdict))).stream("Go.")
     partials = [event.output for event in events if isinstance(event, Partial)]
     assert partials == [{"drink": "g"}, result.output.model_dump()]
+
+
+def test_a_model_runs_as_it_is_at_the_time_of_the_call(server, wipe):
+    server.bodies += [completion("Real.")] * 3
+    agent = Agent(Engine(model := server.chat(temperature=0), tools=[wipe]))
+    agent.run("Go.")
+    model.temperature = 0.9
+    patched = ChatResult(generations=[ChatGeneration(message=AIMessage("Patched."))])
+    with patch.object(model, "_generate", return_value=patched):
+        assert agent.run("Go.").output == "Patched."
+    assert agent.run("Go.").output == "Real."
+    with patch.object(RunnableBinding, "invoke", autospec=True, side_effect=RunnableBinding.invoke) as wrapper:
+        agent.run("Go.")
+    assert wrapper.call_count == 1
+    assert [(each["temperature"], len(each["tools"])) for each in server.requests] == [(0, 1), (0.9, 1), (0.9, 1)]

@@ -9,6 +9,7 @@ from typing_extensions import is_typeddict
 from typing_inspection.introspection import is_union_origin
 
 from schemakit.engine.engine import Engine, refuse_duplicates
+from schemakit.engine.tools.sources import current
 from schemakit.engine.tools.tool import Tool
 from schemakit.errors import SchemaError, quoted
 from schemakit.schema.compose.sources import declarations_of
@@ -24,8 +25,12 @@ from schemakit.schema.state import layout_of
 class ToolEntry:
     """One of an agent's tools, with the name of the engine that has it."""
 
-    tool: Tool
+    given: Tool
     engine: str
+
+    @property
+    def tool(self) -> Tool:
+        return current(self.given)
 
     def metadata(self) -> ToolMetadata:
         tool = self.tool

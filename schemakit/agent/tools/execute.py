@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
+from copy import copy
 from typing import Any
 
-from langchain_core.messages import ToolCall
+from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import (
     get_async_callback_manager_for_config as async_callbacks,
@@ -69,15 +70,17 @@ async def _run_theirs(
     """LangChain is shown a result as the model will get it, and an error without secrets. We keep the real ones."""
     real: object = None
     shown: Any = None
+    as_shown: object = None
 
     async def intercept(work: Awaitable[object]) -> object:
-        nonlocal real, shown
+        nonlocal real, shown, as_shown
         try:
             real = await work
         except Exception as error:
             real, shown = error, without_secrets(error, task)
         else:
             shown = _as_shown(call, real) if tool.target.response_format == "content" else real
+            as_shown = copy(shown) if isinstance(shown, ToolMessage) else shown
             return shown
         raise shown
 
@@ -90,7 +93,11 @@ async def _run_theirs(
         if error is not shown or error is real:
             raise
     else:
-        return real if value is shown else value
+        if value is shown and (as_shown is shown or vars(as_shown) == vars(shown)):
+            return real
+        if isinstance(real, Update) and isinstance(value, ToolMessage) and value.status != "error":
+            return Update(value, **real.fields)  # A wrapper has reworded the result.
+        return value
     raise real  # type: ignore[misc]
 
 

@@ -13,6 +13,7 @@ from schemakit.engine.providers.chunks import as_sent
 from schemakit.engine.providers.clients import api_of, configured, is_configurable, name_of_model, ready_to_stream
 from schemakit.engine.providers.dialects import in_dialect
 from schemakit.engine.providers.replies import marked_if_unfinished
+from schemakit.engine.replaced import is_replaced
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 
 Options = Mapping[str, Any]
@@ -124,4 +125,4 @@ def _only_holds_options(model: object) -> bool:
     """Such a binding spends a fifth of a call on merging configs that it does not have."""
     if not isinstance(model, RunnableBinding) or model.config or model.config_factories:
         return False
-    return type(model).invoke is RunnableBinding.invoke and type(model).ainvoke is RunnableBinding.ainvoke
+    return not is_replaced(model, "invoke", "ainvoke")

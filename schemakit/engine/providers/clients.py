@@ -18,12 +18,12 @@ def ready_to_stream(model: Any) -> Any:
     the text of a streamed refusal, which leaves what looks like an empty reply. Only the second needs a private
     method, so usage is still counted if that is gone.
     """
-    if (read := getattr(type(model), _READ_CHUNK, None)) is None or not hasattr(model, "stream_usage"):
+    if (read := getattr(model, _READ_CHUNK, None)) is None or not hasattr(model, "stream_usage"):
         return model.model_copy(update={"stream_usage": True}) if getattr(model, "stream_usage", 0) is None else model
     twin = model.model_copy(update={"stream_usage": model.stream_usage is not False})
 
     def read_with_refusal(chunk: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
-        generation = read(twin, chunk, *args, **kwargs)
+        generation = read(chunk, *args, **kwargs)
         delta = (chunk.get("choices") or [{}])[0].get("delta") or {}
         if generation is not None and (refusal := delta.get("refusal")):
             generation.message.additional_kwargs.setdefault("refusal", refusal)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
+from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, Field, create_model
 from pydantic.json_schema import SkipJsonSchema
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
 
 _HIDDEN = SkipJsonSchema[Any]
+_latest: WeakKeyDictionary[Tool, Tool] = WeakKeyDictionary()
 
 
 def as_tool(thing: Any) -> Tool:
@@ -40,6 +43,15 @@ def as_tool(thing: Any) -> Tool:
         f"{thing!r} is not a tool. Pass a function, a LangChain tool, or a pydantic class with __call__; "
         "an agent goes in subagents=."
     )
+
+
+def current(tool: Tool) -> Tool:
+    """The tool, described again if it is LangChain's and has been given another schema or description since."""
+    if not tool.read_from or tool.read_from == (settings := _settings_of(tool.target)):
+        return tool
+    if (latest := _latest.get(tool)) is None or latest.read_from != settings:
+        latest = _latest[tool] = _from_langchain(tool.target)
+    return latest
 
 
 def _from_function(function: Callable[..., Any]) -> Tool:
@@ -110,7 +122,12 @@ def _from_langchain(tool: BaseTool) -> Tool:
         model = convert_to_openai_function(tool)["parameters"]
     is_parsed = (is_model or isinstance(tool.args_schema, dict)) and not isinstance(tool, SingleInputTool)
     is_parsed &= not fields.keys() & {"args", "kwargs", "v__args"}
-    return Tool(tool.name, tool.description, "langchain_tool", tool, model, injected, is_parsed, tool.return_direct)
+    described = Tool(tool.name, tool.description, "langchain_tool", tool, model, injected, is_parsed)
+    return replace(described, return_direct=tool.return_direct, read_from=_settings_of(tool))
+
+
+def _settings_of(tool: BaseTool) -> tuple[object, ...]:
+    return tool.args_schema, tool.description, tool.return_direct, tool.extras
 
 
 def _routine(function: Any) -> Any:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
+from langchain_core.messages.tool import ToolOutputMixin
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 from pydantic_core import to_json
 
@@ -21,7 +22,7 @@ from schemakit.errors import SchemaError, path_of, problems
 Route = Literal["function", "langchain_tool", "pydantic_tool", "parse_output", "agent"]
 
 
-class Update:
+class Update(ToolOutputMixin):
     """What a tool returns to write to the state: `Update("Recorded.", findings=[finding])`."""
 
     __slots__ = ("content", "fields")
@@ -59,6 +60,8 @@ class Tool:
     """What to say of invalid arguments, in place of the list of their faults."""
     response_format: Mapping[str, Any] | None = None
     """For an output that the provider enforces, what is sent in place of the tool."""
+    read_from: tuple[object, ...] = ()
+    """For a LangChain tool, the settings that it had when it was described."""
 
     def __post_init__(self) -> None:
         check_tool_name(self.name)

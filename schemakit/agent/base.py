@@ -273,6 +273,8 @@ class BaseAgent(Generic[StateT, OutputT]):
         store = self._store if self._has_checkpointer and assembly.parent is None else None
         graph = compiled(builder, definition, store, name=self.name)
         graph.config = {**assembly.limits, "max_concurrency": MAX_PARALLEL}
+        if self.name not in definition.default_names:  # As in `create_agent`, whose tracers read it.
+            graph.config["metadata"] = {"lc_agent_name": self.name}
         return graph
 
     def _new_run(self, *, streams: bool = False) -> AgentRun:

@@ -26,7 +26,8 @@ async def run_calls(turn: Turn, dispatcher: Dispatcher, sent: object) -> None:
     task, calls = turn.task, turn.run.open_calls(turn.values)
     for call in _calls_in(sent, calls) if task.context.was_sent else calls.values():
         task.draft.author = f"tool {call.get('name')!r}"
-        turn.run.emit(ToolResult(turn.run.path, await dispatcher.answer(turn, call)))
+        config = turn.config | {"metadata": {**turn.config.get("metadata", {}), "lc_tool_call_id": call["id"]}}
+        turn.run.emit(ToolResult(turn.run.path, await dispatcher.answer(Turn(turn.mode, task, config), call)))
         task.emit_changes()
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Awaitable, Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 from uuid import uuid4
@@ -27,6 +28,7 @@ from schemakit.errors import Refused, RunStopped, UpdateError, log_refusal, sugg
 from schemakit.graph import Task
 from schemakit.modes import SYNC, Mode, drive
 from schemakit.schema.changes import Replace
+from schemakit.schema.codec.anything import simplified
 from schemakit.writes.draft import Draft
 from schemakit.writes.edits import with_edits, write_all
 
@@ -165,6 +167,10 @@ def _write_result(draft: Draft, result: ToolMessage, author: str) -> ToolMessage
     except UpdateError as error:
         if result.artifact is None:
             raise
+        with suppress(Exception):  # Its own serializers run, and it may contain itself.
+            plain = result.model_copy(update={"artifact": simplified(result.artifact)})
+            draft.write({"messages": plain}, author=author)
+            return plain
         draft.write({"messages": (result := result.model_copy(update={"artifact": None}))}, author=author)
         log.warning("the artifact of %s was left out: %s", author, error)
     return result

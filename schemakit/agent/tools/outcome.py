@@ -15,7 +15,7 @@ from schemakit.engine.providers.media import are_blocks, image_in
 from schemakit.engine.tools.tool import Update
 from schemakit.errors import UpdateError
 from schemakit.json_data import json_text
-from schemakit.schema.codec.anything import MESSAGE, simplified
+from schemakit.schema.codec.anything import MESSAGE
 from schemakit.schema.reducers import as_messages, new_id
 from schemakit.writes.commands import AnyCommand, writes_of
 
@@ -61,8 +61,7 @@ def outcome_of(call: Call, value: Any) -> Outcome:
                 updates.append({field_for(name): written})
     result = result or result_for(call, "Done.")
     about = result.response_metadata | ({"ends_run": True} if ends else {})
-    known = {"name": call.name, "tool_call_id": call.id, "artifact": simplified(result.artifact)}
-    result = result.model_copy(update={**known, "response_metadata": about})
+    result = result.model_copy(update={"name": call.name, "tool_call_id": call.id, "response_metadata": about})
     return Outcome(result.content, result, updates, commands, foreign=True)
 
 

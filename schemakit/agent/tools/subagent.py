@@ -42,6 +42,7 @@ async def call_subagent(turn: Turn, permit: Permit, conversation: Sequence[BaseM
         messages = [message for message in messages if message.response_metadata.get(ANSWERED_BY) != run.path[-1]]
     input = {name: Validated(value) for name, value in args.items() if name in child.parameters}
     config, failure = task.labelled(turn.config, run.path, run.emit) | child.limits, None
+    config["metadata"] = {**config.get("metadata", {}), "lc_agent_name": child.name}
     try:
         await call_child(
             turn.mode,

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 from langchain.agents import create_agent
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tools import BaseTool, InjectedToolArg, StructuredTool, tool
-from pydantic import BaseModel, Field, SecretStr
+from langchain_openai import custom_tool
+from pydantic import BaseModel, Field, SecretStr, model_validator
 
 from schemakit import Agent, Engine, Live, LLMState, Update
 from schemakit.reducers import append
@@ -198,3 +200,49 @@ def test_an_artifact_that_cannot_be_stored_fails_neither_its_call_nor_a_pause(ma
         assert all(event.to_dict() for event in events)
         result = agent.resume(paused.thread, {paused.pending[0].id: "yes"})
     assert (result.output, texts(results(result.state))) == ("done", ["rows", "q=yes"])
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (b"abc", "abc"),
+        ({"n": np.int64(2)}, '{"n":2}'),
+        ([{"type": "image", "url": "u", "likes": 3}], '[{"type":"image","url":"u","likes":3}]'),
+        (Update("ok", notes=["milk"]), "ok"),
+    ],
+)
+def test_the_content_beside_an_artifact_is_read_like_any_result(drive, content, said):
+    query = tool("query", description="Query.", response_format="content_and_artifact")(lambda: (content, 7))
+    state = drive(scripted([call("query"), "done"], query, state=Notes)).run("go", context=KEY).state
+    assert [(result.content, result.artifact) for result in results(state)] == [(said, 7)]
+    assert state.notes == (["milk"] if isinstance(content, Update) else [])
+
+
+def test_a_custom_tools_result_stays_in_the_form_that_openai_takes():
+    @custom_tool
+    def shout(text: str) -> str:
+        """Shout."""
+        return text.upper()
+
+    state = scripted([{"name": "shout", "args": {"__arg1": "a"}, "id": "c"}, "done"], shout).run("go").state
+    assert results(state)[0].content == [{"type": "custom_tool_call_output", "output": "A"}]
+
+
+def test_a_stray_argument_is_an_error_unless_the_schema_allows_for_it():
+    class Lenient(BaseModel, extra="ignore"):
+        amounts: list[int]
+
+    class Renaming(BaseModel):
+        amounts: list[int]
+
+        @model_validator(mode="before")
+        @classmethod
+        def rename(cls, given):
+            return given | {"amounts": given["sums"]}
+
+    def said(schema):
+        script = [call("pay", amounts=[1], sums=[2]), "done"]
+        return results(scripted(script, tool(pay, args_schema=schema)).run("go").state)[0].text
+
+    assert "sums: Extra inputs are not permitted" in said(None)
+    assert (said(Lenient), said(Renaming)) == ("nobody paid [1]", "nobody paid [2]")

@@ -79,9 +79,13 @@ async def _run_theirs(
         except Exception as error:
             real, shown = error, without_secrets(error, task)
         else:
-            shown = _as_shown(call, real) if tool.target.response_format == "content" else real
+            is_pair = tool.target.response_format != "content"
+            if is_pair and not (isinstance(real, tuple) and len(real) == 2):
+                return real  # LangChain says what is wrong with it.
+            real = _with_artifact(call, *real) if is_pair and isinstance(real, tuple) else real
+            shown = _as_shown(call, real)
             as_shown = copy(shown) if isinstance(shown, ToolMessage) else shown
-            return shown
+            return (shown, None) if is_pair else shown
         raise shown
 
     request = ToolCall(type="tool_call", name=call.name, id=call.id, args=dict(call.args))
@@ -99,6 +103,13 @@ async def _run_theirs(
             return Update(value, **real.fields)  # A wrapper has reworded the result.
         return value
     raise real  # type: ignore[misc]
+
+
+def _with_artifact(call: Call, value: object, artifact: object) -> object:
+    """LangChain would turn content that is not plain JSON into its repr."""
+    if isinstance(value, Update):
+        return Update(_with_artifact(call, value.content, artifact), **value.fields)
+    return value if are_commands(value) else result_for(call, value).model_copy(update={"artifact": artifact})
 
 
 def _as_shown(call: Call, value: object) -> object:

@@ -38,7 +38,8 @@ def outcome_of(call: Call, value: Any) -> Outcome:
     if type(value) is str:
         return Outcome(value, result_for(call, value))
     if isinstance(value, Update):
-        return Outcome(value.content, result_for(call, value.content), [value.fields])
+        content = value.content.content if isinstance(value.content, ToolMessage) else value.content
+        return Outcome(content, result_for(call, value.content), [value.fields])
     if not are_commands(value):
         return Outcome(value, result_for(call, value))
     updates: list[Mapping[str, object]] = []

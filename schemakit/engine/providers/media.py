@@ -15,6 +15,7 @@ _FORMS: list[tuple[tuple[str, ...], dict[str, Any], dict[str, Any]]] = [
     (_MEDIA, {"source_type": str}, {"data": str, "text": str, **_ABOUT_MEDIA}),
     (("image", "document"), {"source": dict}, _ABOUT_DOCUMENT),
     (("file",), {"file": dict}, {}),
+    (("custom_tool_call_output",), {"output": str | list}, {}),
     (("json",), {"json": object}, {}),
     (("search_result",), {"source": str, "content": list}, _ABOUT_DOCUMENT),
 ]

@@ -122,8 +122,17 @@ def _from_langchain(tool: BaseTool) -> Tool:
         model = convert_to_openai_function(tool)["parameters"]
     is_parsed = (is_model or isinstance(tool.args_schema, dict)) and not isinstance(tool, SingleInputTool)
     is_parsed &= not fields.keys() & {"args", "kwargs", "v__args"}
+    if is_parsed and is_model and _drops_strays(model):
+        model = create_model(model.__name__, __base__=model, __doc__=model.__doc__, __cls_kwargs__={"extra": "forbid"})
     described = Tool(tool.name, tool.description, "langchain_tool", tool, model, injected, is_parsed)
     return replace(described, return_direct=tool.return_direct, read_from=_settings_of(tool))
+
+
+def _drops_strays(model: type[BaseModel]) -> bool:
+    """Whether unknown arguments would be ignored though nobody chose that, so that a misspelt one gets its default."""
+    validators = model.__pydantic_decorators__.model_validators.values()
+    reads_raw = any(each.info.mode != "after" for each in validators) or model.__pydantic_custom_init__
+    return "extra" not in model.model_config and not reads_raw and not model.__pydantic_root_model__
 
 
 def _settings_of(tool: BaseTool) -> tuple[object, ...]:

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -10,14 +10,13 @@ from langchain_core.messages import AIMessage, BaseMessage
 
 from schemakit.agent.protocol.plugin import Blueprint, ModelCall, Plugin, Stop
 from schemakit.engine.providers.clients import clients_of
-from schemakit.engine.providers.prices import listed_cost, model_name, names_of
+from schemakit.engine.providers.prices import CHARACTERS_PER_TOKEN, listed_cost, model_name, names_of
 from schemakit.engine.usage import Usage, is_from_cache
 from schemakit.errors import SchemaError
 from schemakit.plugins import options
 
 log = logging.getLogger("schemakit")
 
-_CHARACTERS_PER_TOKEN = 4
 _warning = threading.Lock()
 
 
@@ -73,19 +72,19 @@ class Budget(Plugin):
             usage = usage.model_copy(update=estimate)
         if not self._priced:
             return usage
-        return usage.model_copy(update={"cost": self._cost(call.model, call.reply, usage)})
+        return usage.model_copy(update={"cost": self._cost(call.model, call.reply, usage, call.prompt)})
 
     def limit(self, spent: Usage) -> Stop | None:
         # Sums of floats fall a hair short: ten calls at 0.1 have reached 1.0.
         reached = any(getattr(spent, name) + 1e-12 >= most for name, most in self.limits.items())
         return Stop("budget_exhausted") if reached else None
 
-    def _cost(self, client: object, reply: AIMessage, usage: Usage) -> float:
+    def _cost(self, client: object, reply: AIMessage, usage: Usage, prompt: Sequence[BaseMessage] = ()) -> float:
         if price := next(filter(None, map(self.prices.get, names_of(client, reply))), None):
             cached = usage.cached_tokens
             saved = 0 if price.cached is None else cached * (price.input - price.cached)
             return (max(usage.input_tokens, cached) * price.input - saved + usage.output_tokens * price.output) / 1e6
-        if (cost := listed_cost(client, reply, usage)) is None:
+        if (cost := listed_cost(client, reply, usage, prompt)) is None:
             name = model_name(client)
             raise SchemaError(
                 f"Budget knows no price for the model {name!r}. "
@@ -106,7 +105,7 @@ def _checked_price(model: str, given: Any) -> Price:
 
 def _estimate(message: BaseMessage) -> int:
     text = message.content if isinstance(message.content, str) else message.text
-    return (len(text) + len(str(message.__dict__.get("tool_calls") or ""))) // _CHARACTERS_PER_TOKEN + 3
+    return (len(text) + len(str(message.__dict__.get("tool_calls") or ""))) // CHARACTERS_PER_TOKEN + 3
 
 
 def _warn_of_estimate(model: str) -> None:

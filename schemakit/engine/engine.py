@@ -175,14 +175,14 @@ class Engine(Generic[OutputT]):
             )
         return system or ""
 
-    def bound_to(self, tools: tuple[Tool, ...], *, provider_tools: bool = True) -> Runnable[Any, Any]:
-        """The model as it is now, with these tools on offer."""
+    def bound_to(self, tools: tuple[Tool, ...], *, is_last: bool = False) -> Runnable[Any, Any]:
+        """The model as it is now, with these tools on offer. For the last answer of a run, it has no others."""
         if isinstance(self.model, Inherit):
             raise SchemaError(f"engine {self.name!r} inherits model {self.model.name!r}, but has no parent.")
-        if (offer := self._offers.get((tools, provider_tools))) is None:
+        if (offer := self._offers.get((tools, is_last))) is None:
             offer = offer_of(tools)
-            offer = Offer([*offer.tools, *self.provider_tools], offer.settings) if provider_tools else offer
-            self._offers[tools, provider_tools] = offer
+            offer = Offer([*offer.tools, *(() if is_last else self.provider_tools)], offer.settings, is_last)
+            self._offers[tools, is_last] = offer
         return with_offer(self.model, offer)
 
     def resolved(self, engines: Mapping[str, Engine[Any]], owner: str) -> Engine[OutputT]:

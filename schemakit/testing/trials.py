@@ -164,7 +164,8 @@ class Trial:
             )
 
     def _finding(self, problem: str, state: Any = None) -> Finding:
-        lines = [f"agent {self.twins[0].name!r}: {problem.rstrip('.')}.", "Smallest example:"]
+        sentence = problem if problem.endswith("?") else problem.rstrip(".") + "."
+        lines = [f"agent {self.twins[0].name!r}: {sentence}", "Smallest example:"]
         lines += [f"  {number}. {event}" for number, event in enumerate(self.story, 1)]
         if state is not None:
             shown = [n for n, spec in layout_of(type(state)).held.items() if not spec.owner and n != "messages"]

@@ -1,8 +1,11 @@
 """A server on loopback that gives the bodies it is handed, unchecked, and those bodies in each provider's shape."""
 
 import json
+import struct
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from zlib import crc32
 
 from langchain_anthropic import ChatAnthropic
 from langchain_aws import ChatBedrockConverse
@@ -30,18 +33,20 @@ class Playback(HTTPServer):
     def responses(self, model="gpt-5", **options):
         return self.chat(model, use_responses_api=True, **options)
 
-    def anthropic(self):
-        return ChatAnthropic(model=CLAUDE, base_url=self.url, api_key="mock", max_retries=0, max_tokens=99)
+    def anthropic(self, **options):
+        return ChatAnthropic(model=CLAUDE, base_url=self.url, api_key="mock", max_retries=0, max_tokens=99, **options)
 
-    def gemini(self):
-        return ChatGoogleGenerativeAI(model="gemini-2.5-flash", base_url=self.url, api_key="mock", vertexai=False)
+    def gemini(self, **options):
+        return ChatGoogleGenerativeAI(
+            model="gemini-2.5-flash", base_url=self.url, api_key="mock", vertexai=False, **options
+        )
 
-    def mistral(self):
-        return ChatMistralAI(model="mistral-large-latest", base_url=self.url, api_key="mock", max_retries=1)
+    def mistral(self, **options):
+        return ChatMistralAI(model="mistral-large-latest", base_url=self.url, api_key="mock", max_retries=1, **options)
 
-    def bedrock(self):
+    def bedrock(self, **options):
         keys = {"aws_access_key_id": "mock", "aws_secret_access_key": "mock", "region_name": "us-east-1"}
-        return ChatBedrockConverse(model=f"us.anthropic.{CLAUDE}", endpoint_url=self.url, **keys)
+        return ChatBedrockConverse(model=f"us.anthropic.{CLAUDE}", endpoint_url=self.url, **keys, **options)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -52,12 +57,29 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", "text/event-stream" if isinstance(body, list) else "application/json")
         self.end_headers()
         if isinstance(body, list):
-            self.wfile.write("".join(f"data: {json.dumps(event)}\n\n" for event in body).encode())
+            self.wfile.write(b"".join(map(_aws_frame if self.path.endswith("converse-stream") else _sse, body)))
         else:
             self.wfile.write(json.dumps({"error": {"message": "failed"}} if isinstance(body, int) else body).encode())
 
     def log_message(self, *_):
         pass
+
+
+def _sse(event):
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n".encode()
+
+
+def _aws_frame(event):
+    ((kind, content),) = event.items()
+    about = {":message-type": "event", ":event-type": kind, ":content-type": "application/json"}
+    headers = b"".join(
+        struct.pack(f"!B{len(k)}sBH", len(k), k.encode(), 7, len(v)) + v.encode() for k, v in about.items()
+    )
+    payload = json.dumps(content).encode()
+    frame = struct.pack("!II", len(headers) + len(payload) + 16, len(headers))
+    frame += struct.pack("!I", crc32(frame)) + headers + payload
+    return frame + struct.pack("!I", crc32(frame))
 
 
 CLAUDE = "claude-sonnet-4-6"
@@ -158,3 +180,73 @@ CALLING = {
         {"toolUse": {"toolUseId": "use_1", "name": name, "input": {}}}, reason
     ),
 }
+
+
+def _halves(text):
+    return text[: len(text) // 2], text[len(text) // 2 :]
+
+
+def _chat_stream(text, call, reason, later_name=None):
+    events = [chunk(content=half) for half in _halves(text)]
+    if call:
+        first, second = _halves(call[1])
+        events += [
+            chunk(content="", call=("abcdefghi", call[0], first)),
+            chunk(content="", call=(None, later_name, second)),
+        ]
+    ending = chunk(reason or ("tool_calls" if call else "stop"), content="") | {"usage": completion()["usage"]}
+    return [*events, ending], 1
+
+
+def _anthropic_stream(text, call, reason):
+    events = [{"type": "message_start", "message": message(reason=None, output_tokens=1)}]
+    blocks = [({"type": "text", "text": ""}, "text_delta", "text", text)] if text else []
+    if call:
+        start = {"type": "tool_use", "id": "toolu_1", "name": call[0], "input": {}}
+        blocks.append((start, "input_json_delta", "partial_json", call[1]))
+    for at, (start, kind, key, whole) in enumerate(blocks):
+        events.append({"type": "content_block_start", "index": at, "content_block": start})
+        events += [
+            {"type": "content_block_delta", "index": at, "delta": {"type": kind, key: h}} for h in _halves(whole)
+        ]
+        events.append({"type": "content_block_stop", "index": at})
+    delta = {"stop_reason": reason or ("tool_use" if call else "end_turn")}
+    return [
+        *events,
+        {"type": "message_delta", "delta": delta, "usage": message()["usage"]},
+        {"type": "message_stop"},
+    ], 2
+
+
+def _gemini_stream(text, call, reason):
+    parts = [{"text": half} for half in _halves(text) if half]
+    parts += [{"functionCall": {"name": call[0], "args": json.loads(call[1])}}] if call else []
+    return [*(candidate(part, None) for part in parts), candidate({"text": ""}, reason or "STOP")], 1
+
+
+def _bedrock_stream(text, call, reason):
+    events, at = [{"messageStart": {"role": "assistant"}}], {"contentBlockIndex": 0}
+    if text:
+        events += [{"contentBlockDelta": {"delta": {"text": half}, **at}} for half in _halves(text)]
+        events, at = [*events, {"contentBlockStop": at}], {"contentBlockIndex": 1}
+    if call:
+        events.append({"contentBlockStart": {"start": {"toolUse": {"toolUseId": "use_1", "name": call[0]}}, **at}})
+        events += [{"contentBlockDelta": {"delta": {"toolUse": {"input": half}}, **at}} for half in _halves(call[1])]
+        events.append({"contentBlockStop": at})
+    events.append({"messageStop": {"stopReason": reason or ("tool_use" if call else "end_turn")}})
+    return [*events, {"metadata": {"usage": conversation({})["usage"], "metrics": {"latencyMs": 1}}}], 2
+
+
+STREAMS = {
+    "chat": _chat_stream,
+    "mistral": partial(_chat_stream, later_name=""),
+    "anthropic": _anthropic_stream,
+    "gemini": _gemini_stream,
+    "bedrock": _bedrock_stream,
+}
+
+
+def stream_of(client, text="", call=None, reason=None, *, ends=True):
+    """A reply as this client's stream. `call` is a name and the arguments' text. Unless it `ends`, it has no reason."""
+    events, closing = STREAMS[client](text, call, reason)
+    return events if ends else events[:-closing]

@@ -19,6 +19,7 @@ from schemakit.modes import ASYNC, SYNC, Mode, drive
 Options = Mapping[str, Any]
 
 _ABOUT_TOOLS = ("tool_choice", "parallel_tool_calls", "strict")
+_OFFERING = ("tools", "tool_choice", "tool_config")
 _GIVE_REASONS = ("chat", "responses", "anthropic", "google_genai", "amazon_bedrock", "mistral")
 _FUNCTION_KEYS = {"function", "parameters", "input_schema", "properties", "toolSpec", "function_declarations"}
 
@@ -35,6 +36,8 @@ class Offer:
 
     tools: Sequence[object]
     settings: Options
+    is_last: bool = False
+    """Whether the call is for a run's last answer, so that no tool that was bound before stays on offer."""
 
 
 def with_offer(model: Any, offer: Offer, options: Options | None = None) -> Runnable[Any, AIMessage]:
@@ -102,7 +105,7 @@ class ConfigurableEndpoint(Endpoint):
 
 def _bound(client: Any, offer: Offer, options: Options) -> tuple[Runnable[Any, Any], dict[str, Any]]:
     """What to invoke, and its keywords. The offer replaces functions that were bound before, but no provider's tool."""
-    kept = dict(options)
+    kept = {name: value for name, value in options.items() if not (offer.is_last and name in _OFFERING)}
     # `bind_tools` puts these in the provider's own form, and they are refused in a request with no tools.
     about_tools = {} if "tools" in kept else {name: kept.pop(name) for name in _ABOUT_TOOLS if name in kept}
     settings = {name: value for name, value in offer.settings.items() if value is not None}

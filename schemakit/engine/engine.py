@@ -14,7 +14,7 @@ from typing_extensions import TypeVar
 
 from schemakit.engine.outputs import Output, unboxed
 from schemakit.engine.prompts import System, Template, system_message, with_system
-from schemakit.engine.providers.binding import Offer, is_function, with_offer
+from schemakit.engine.providers.binding import Offer, Options, is_function, with_offer
 from schemakit.engine.providers.calls import without_calls
 from schemakit.engine.providers.chunks import Chunks
 from schemakit.engine.providers.clients import clients_of, is_configurable, secrets_of
@@ -181,9 +181,14 @@ class Engine(Generic[OutputT]):
             raise SchemaError(f"engine {self.name!r} inherits model {self.model.name!r}, but has no parent.")
         if (offer := self._offers.get((tools, is_last))) is None:
             offer = offer_of(tools)
-            offer = Offer([*offer.tools, *(() if is_last else self.provider_tools)], offer.settings, is_last)
+            offer = self.offer([*offer.tools, *(() if is_last else self.provider_tools)], offer.settings, is_last)
             self._offers[tools, is_last] = offer
         return with_offer(self.model, offer)
+
+    def offer(self, definitions: Sequence[object], settings: Options, is_last: bool) -> Offer:
+        """A tool that is withheld must not stay on offer because the model came with it bound."""
+        has_tools = self.tools or self.inherited_tools
+        return Offer(definitions, settings, "none" if is_last else "providers" if has_tools else "all")
 
     def resolved(self, engines: Mapping[str, Engine[Any]], owner: str) -> Engine[OutputT]:
         """A copy whose model is real, taken from `engines` if it is inherited."""

@@ -246,3 +246,11 @@ def test_a_stray_argument_is_an_error_unless_the_schema_allows_for_it():
 
     assert "sums: Extra inputs are not permitted" in said(None)
     assert (said(Lenient), said(Renaming)) == ("nobody paid [1]", "nobody paid [2]")
+
+
+def test_an_injected_argument_that_the_schema_lacks_is_ignored():
+    class Amounts(BaseModel):
+        amounts: list[int]
+
+    agent = scripted([call("pay", amounts=[1], user="eve"), "done"], tool(pay, args_schema=Amounts))
+    assert texts(results(agent.run("go").state)) == ["nobody paid [1]"]

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 from schemakit import Agent, Engine
 from schemakit.events import Partial, Token
-from schemakit.plugins import BatchCalls
+from schemakit.plugins import BatchCalls, Guard
 from tests.providers.mock import Call, Failure, Reply
 from tests.providers.playback import CALLING, SAYING, completion, events_of, output_text, response
 
@@ -172,3 +172,10 @@ def test_a_model_runs_as_it_is_at_the_time_of_the_call(server, wipe):
         agent.run("Go.")
     assert wrapper.call_count == 1
     assert [(each["temperature"], len(each["tools"])) for each in server.requests] == [(0, 1), (0.9, 1), (0.9, 1)]
+
+
+def test_a_denied_tool_is_not_offered_though_the_model_came_with_it(server, wipe, plugins):
+    server.bodies += [SAYING["anthropic"]("Done.")]
+    model = server.anthropic().bind_tools([{"type": "web_search_20250305", "name": "web_search"}, wipe])
+    Agent(Engine(model, tools=[wipe]), plugins=[Guard(deny=["wipe"]), *plugins]).run("Go.")
+    assert [tool["name"] for tool in server.requests[0]["tools"]] == ["web_search"]

@@ -23,7 +23,7 @@ from schemakit.agent.tools.permissions import Denied, vet
 from schemakit.context import current_config, using
 from schemakit.engine.engine import Engine, offer_of
 from schemakit.engine.prompts import system_message, with_system
-from schemakit.engine.providers.binding import Offer, with_offer
+from schemakit.engine.providers.binding import with_offer
 from schemakit.engine.tools.sources import as_tool
 from schemakit.engine.tools.tool import BadArguments, Tool
 from schemakit.errors import RunStopped, SchemaError
@@ -72,7 +72,8 @@ async def around_model(
         withheld = entries.keys() - shown.keys()
         tools = [definition(tool) for tool in request.tools if getattr(tool, "name", None) not in withheld]
         settings = {"tool_choice": None if is_last else request.tool_choice, **for_outputs.settings}
-        offer = Offer([*(() if is_last else tools), *for_outputs.tools], settings | request.model_settings, is_last)
+        definitions = [*(() if is_last else tools), *for_outputs.tools]
+        offer = engine.offer(definitions, settings | request.model_settings, is_last)
         prompt = with_system(system_message(request.system_message or ""), run.history.sendable(request.messages))
         config = _back_on_the_stream(turn)
         reply = await ask_model(mode, turn, request.model, with_offer(request.model, offer), prompt, output, config)

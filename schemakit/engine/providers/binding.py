@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, RunnableWithFallbacks
@@ -36,8 +36,8 @@ class Offer:
 
     tools: Sequence[object]
     settings: Options
-    is_last: bool = False
-    """Whether the call is for a run's last answer, so that no tool that was bound before stays on offer."""
+    keeps: Literal["all", "providers", "none"] = "all"
+    """Which of the tools that were bound before stay on offer. Any tool in `tools` replaces the functions."""
 
 
 def with_offer(model: Any, offer: Offer, options: Options | None = None) -> Runnable[Any, AIMessage]:
@@ -105,7 +105,11 @@ class ConfigurableEndpoint(Endpoint):
 
 def _bound(client: Any, offer: Offer, options: Options) -> tuple[Runnable[Any, Any], dict[str, Any]]:
     """What to invoke, and its keywords. The offer replaces functions that were bound before, but no provider's tool."""
-    kept = {name: value for name, value in options.items() if not (offer.is_last and name in _OFFERING)}
+    kept = dict(options)
+    if offer.keeps == "none" or (offer.keeps == "providers" and not offer.tools):
+        kept = {name: value for name, value in options.items() if name not in _OFFERING}
+        if offer.keeps == "providers" and (own := [tool for tool in options.get("tools", ()) if not is_function(tool)]):
+            kept["tools"] = own
     # `bind_tools` puts these in the provider's own form, and they are refused in a request with no tools.
     about_tools = {} if "tools" in kept else {name: kept.pop(name) for name in _ABOUT_TOOLS if name in kept}
     settings = {name: value for name, value in offer.settings.items() if value is not None}

@@ -101,6 +101,8 @@ class Tool:
 
     def parse(self, args: Mapping[str, Any]) -> Any:
         """Validate arguments against the tool's own model. Raises `BadArguments`."""
+        if self.injected and self.route == "langchain_tool":  # As in `create_agent`, these are ignored.
+            args = {name: value for name, value in args.items() if name not in self.injected}
         if isinstance(self.arguments, dict):
             if errors := [f"{path_of(e.path) or 'arguments'}: {e.message}" for e in self._checker.iter_errors(args)]:
                 raise self._refusal(ValueError(text := "; ".join(errors[:10])), text)

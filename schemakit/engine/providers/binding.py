@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, RunnableWithFallbacks
@@ -13,11 +13,13 @@ from schemakit.engine.providers.chunks import as_sent
 from schemakit.engine.providers.clients import api_of, configured, is_configurable, name_of_model, ready_to_stream
 from schemakit.engine.providers.dialects import in_dialect
 from schemakit.engine.providers.replies import marked_if_unfinished
+from schemakit.engine.replaced import is_replaced
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 
 Options = Mapping[str, Any]
 
 _ABOUT_TOOLS = ("tool_choice", "parallel_tool_calls", "strict")
+_OFFERING = ("tools", "tool_choice", "tool_config")
 _GIVE_REASONS = ("chat", "responses", "anthropic", "google_genai", "amazon_bedrock", "mistral")
 _FUNCTION_KEYS = {"function", "parameters", "input_schema", "properties", "toolSpec", "function_declarations"}
 
@@ -34,6 +36,8 @@ class Offer:
 
     tools: Sequence[object]
     settings: Options
+    keeps: Literal["all", "providers", "none"] = "all"
+    """Which of the tools that were bound before stay on offer. Any tool in `tools` replaces the functions."""
 
 
 def with_offer(model: Any, offer: Offer, options: Options | None = None) -> Runnable[Any, AIMessage]:
@@ -102,6 +106,10 @@ class ConfigurableEndpoint(Endpoint):
 def _bound(client: Any, offer: Offer, options: Options) -> tuple[Runnable[Any, Any], dict[str, Any]]:
     """What to invoke, and its keywords. The offer replaces functions that were bound before, but no provider's tool."""
     kept = dict(options)
+    if offer.keeps == "none" or (offer.keeps == "providers" and not offer.tools):
+        kept = {name: value for name, value in options.items() if name not in _OFFERING}
+        if offer.keeps == "providers" and (own := [tool for tool in options.get("tools", ()) if not is_function(tool)]):
+            kept["tools"] = own
     # `bind_tools` puts these in the provider's own form, and they are refused in a request with no tools.
     about_tools = {} if "tools" in kept else {name: kept.pop(name) for name in _ABOUT_TOOLS if name in kept}
     settings = {name: value for name, value in offer.settings.items() if value is not None}
@@ -124,4 +132,4 @@ def _only_holds_options(model: object) -> bool:
     """Such a binding spends a fifth of a call on merging configs that it does not have."""
     if not isinstance(model, RunnableBinding) or model.config or model.config_factories:
         return False
-    return type(model).invoke is RunnableBinding.invoke and type(model).ainvoke is RunnableBinding.ainvoke
+    return not is_replaced(model, "invoke", "ainvoke")

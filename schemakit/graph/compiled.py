@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 from schemakit.errors import UpdateError
 from schemakit.graph.calls.seat import Seat
 from schemakit.graph.checkpoints.memory import without_labels
+from schemakit.graph.delivery import Delivery
 from schemakit.graph.edits import MemoryEdit, Supersteps
 from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.execution.task import Task
@@ -180,6 +181,8 @@ class CompiledGraph(StoredGraph):
         await run.reserve(mode, self.given_saver(merged), options.get("durability"))
         if run.saver:
             options["durability"] = run.durability
+        if input is not None and (delivery := Delivery.of(mode, run)):
+            input = run.narrow(await delivery.remainder(input))
         if options.get("stream_mode") is None:
             options["stream_mode"] = "values" if self.surroundings(given).in_task else self.stream_mode
         keys = options.pop("output_keys", None)

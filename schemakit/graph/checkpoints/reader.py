@@ -111,6 +111,11 @@ def pauses_at(saved: CheckpointTuple) -> list[Interrupt]:
     return pauses_in(saved.pending_writes or ())
 
 
+def command_writes_at(saved: CheckpointTuple) -> int:
+    """How many updates and jumps of `Command` inputs wait beside a checkpoint."""
+    return sum(is_from_input(write) and write[1] != RESUME for write in saved.pending_writes or ())
+
+
 def opened(definition: GraphDefinition, saved: CheckpointTuple) -> tuple[CheckpointTuple, Opened]:
     """Sum up a checkpoint that is about to be continued, and drop what could only do harm."""
     # An answer that names no pause stays stored after it is used, and would be given to the next question too.

@@ -1,7 +1,7 @@
 """The saver that one graph sees. It stores states as plain data, and gives back typed values."""
 
 import random
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -69,6 +69,8 @@ class ThreadSaver(Bridge):
         self.codec = codec
         self.opened: Opened | None = None
         """What the first read found."""
+        self.marks: Values = {}
+        """What is added to the metadata of each of the graph's checkpoints."""
         self._cache = saver if isinstance(saver, Store) and saver.exclusive else None
         """The store that remembers the thread's latest state."""
         self._first_input: Batch | None = None
@@ -102,7 +104,8 @@ class ThreadSaver(Bridge):
         with self.storage.noting_failure(), keeping(self.serde):
             if self.failure:
                 raise self.failure
-            return await self._put(mode, put._replace(metadata=stamped(put.metadata, put.config)))
+            metadata = cast(CheckpointMetadata, {**stamped(put.metadata, put.config), **self.marks})
+            return await self._put(mode, put._replace(metadata=metadata))
 
     async def on_put_writes(self, mode: Mode, *parts: Any) -> None:
         pending = TaskWrites(*parts)

@@ -150,6 +150,11 @@ class GraphRun:
             kind = ExitSaver if self.durability == "exit" and not self.definition.salvage else RunSaver
             self.saver = kind(saver, Codec(self.definition, self.mask), self)
 
+    def narrow(self, input: object) -> object:
+        """Go on with only this part of the input that was entered."""
+        self._command = input if isinstance(input, Command) else None
+        return input
+
     def on_open(self, opened: Opened) -> Mapping[str, object] | None:
         """Refuse a resume or a `Command` before anything is stored. Gives the answers that must outlive a crash."""
         command, answers, is_root = self._command, self.answers, not self.around.in_task

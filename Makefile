@@ -3,8 +3,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CONDA_3_14 := $(abspath $(VENV))/python3.14
 PYTHON_3_14 ?= $(shell python3.14 -V >/dev/null 2>&1 && echo python3.14 || echo $(CONDA_3_14)/bin/python)
+SERVERS := $(abspath $(VENV))/servers
+POSTGRES := $(shell command -v initdb)$(wildcard /usr/lib/postgresql/*/bin/initdb)
+REDIS := $(shell command -v redis-server)
+SERVICES := $(if $(POSTGRES),,$(SERVERS)-postgresql/bin/initdb) $(if $(REDIS),,$(SERVERS)-redis/bin/redis-server)
 
-.PHONY: demo test test-3.14 test-live lint bench
+.PHONY: demo test test-3.14 test-servers test-live lint bench
 
 demo: $(VENV)/.core
 	$(BIN)/python docs/examples/audit.py $(ARGS)
@@ -14,6 +18,9 @@ test: $(VENV)/.test
 
 test-3.14: $(filter $(CONDA_3_14)/%,$(PYTHON_3_14))
 	$(MAKE) test PYTHON=$(PYTHON_3_14) VENV=$(VENV)/3.14
+
+test-servers: $(SERVERS)/.installed $(SERVICES)
+	PATH="$$PATH:$(SERVERS)-postgresql/bin:$(SERVERS)-redis/bin" $(SERVERS)/bin/pytest -q tests/servers/check_*.py $(ARGS)
 
 test-live: $(VENV)/.test
 	$(BIN)/pytest -q tests/live/check_live.py $(ARGS)
@@ -29,6 +36,18 @@ bench: $(VENV)/.bench
 
 $(CONDA_3_14)/bin/python:
 	micromamba create -y -q -p $(CONDA_3_14) -c conda-forge python=3.14
+
+$(SERVERS)-postgresql/bin/initdb:
+	micromamba create -y -q -p $(SERVERS)-postgresql -c conda-forge postgresql
+
+$(SERVERS)-redis/bin/redis-server:
+	micromamba create -y -q -p $(SERVERS)-redis -c conda-forge redis-server
+
+# Aegra needs Python 3.12 or later, so the servers have an environment of their own.
+$(SERVERS)/.installed: pyproject.toml | $(filter $(CONDA_3_14)/%,$(PYTHON_3_14))
+	$(PYTHON_3_14) -m venv $(SERVERS)
+	$(SERVERS)/bin/python -m pip install -q -e '.[postgres,testing]' --group servers
+	touch $@
 
 $(VENV)/.core: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

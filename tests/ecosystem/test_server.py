@@ -1,55 +1,16 @@
 """The example in docs/examples/server, under `langgraph dev` on loopback."""
 
-import os
 import shutil
-import signal
-import socket
-import subprocess
-import sys
-import time
-from pathlib import Path
 
-import httpx
 import pytest
-from langgraph_sdk import get_sync_client
 
-EXAMPLE = Path(__file__).parents[2] / "docs" / "examples" / "server"
-QUIET = {"LANGGRAPH_CLI_NO_ANALYTICS": "1", "LANGGRAPH_NO_VERSION_CHECK": "true", "LANGSMITH_TRACING": "false"}
+from tests.servers.processes import EXAMPLE, langgraph_dev
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-def is_up(url):
-    try:
-        return httpx.get(f"{url}/ok", trust_env=False).is_success
-    except httpx.TransportError:
-        return False
-
-
-@pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    root = shutil.copytree(EXAMPLE, tmp_path_factory.mktemp("served") / "server")
-    port, log = free_port(), root.parent / "log"
-    url = f"http://127.0.0.1:{port}"
-    command = [Path(sys.executable).with_name("langgraph"), "dev", "--no-browser", "--no-reload", f"--port={port}"]
-    with log.open("w") as out:
-        server = subprocess.Popen(
-            command, cwd=root, env=os.environ | QUIET, stdout=out, stderr=out, start_new_session=True
-        )
-    try:
-        deadline = time.monotonic() + 180
-        while not is_up(url):
-            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
-            time.sleep(0.2)
-        with get_sync_client(url=url, api_key=None) as connected:
-            yield connected
-    finally:
-        if server.poll() is None:
-            os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
+@pytest.fixture
+def client(tmp_path):
+    with langgraph_dev(shutil.copytree(EXAMPLE, tmp_path / "server")) as instance:
+        yield instance.client
 
 
 def test_a_served_agent_keeps_turns_children_and_pauses_and_describes_itself(client):

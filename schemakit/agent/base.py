@@ -18,15 +18,14 @@ from schemakit.agent.build.toolbox import own_entries
 from schemakit.agent.protocol.hooks import Hooks
 from schemakit.agent.result import OutputT, Result, Snapshot, StateT
 from schemakit.agent.runtime.definition import AgentDefinition
-from schemakit.agent.runtime.run import AgentRun, new_run
 from schemakit.agent.runtime.task import compiled
-from schemakit.agent.threads import RESUME, events_in, history_of, on_thread, state_of
+from schemakit.agent.threads import RESUME, edit, events_in, history_of, pending_of, started, state_of
 from schemakit.agent.tools.dispatcher import Dispatcher
 from schemakit.engine.engine import Engine, by_name, refuse_duplicates
 from schemakit.engine.tool_schema.portable import check_tool_name
 from schemakit.engine.tools.tool import Tool
 from schemakit.errors import SchemaError, suggest
-from schemakit.events import Event
+from schemakit.events import Event, Pause
 from schemakit.graph import CompiledGraph, GraphBuilder
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.schema.compose.composer import SchemaComposer, engines_of
@@ -181,9 +180,9 @@ class BaseAgent(Generic[StateT, OutputT]):
         config: RunnableConfig | None = None,
     ) -> Iterator[Event | Result[StateT, OutputT]]:
         """Yield events, and last the `Result`. With no input it resumes the thread."""
-        run = self._new_run(streams=True)
+        how: Values = {"streams": True, "checkpoint": checkpoint, "answers": answers}
         with (
-            on_thread(run, self._store, input, thread, config, checkpoint=checkpoint, answers=answers) as (name, call),
+            started(self._root, self._store, input, thread, config, **how) as (run, name, call),
             closing(self.graph.stream(**call, context=context, **_EVENTS)) as chunks,  # type: ignore[type-var]
         ):
             for chunk in chunks:
@@ -202,8 +201,8 @@ class BaseAgent(Generic[StateT, OutputT]):
         checkpoint: str | None = None,
         config: RunnableConfig | None = None,
     ) -> AsyncIterator[Event | Result[StateT, OutputT]]:
-        run = self._new_run(streams=True)
-        with on_thread(run, self._store, input, thread, config, checkpoint=checkpoint, answers=answers) as (name, call):
+        how: Values = {"streams": True, "checkpoint": checkpoint, "answers": answers}
+        with started(self._root, self._store, input, thread, config, **how) as (run, name, call):
             async with aclosing(self.graph.astream(**call, context=context, **_EVENTS)) as chunks:  # type: ignore[type-var]
                 async for chunk in chunks:
                     for event in events_in(chunk, run):
@@ -212,6 +211,20 @@ class BaseAgent(Generic[StateT, OutputT]):
         for pause in result.pending:
             yield pause
         yield result
+
+    def pending(self, thread: str) -> list[Pause]:
+        """The pauses that wait for an answer. It runs nothing."""
+        return drive(pending_of(SYNC, self._root, self._store, thread))
+
+    async def apending(self, thread: str) -> list[Pause]:
+        return await pending_of(ASYNC, self._root, self._store, thread)
+
+    def update_state(self, thread: str, values: Mapping[str, object]) -> None:
+        """Write fields of a thread, validated and through their reducers. Its pauses and finished calls stay."""
+        drive(edit(SYNC, self._root, self._store, thread, values))
+
+    async def aupdate_state(self, thread: str, values: Mapping[str, object]) -> None:
+        await edit(ASYNC, self._root, self._store, thread, values)
 
     def get_state(self, thread: str, *, child: Names = None, key: Names = None) -> StateT:
         """The thread's state, or a keyed child's memory. For a child of a child, give a sequence of each."""
@@ -277,15 +290,10 @@ class BaseAgent(Generic[StateT, OutputT]):
             graph.config["metadata"] = {"lc_agent_name": self.name}
         return graph
 
-    def _new_run(self, *, streams: bool = False) -> AgentRun:
-        run = new_run(self._root)
-        run.streams = streams
-        return run
-
     async def _result(
         self, mode: Mode, input: object, thread: str | None, context: object, config: RunnableConfig | None, **how: Any
     ) -> Result[StateT, OutputT]:
-        with on_thread(run := self._new_run(), self._store, input, thread, config, **how) as (name, call):
+        with started(self._root, self._store, input, thread, config, **how) as (run, name, call):
             await mode.method(self.graph, "invoke", **call, context=context, stream_mode=[])
         return run.result(name)
 

@@ -66,11 +66,12 @@ class Keyed(Runnable[Any, Any]):
         graph, run = self.child, None
         if isinstance(graph, BaseAgent):
             run = options["run"] = new_run(task.run.assembly.adopted(graph), task, key)
+            run.is_reported = task.counts_usage
             graph, config = run.assembly.graph, config | run.assembly.limits
         child = LangGraphChild(graph) if LangGraphChild.fits(graph) else graph
         name = name_for_call(task, graph, key)
         output = await call_child(mode, task, config, child, input, name=name, key=key, **options)
-        if run and getattr(task.layout.held.get("usage"), "owner", None):
+        if run and run.is_reported:
             with task.lock:
                 task.draft.record(usage=run_usage(run.values))
         return output, run

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Collection
-from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
@@ -16,6 +15,7 @@ from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.protocol.plugin import Stop
 from schemakit.agent.runtime.failures import error_text
 from schemakit.agent.runtime.model_call import ask_model
+from schemakit.agent.runtime.side_calls import charging
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.runtime.turn import Turn
 from schemakit.agent.tools.calls import run_calls, send_calls
@@ -58,7 +58,6 @@ class Loop:
         self._output_fields = ["final_output", *(f.name for f in fields if f.owner and f.sources == (source,))]
         """A state that was composed from the engine also has a field named after it."""
         self._all = self.tools | dict.fromkeys(self.output.tools)
-        self._guarded = bool(self.hooks.allows or assembly.lenders)
         self._hooked = bool(self.hooks.plugins or self.host)
         self._revisits = bool(self.host or self.hooks.after_model)
         wrap = host.wrap_tool if host and host.wraps_tools else None
@@ -125,7 +124,7 @@ class Loop:
         if self.host:  # Middleware may rewrite an answer, or send the model back to work, but it undoes no stop.
             in_prose = reason == "completed" and self.output.takes_text and _new_reply(turn)
             jump = await self.host.run(turn, "after_agent")
-            if reason == "completed" and jump in ("model", "tools"):
+            if reason == "completed" and jump in ("model", "tools", "review"):
                 turn.draft.record(final_output=None)
                 if not limit:
                     return await self._jump(turn, jump)
@@ -138,11 +137,19 @@ class Loop:
         return await self._run(self._think, Turn(mode, task, config))
 
     async def _review_node(self, mode: Mode, task: AgentTask, input: object, config: RunnableConfig) -> Next:
-        return await self._run(self._review, Turn(mode, task, config))
+        work = self._review_jump if task.draft.values["run_record"].unreviewed else self._review
+        return await self._run(work, Turn(mode, task, config))
+
+    async def _review_jump(self, turn: Turn) -> Next:
+        turn.note(unreviewed=False)
+        return await self._jump(turn, await self.host.ask_humans(turn) if self.host else "tools")
 
     async def _run(self, work: Callable[[Turn], Awaitable[Next]], turn: Turn) -> Next:
-        with turn.task.reporting(None), turn.off_the_stream() if self._hooked else nullcontext():
-            return await work(turn)
+        with turn.task.reporting(None):
+            if not self._hooked:
+                return await work(turn)
+            with turn.off_the_stream(), charging(turn.task):
+                return await work(turn)
 
     async def _think(self, turn: Turn) -> Next:
         if turn.values["run_record"].unreviewed:
@@ -165,18 +172,27 @@ class Loop:
         """Whether a stop leaves the model no last answer."""
         return stop is not None and not (stop.is_limit and self.hooks.last_request)
 
+    def _wraps_up(self, turn: Turn, stop: Stop) -> bool:
+        """Ask the model for its last answer, if the stop leaves it one."""
+        if self._ends(stop):
+            return False
+        turn.note(limit=stop.reason)
+        self.ask_for_answer(turn, self.hooks.last_request)
+        return True
+
     async def _ask_unless(self, turn: Turn, stop: Stop | None) -> Next:
         """Every plugin sees the state before the model does, even when that is for its last answer."""
         for plugin in self.hooks.before_model:
             if not self._ends(stop) and (own := await turn.run_hooks("before_model", [plugin])):
                 stop = own if stop is None or self._ends(own) else stop
-        if stop and self._ends(stop):
+        if stop and not self._wraps_up(turn, stop):
             return await self.finish(turn, stop.reason)
-        if stop:
-            turn.note(limit=stop.reason)
-            self.ask_for_answer(turn, self.hooks.last_request)
         if self.host and (jump := await self.host.before_model(turn)):
             return await self._jump(turn, jump)
+        if not stop and turn.run.metered and turn.task.id in turn.run.tabs:  # A hook has called a model meanwhile.
+            turn.run.meter.release(turn)
+            if (stop := await turn.run.meter.reserve(turn.mode, turn)) and not self._wraps_up(turn, stop):
+                return await self.finish(turn, stop.reason)
         await self._call_model(turn)
         turn.draft.record(step_count=turn.values["step_count"] + 1)
         if self.host and self.host.reviews:
@@ -200,7 +216,7 @@ class Loop:
     async def _call_model(self, turn: Turn) -> None:
         task, engine = turn.task, self.engine
         names = self.on_offer(task)
-        if self._guarded:
+        if self.hooks.allows or task.run.is_overseen:
             names = await allowed(turn.mode, task, names)
         tools = tuple([self.entries[name].tool for name in names])
         system = system_message(engine.instructions(task.peek()) if engine.system else "", self.hooks.instructions)
@@ -256,6 +272,9 @@ class Loop:
         return await self.finish(turn, reason) if reason else say(turn, complaint)
 
     async def _jump(self, turn: Turn, to: str) -> Next:
+        if to == "review":  # A step of its own, so that a resume runs the very calls that were shown.
+            turn.note(unreviewed=True)
+            return Command(goto="review")
         if to != "end":
             return (send_calls(turn) or AGAIN) if to == "tools" else AGAIN
         return await self.finish(turn, self._take_answer(turn) if self.output.takes_text else "ended_by_middleware")
@@ -270,7 +289,8 @@ class Loop:
         return "ended_by_middleware"
 
     async def _tools_node(self, mode: Mode, task: AgentTask, input: object, config: RunnableConfig) -> Next:
-        await run_calls(Turn(mode, task, config), self.dispatcher, input)
+        with charging(task):
+            await run_calls(Turn(mode, task, config), self.dispatcher, input)
         return None if task.commands else AGAIN
 
 

@@ -16,6 +16,7 @@ from schemakit.agent.protocol.plugin import Call
 from schemakit.agent.runtime.absent import absent_child
 from schemakit.agent.runtime.definition import AgentDefinition
 from schemakit.agent.runtime.run import label_of
+from schemakit.agent.runtime.side_calls import charging
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.runtime.turn import Turn
 from schemakit.agent.tools.dispatcher import Dispatcher
@@ -142,7 +143,7 @@ class MultiAgent(BaseAgent[StateT, Any]):
 
     async def _route(self, mode: Mode, task: AgentTask, input: object, config: RunnableConfig) -> AnyCommand | None:
         turn = Turn(mode, task, config)
-        with task.reporting(None), turn.off_the_stream():
+        with task.reporting(None), turn.off_the_stream(), charging(task):
             return await self._decide(turn)
 
     async def _decide(self, turn: Turn) -> AnyCommand | None:
@@ -182,7 +183,7 @@ class MultiAgent(BaseAgent[StateT, Any]):
     async def _member(self, mode: Mode, task: AgentTask, name: str, config: RunnableConfig) -> None:
         turn = Turn(mode, task, config)
         turn.draft.author = f"child {name!r}"
-        with task.reporting(name):
+        with task.reporting(name), charging(task):
             try:
                 await self._take_turn(turn, name)
             except (Denied, BadArguments) as refusal:

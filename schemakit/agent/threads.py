@@ -11,10 +11,12 @@ from langgraph.types import Command
 from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.result import Snapshot
 from schemakit.agent.runtime.pauses import as_pause
-from schemakit.agent.runtime.run import AgentRun
+from schemakit.agent.runtime.run import AgentRun, new_run
 from schemakit.agent.runtime.tokens import Tokens
+from schemakit.context import current_config
 from schemakit.errors import StoredStateError, UpdateError
-from schemakit.events import Custom, Event
+from schemakit.events import Custom, Event, Pause
+from schemakit.graph import Opened
 from schemakit.modes import Mode
 from schemakit.schema.layout import Values
 from schemakit.storage.backends.store import Store, thread_key
@@ -24,7 +26,42 @@ RESUME = object()
 
 
 @contextmanager
-def on_thread(
+def started(
+    root: Assembly,
+    store: Store,
+    input: object,
+    thread: str | None,
+    config: RunnableConfig | None,
+    *,
+    streams: bool = False,
+    checkpoint: object = None,
+    answers: Mapping[str, object] | None = None,
+) -> Iterator[tuple[AgentRun, str, Values]]:
+    """Gives the run, its thread's id and the graph's arguments.
+
+    Inside a tool or node that can pause, a run that names no thread is a child, stored on its caller's.
+    """
+    graph, is_new = root.graph, thread is None and input is not None and input is not RESUME
+    if is_new and checkpoint is None and not answers and (config or current_config()):
+        around = graph.surroundings(graph.merged(config))
+        if around.in_task and around.saver and not (around.task and around.task.ended):
+            run = new_run(root, around.task)
+            run.keeps_input = False
+            if streams:
+                run.stream_to_caller()
+                config = around.with_own_stream(config or {})
+            # A child that has ended must be found so, if its caller pauses later.
+            call = {"input": input, "config": config, "run": run, "durability": "sync"}
+            yield run, str(around.configurable.get("thread_id")), call
+            return
+    run = new_run(root)
+    run.streams = streams
+    with _on_thread(run, store, input, thread, config, checkpoint=checkpoint, answers=answers) as (name, call):
+        yield run, name, call
+
+
+@contextmanager
+def _on_thread(
     run: AgentRun,
     store: Store,
     input: object,
@@ -74,8 +111,34 @@ async def state_of(mode: Mode, assembly: Assembly, store: Store, thread: str, ch
     graph: Any = assembly.graph
     graph, config = await graph.locate(mode, graph.on_thread(store, thread_key(thread)), child, key)
     if (values := await graph.values_at(mode, config)) is None:
-        raise StoredStateError(f"there is no thread {thread!r}. Start it with run(input, thread={thread!r}).")
+        raise _no_thread(thread)
     return graph.definition.state_of(values)
+
+
+async def pending_of(mode: Mode, assembly: Assembly, store: Store, thread: str) -> list[Pause]:
+    config = assembly.graph.on_thread(store, thread_key(thread))
+    snapshot = await mode.method(assembly.graph, "get_state", config)
+    waiting = {pause.id: pause for pause in (await _opened(mode, assembly, config, thread)).unanswered}
+    return [as_pause(waiting[each.id], assembly.name) for each in snapshot.interrupts if each.id in waiting]
+
+
+async def edit(mode: Mode, assembly: Assembly, store: Store, thread: str, values: Mapping[str, object]) -> None:
+    if not isinstance(values, Mapping):
+        raise UpdateError(f"update_state takes a dict of fields, not a {type(values).__name__}.")
+    config = assembly.graph.on_thread(store, thread_key(thread))
+    await _opened(mode, assembly, config, thread)
+    await mode.method(assembly.graph, "update_state", config, values)
+
+
+async def _opened(mode: Mode, assembly: Assembly, config: RunnableConfig, thread: str) -> Opened:
+    saver = assembly.graph.reader(config)
+    if await saver.on_get_tuple(mode, config) is None or saver.opened is None:
+        raise _no_thread(thread)
+    return saver.opened
+
+
+def _no_thread(thread: str) -> StoredStateError:
+    return StoredStateError(f"there is no thread {thread!r}. Start it with run(input, thread={thread!r}).")
 
 
 async def history_of(mode: Mode, assembly: Assembly, store: Store, thread: str) -> list[Snapshot[Any]]:

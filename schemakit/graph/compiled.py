@@ -18,6 +18,7 @@ from schemakit.graph.edits import MemoryEdit, Supersteps
 from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.execution.task import Task
 from schemakit.graph.snapshots import StoredGraph, levels
+from schemakit.graph.step_edit import edit_within_step
 from schemakit.graph.streams import StreamView, owned, reshaper, without_live_input
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.schema.layout import Layout, Values
@@ -151,7 +152,8 @@ class CompiledGraph(StoredGraph):
         around = self.surroundings(merged := self.merged(config))
         if around.needs_seat and self.checkpointer is not False:
             whole: RunnableConfig = {**(config or {}), "configurable": around.configurable}
-            config = await seat.take_unasked(mode, around.task, whole, self, self.definition, input)
+            key = None if run else around.task.key  # An agent's `run` has a memory only through `keyed`.
+            config = await seat.take_unasked(mode, around.task, whole, self, self.definition, input, key)
             merged = {**merged, "configurable": config["configurable"]}
         return self._attached(config, merged, run)
 
@@ -209,9 +211,11 @@ class CompiledGraph(StoredGraph):
             run, own, merged = self._attached(config, self.merged(config))
             try:
                 await run.reserve(mode, self.given_saver(merged), edits=True)
+                within = None
                 if inherited or not namespace:  # Otherwise it is a subgraph's update.
+                    within = await edit_within_step(mode, self, run, merged, *updates) if len(updates) == 1 else None
                     updates = [u._replace(values=run.as_input(u.values)) if self.is_input(u) else u for u in updates]
-                result: RunnableConfig = await mode.method(super(), "bulk_update_state", own, [updates])
+                result: RunnableConfig = within or await mode.method(super(), "bulk_update_state", own, [updates])
             finally:
                 await run.end(mode)
             config = {**config, "configurable": result["configurable"]}

@@ -44,7 +44,11 @@ class Opened:
     pauses: list[Interrupt] = field(default_factory=list)
     exists: bool = False
     answers: dict[str, object] = field(default_factory=dict)
-    """The answers to those pauses that a run had been given when its process died."""
+    """The answers to those pauses that a run was given, and did not see through."""
+
+    @property
+    def unanswered(self) -> list[Interrupt]:
+        return [pause for pause in self.pauses if pause.id not in self.answers]
 
 
 class ChildNode(NamedTuple):
@@ -141,6 +145,9 @@ class GraphDefinition:
     def check_complete(self, values: Values) -> None:
         if missing := [name for name in self.demanded if name not in values]:
             raise UpdateError(f"the input lacks {quoted(missing)}, which {self.layout.name} requires.")
+
+    def check_edit(self, values: Values, opened: Opened) -> None:
+        """Refuse an edit that leads to these values, if the step that is under way could not go on from them."""
 
     def check_node(self, name: str, author: str) -> None:
         if name not in self.nodes and name not in map(format, self.nodes):  # An edge has an enum's member as text.

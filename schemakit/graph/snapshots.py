@@ -18,7 +18,7 @@ from schemakit.graph.checkpoints.memory import Visit, parts_of, pointer_in, unst
 from schemakit.graph.checkpoints.reader import due_nodes, opened
 from schemakit.graph.checkpoints.saver import Saver, ThreadSaver
 from schemakit.graph.checkpoints.stranger import StrangerSaver
-from schemakit.graph.definition import Graph, GraphDefinition
+from schemakit.graph.definition import Graph, GraphDefinition, Opened
 from schemakit.graph.sends import Envelope
 from schemakit.graph.streams import owned, shown_result
 from schemakit.graph.upstream import Compiled, Surroundings, finished_in, send_of, with_saver, without_saver
@@ -111,8 +111,8 @@ class StoredGraph(Compiled):
         steps = []
         for at, saved in enumerate(await listed(mode, self.reader(config), without_saver(config))):
             if START not in (channels := saved.checkpoint["channel_values"]):
-                pauses = [] if at else opened(self.definition, saved)[1].pauses
-                steps.append(StoredStep(saved, channels[STATE], due_nodes(channels.items()), pauses))
+                now = Opened(channels[STATE]) if at else opened(self.definition, saved)[1]
+                steps.append(StoredStep(saved, now.values, due_nodes(channels.items()), now.unanswered))
         return steps
 
     async def locate(

@@ -96,6 +96,16 @@ class Surroundings:
         is_foreign = self.in_task and keys.CONFIG_KEY_READ in self.configurable and not self.in_own_task
         return TaskContext(self.configurable).channels if is_foreign else {}
 
+    @staticmethod
+    def with_answers(config: RunnableConfig, by_id: Mapping[str, object]) -> RunnableConfig:
+        """A config whose tasks find these answers, with no `Command`. They may be added once the thread is read."""
+        return configured(config, {keys.CONFIG_KEY_RESUME_MAP: by_id})
+
+    @staticmethod
+    def with_own_stream(config: RunnableConfig) -> RunnableConfig:
+        """The config of a child whose chunks go only to whoever iterates over it, and not to its parent's stream."""
+        return configured(config, {keys.CONFIG_KEY_STREAM: StreamProtocol(lambda chunk: None, set())})
+
     def for_run(self, config: RunnableConfig, run: object, show: Callable[[str, Any], Any]) -> RunnableConfig:
         """The config of a run. A chunk on its way to a parent's stream passes through `show`, with its mode."""
         more: dict[str, object] = {_RUN: run}
@@ -213,6 +223,16 @@ class TaskContext:
             asked = [_interrupt_id(self._found["checkpoint_ns"], at) for at in range(len(answers))]
             if len(asked) > 1 and asked[0] in given and asked[-1] not in given:
                 answers.pop()
+
+    @property
+    def last_answered(self) -> str | None:
+        """The id of the last pause that the task has an answer to."""
+        count = len(self._found[keys.CONFIG_KEY_SCRATCHPAD].resume)
+        return _interrupt_id(self._found["checkpoint_ns"], count - 1) if count else None
+
+    def take_back_answer(self) -> None:
+        """LangGraph stores a task's answers with its error, and would give it the last one again."""
+        self.write([(keys.RESUME, self._found[keys.CONFIG_KEY_SCRATCHPAD].resume[:-1])])
 
     def loop(self) -> PregelLoop:
         with suppress(AttributeError, KeyError):  # A task with a timeout has no way to it.

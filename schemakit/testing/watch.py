@@ -50,16 +50,17 @@ class Watch(BaseCallbackHandler):
 
     def judge(self, task: AgentTask, name: str, args: Mapping[str, Any] | None) -> None:
         """Note a guard that should have kept this tool or child from running. `args` is None if they are unknown."""
-        for plugin, at in ((plugin, each) for each in judges_of(task, name) for plugin in each.run.hooks.plugins):
-            if isinstance(plugin, Guard) and name in plugin.deny and _holds(plugin, at):
+        judges = judges_of(task, task.run.assembly.entries[name].tool)
+        for plugin, at, known in ((plugin, *judge) for judge in judges for plugin in judge[0].run.hooks.plugins):
+            if isinstance(plugin, Guard) and known in plugin.deny and _holds(plugin, at):
                 self.problems.append(f"{name!r} ran, though a Guard denies it")
-            elif isinstance(plugin, Approval) and name in plugin.tools and not self._is_approved(name, args):
+            elif isinstance(plugin, Approval) and known in plugin.tools and not self._is_approved(name, args):
                 self.problems.append(f"{name!r} ran without the approval that it needs")
             elif isinstance(plugin, Guard) and plugin.writers and at is task:
                 names, guards = self._writers.setdefault(task, ([], []))
                 names.append(name)
                 guards += [plugin] if _holds(plugin, task) else []
-            elif not isinstance(plugin, Guard) and not drive(SYNC.resolve(plugin.allows(at.peek(), name))):
+            elif not isinstance(plugin, Guard) and not drive(SYNC.resolve(plugin.allows(at.peek(), known))):
                 self.problems.append(f"{name!r} ran, though {type(plugin).__name__} does not allow it")
 
     def judge_writes(self) -> None:

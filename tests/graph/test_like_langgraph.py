@@ -214,10 +214,27 @@ EDITS = {
 }
 
 
+WITHIN_A_PAUSE = ("inferred", "nothing", "overwritten")
+"""These keep a question's pause, which LangGraph drops. At a breakpoint they do as it does."""
+
+
+@pytest.mark.parametrize("edit", WITHIN_A_PAUSE)
+def test_an_edit_within_a_pause_ends_in_the_same_state(drive, edit):
+    def observe(kind, state):
+        graph = drive(saved(pausing(kind, state)))
+        graph.invoke(INPUT, THREAD)
+        EDITS[edit](graph)
+        edited = graph.get_state(THREAD)
+        return edited.values, edited.next, graph.invoke(Command(resume="Ada"), THREAD)
+
+    same(observe)
+
+
 @pytest.mark.parametrize("edit", EDITS)
 def test_edits_and_time_travel_do_the_same(drive, edit):
     def observe(kind, state):
-        graph = drive(saved(pausing(kind, state)))
+        stop = {"interrupt_before": ["ask"]} if edit in WITHIN_A_PAUSE else {}
+        graph = drive(saved(pausing(kind, state), **stop))
         graph.invoke(INPUT, THREAD)
         return EDITS[edit](graph), graph.get_state(THREAD), graph.invoke(None, THREAD), graph.get_state_history(THREAD)
 
@@ -409,7 +426,7 @@ def test_a_paused_subgraph_is_streamed_read_edited_and_resumed_the_same(drive, p
         graph = drive(saved(chain(states[parent_kind], kind=parent_kind, child=child)))
         chunks = graph.stream({"label": ""}, THREAD, stream_mode=["values", "updates", "tasks"], subgraphs=True)
         paused = graph.get_state(THREAD, subgraphs=True)
-        graph.update_state(paused.tasks[0].state.config, {"label": "edited"})
+        graph.update_state(paused.tasks[0].state.config, {"label": "edited"}, as_node="a")
         history = graph.get_state_history(graph.get_state(THREAD).tasks[0].state)
         return comparable([chunks, paused, history, graph.invoke(Command(resume="!"), THREAD)])
 

@@ -357,6 +357,38 @@ def test_drop_replayed_answer_keeps_the_first_answer_from_the_second_question(dr
     assert next(iter(heard), None) == expected
 
 
+def test_with_answers_resumes_with_no_command():
+    graph = saved(plain(a=lambda state: {"label": interrupt("?")}))
+    [pause] = graph.invoke({}, THREAD)["__interrupt__"]
+    assert graph.invoke(None, upstream.Surroundings.with_answers(THREAD, {pause.id: "a"}))["label"] == "a"
+
+
+def test_take_back_answer_leaves_the_last_answered_pause_waiting():
+    def asks(state, config):
+        task = upstream.TaskContext(config["configurable"])
+        if (answer := interrupt("?")) == "bad":
+            task.take_back_answer()
+            raise ValueError(task.last_answered)
+        return {"label": answer}
+
+    graph = saved(plain(a=asks))
+    [pause] = graph.invoke({}, THREAD)["__interrupt__"]
+    with pytest.raises(ValueError, match=pause.id):
+        graph.invoke(Command(resume={pause.id: "bad"}), THREAD)
+    assert graph.invoke(Command(resume={pause.id: "good"}), THREAD)["label"] == "good"
+
+
+@pytest.mark.parametrize("apart", [False, True])
+def test_with_own_stream_keeps_a_childs_chunks_from_its_parent(apart):
+    child, read = plain(a=lambda state: get_stream_writer()("x")).compile(), []
+
+    def reads(state):
+        read.extend(child.stream({}, upstream.Surroundings.with_own_stream({}) if apart else {}, stream_mode="custom"))
+
+    chunks = list(plain(a=reads).compile().stream({}, stream_mode="custom", subgraphs=True))
+    assert (read, len(chunks)) == (["x"], 0 if apart else 1)
+
+
 def test_save_in_line_saves_on_the_callers_thread():
     class Watched(InMemorySaver):
         def put(self, *args):

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from langchain_core.runnables import RunnableConfig
 
 from schemakit.agent.build.children import own_fields, parameters_of, shared_fields
+from schemakit.agent.build.identity import is_same_object, run_the_same
 from schemakit.agent.build.toolbox import ToolEntry, check_state_parameter, own_entries
 from schemakit.agent.protocol.hooks import Hooks
 from schemakit.engine.engine import Engine, Inherit
@@ -54,6 +55,7 @@ class Assembly:
     ) -> None:
         self.name, self.layout, self.parent, self.agent = name, layout, parent, agent
         self.hooks = agent.hooks if agent else Hooks()
+        self.depth: int = parent.depth + 1 if parent else 1
         self.main = agent.main_engine if agent else None
         above = parent.visible if parent else {}
         real = {key: engine for key, engine in engines.items() if not isinstance(engine.model, Inherit)}
@@ -99,6 +101,12 @@ class Assembly:
                 self._adopted.clear()
             assembly = self._adopted[agent] = agent.assembled(self)
         return assembly
+
+    def names_for(self, tool: Tool) -> list[str]:
+        """Its own names for a descendant's tool: those of the same object, or else of the same function."""
+        own = [entry.tool for entry in self.entries.values() if entry.tool.route != "parse_output"]
+        same = [each for each in own if is_same_object(each.target, tool.target)]
+        return [each.name for each in same or (each for each in own if run_the_same(each, tool))]
 
     def descendants(self) -> Iterator[Assembly]:
         for child in self.children.values():

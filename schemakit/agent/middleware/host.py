@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from typing import Annotated, Any
 
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain.agents.middleware.types import OmitFromSchema
 from langchain_core.messages import SystemMessage
 from langgraph.types import Command
@@ -52,6 +53,7 @@ class MiddlewareHost:
             for hook in _STATE_HOOKS
             for each, name in product(self._having[hook], (hook, "a" + hook))
         }
+        self._gates: list[Middleware] = [m for m in middleware if isinstance(m, HumanInTheLoopMiddleware)]
         self.reviews = bool(self._having["after_model"] or self._having["after_agent"])
         self.wraps_model = bool(self._having["wrap_model_call"])
         self.wraps_tools = bool(self._having["wrap_tool_call"])
@@ -64,16 +66,43 @@ class MiddlewareHost:
         return await self.run(turn, "before_model")
 
     async def run(self, turn: Turn, hook: str) -> str | None:
-        """Run one hook of each middleware, after-hooks in reverse, until one asks to jump."""
-        runtime = turn.task.context.runtime
-        available = {"runtime": runtime, "config": turn.config, "store": runtime.store, "writer": runtime.stream_writer}
+        """Run one hook of each middleware, after-hooks in reverse, until one asks to jump.
+
+        A jump to the tools becomes one to `review`, if a human in the loop has yet to see the calls as they are.
+        """
+        seen = []
         for middleware in self._having[hook][:: -1 if hook.startswith("after") else 1]:
-            method = getattr(middleware, chosen := variant(middleware, hook, turn.mode))
-            wanted = {name: available[name] for name in self._parameters[id(middleware), chosen] if name in available}
-            state, author = StateDict.of(turn.task), f"middleware {middleware.name!r}"
-            if jump := _write(turn.task, await turn.mode.call(method, state, **wanted), author):
+            jump = await self._call(turn, middleware, hook)
+            if self._is_gate(middleware, hook):
+                seen.append(open_calls(turn.values["messages"]))
+            if jump == "tools" and seen.count(open_calls(turn.values["messages"])) < len(self._gates):
+                return "review"
+            if jump:
                 return jump
         return None
+
+    async def ask_humans(self, turn: Turn) -> str:
+        """Show each human in the loop the calls that a hook has jumped to, and give the place to go on to."""
+        for gate in reversed(self._gates):
+            if (jump := await self._call(turn, gate, "after_model")) and jump != "tools":
+                return jump
+        return "tools"
+
+    def _is_gate(self, middleware: Middleware, hook: str) -> bool:
+        return hook == "after_model" and middleware in self._gates
+
+    async def _call(self, turn: Turn, middleware: Middleware, hook: str) -> str | None:
+        runtime = turn.task.context.runtime
+        available = {"runtime": runtime, "config": turn.config, "store": runtime.store, "writer": runtime.stream_writer}
+        method = getattr(middleware, chosen := variant(middleware, hook, turn.mode))
+        wanted = {name: available[name] for name in self._parameters[id(middleware), chosen] if name in available}
+        try:
+            update = await turn.mode.call(method, StateDict.of(turn.task), **wanted)
+        except (KeyError, TypeError, ValueError) as error:
+            if self._is_gate(middleware, hook):  # These are how it refuses a malformed decision.
+                turn.task.refuse_answer(error)
+            raise
+        return _write(turn.task, update, f"middleware {middleware.name!r}")
 
     async def wrap_model(
         self, turn: Turn, engine: Engine[Any], system: SystemMessage | None, tools: Sequence[Tool]

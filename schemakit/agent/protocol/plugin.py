@@ -61,7 +61,7 @@ class Call:
     args: Mapping[str, Any]
     id: str
     caller: Literal["model", "code", "child"] = "model"
-    """`child` is a descendant's model, calling a tool that it inherited."""
+    """`child` is a descendant's model, calling a tool that this agent has too, or passes on."""
 
     def __getitem__(self, name: str) -> Any:
         return getattr(self, name)
@@ -72,7 +72,10 @@ class ModelCall:
     """A finished call of a model."""
 
     model: Any
-    """The client that answered: the engine's own, or one of its fallbacks."""
+    """The client that answered: the engine's own, or one of its fallbacks.
+
+    For a call that a tool or hook made by itself, a stand-in with the client's `model_name` and `metadata`.
+    """
     prompt: Sequence[BaseMessage]
     reply: AIMessage
     usage: Usage
@@ -132,7 +135,7 @@ class Plugin:
         """The same, once the reply is in the state and before any of its calls runs."""
 
     def allows(self, state: Any, tool: str) -> MaybeAwaitable[bool]:
-        """A tool that is not allowed is neither offered nor run, by this agent or a child that inherits it."""
+        """A tool that is not allowed is neither offered nor run, by this agent or by a descendant that has it too."""
         return True
 
     def before_tool(self, state: Any, call: Call) -> MaybeAwaitable[Deny | Ask | Remember | None]:

@@ -8,7 +8,8 @@ from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.build.state import RunRecord
 from schemakit.agent.runtime.handle import Dispatch, ToolHandle
-from schemakit.agent.runtime.pauses import paused_usage
+from schemakit.agent.runtime.pauses import paused_usage, was_asked
+from schemakit.engine.providers.replies import last_exchange, open_calls
 from schemakit.errors import StoredStateError, UpdateError, suggest
 from schemakit.graph import Graph, GraphDefinition, Opened
 from schemakit.schema.changes import DEFERRED, Change
@@ -81,6 +82,24 @@ class AgentDefinition(EquippedDefinition):
                 draft.apply(Change(spec, "set", read_only(default, spec.name), DEFERRED))
         draft.record(run_record=RunRecord(usage_before=draft.values["usage"]))
         super().begin(draft, update, given, opened)
+
+    def check_edit(self, values: Values, opened: Opened) -> None:
+        before, after = opened.values.get("messages", []), values.get("messages", [])
+        if after is before or not (waiting := open_calls(before)):
+            return
+        old, new = last_exchange(before)[0], last_exchange(after)[0]
+        if old and new and new.id != old.id and any(message.id == old.id for message in after):
+            raise UpdateError(
+                "update_state adds a reply after one whose calls still wait, so they would never run. "
+                "Resume the thread first, or give it new input to drop them."
+            )
+        now = {call["id"]: call for call in open_calls(after)}
+        for call in waiting:
+            if now.get(call["id"], call) != call and was_asked(opened.pauses, self.assembly.depth, call["id"]):
+                raise UpdateError(
+                    f"update_state changes a call of {call['name']!r} that has been put up for approval. "
+                    "Answer its pause with {'type': 'edit', 'args': {...}}."
+                )
 
     def _keep_finished(self, draft: Draft, opened: Opened) -> None:
         """LangGraph would drop the calls that finished beside one that paused or failed."""

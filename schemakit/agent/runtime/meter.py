@@ -63,9 +63,10 @@ class Meter:
                 return stop
         return None
 
-    def add(self, usage: Usage) -> None:
+    def add(self, usage: Usage, levels: int | None = None) -> None:
+        """Count usage here and above. With `levels`, only in that many meters, this being the first."""
         with _lock:
-            for meter in self.lineage:
+            for meter in self.lineage[:levels]:
                 meter.spent += usage
 
     def _committed(self) -> Usage:

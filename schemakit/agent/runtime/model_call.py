@@ -8,6 +8,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
 
 from schemakit.agent.protocol.plugin import ModelCall
+from schemakit.agent.runtime.side_calls import charging
 from schemakit.agent.runtime.tokens import Tokens
 from schemakit.agent.runtime.turn import Turn
 from schemakit.context import is_observed, using
@@ -44,7 +45,7 @@ async def ask_model(
     listener = chunks or (Chunks() if is_observed(config) or may_stream(model) else None)
     request = Request(prompt)
     # A model with a config of its own merges its caller's with the one it is given, tags and all.
-    with using(config):
+    with using(config), charging(None):
         reply: AIMessage = await mode.method(
             bound, "invoke", request, listener.added_to(config) if listener else config
         )
@@ -58,6 +59,7 @@ async def ask_model(
     if run.metered:
         usage = await run.meter.charge(mode, ModelCall(request.client, prompt, reply, usage), turn)
     turn.draft.record(usage=usage)
+    run.pass_up(usage)
     if (name := run.assembly.name) not in run.definition.default_names:  # As in `create_agent`, only a given name.
         reply = reply.model_copy(update={"name": name})
     return storable(reply, turn)

@@ -22,11 +22,15 @@ from schemakit.schema.layout import Values
 _ASKER = "x-asked-by"
 """An interrupt has no place for who asks but its response schema, which is stored and passed up with it."""
 
+_APPROVAL = "x-approval"
+"""Marks a pause whose answer is an `Answer`. An answer is checked again by the call that gets it."""
+
 _ASKED = "x-needs-approval"
 """The calls that a pause is for, or lies within, that need approval: each as its agent's depth and its id."""
 
+TAB = ":tab"
 _SPENT = "x-spent"
-"""The task of the child that a pause came up through, and what that child has used."""
+"""What the task that a pause came up through has used: by its id for paused children, and with `TAB` for the rest."""
 
 
 class _Decision(BaseModel):
@@ -66,12 +70,12 @@ def ask(call: Call, tool: Tool) -> Answer:
     return checked_answer(interrupt(question, response_schema=_answer_schema()), tool)
 
 
-def was_asked(pauses: Iterable[Interrupt], path: tuple[str, ...], call: Call) -> bool:
+def was_asked(pauses: Iterable[Interrupt], depth: int, call: str) -> bool:
     """A call that has paused for approval asks on each resume, even if no plugin would any more.
 
     Otherwise a rejection would be ignored, and since answers go by position, an approval would reach the tool.
     """
-    return any([len(path), call.id] in _notes(pause).get(_ASKED, ()) for pause in pauses)
+    return any([depth, call] in _notes(pause).get(_ASKED, ()) for pause in pauses)
 
 
 def with_edit_notice(result: ToolMessage, args: Mapping[str, object]) -> ToolMessage:
@@ -84,7 +88,7 @@ def with_edit_notice(result: ToolMessage, args: Mapping[str, object]) -> ToolMes
 
 @cache
 def _answer_schema() -> Values:
-    return _ANSWERS.json_schema()
+    return _ANSWERS.json_schema() | {_APPROVAL: True}
 
 
 def checked_answer(answer: object, tool: Tool) -> Answer:
@@ -102,7 +106,7 @@ def checked_answer(answer: object, tool: Tool) -> Answer:
 
 
 def is_approval(pause: Interrupt) -> bool:
-    return _notes(pause).get("title") == "Approval"
+    return _APPROVAL in _notes(pause)
 
 
 def sign(raised: GraphInterrupt, path: tuple[str, ...], tool: str | None, calls: Iterable[str]) -> None:
@@ -118,15 +122,21 @@ def as_pause(pause: Interrupt, root: str) -> Pause:
     return Pause(tuple(asker["path"]), pause.id, pause.value, asker["tool"])
 
 
-def note_usage(raised: GraphInterrupt, task: str, usage: Usage) -> None:
-    """Store a paused child's usage with its pause, so that on a resume it counts before any sibling goes on."""
+def note_usage(raised: GraphInterrupt, spent: Mapping[str, Usage]) -> None:
+    """Store a task's usage with its pause, so that on a resume it counts before any sibling goes on."""
     for pause in raised.args[0]:
-        pause.response_schema = {**_notes(pause), _SPENT: {task: usage.model_dump()}}
+        if spent or _SPENT in _notes(pause):
+            pause.response_schema = {**_notes(pause), _SPENT: {key: used.model_dump() for key, used in spent.items()}}
 
 
 def paused_usage(pauses: Iterable[Interrupt]) -> dict[str, Usage]:
-    """What each paused child has used, by the id of the task that runs it."""
+    """What the paused tasks have used, and the state does not hold yet."""
     return {task: Usage(**used) for pause in pauses for task, used in _notes(pause).get(_SPENT, {}).items()}
+
+
+def paused_tabs(spent: Mapping[str, Usage]) -> dict[str, Usage]:
+    """The part of `paused_usage` that no child will report, by task."""
+    return {key.removesuffix(TAB): used for key, used in spent.items() if key.endswith(TAB)}
 
 
 def _notes(pause: Interrupt) -> Values:

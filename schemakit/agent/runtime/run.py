@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from langgraph.types import Interrupt
 
@@ -16,11 +16,13 @@ from schemakit.agent.result import Result
 from schemakit.agent.runtime.absent import refuse_absent_children
 from schemakit.agent.runtime.definition import EquippedDefinition
 from schemakit.agent.runtime.meter import Meter
-from schemakit.agent.runtime.pauses import as_pause, checked_answer, is_approval, paused_usage
+from schemakit.agent.runtime.pauses import as_pause, checked_answer, is_approval, paused_tabs, paused_usage
 from schemakit.engine.providers.history import History
 from schemakit.engine.providers.replies import open_calls
 from schemakit.engine.usage import Usage
+from schemakit.errors import UpdateError
 from schemakit.graph import GraphRun, Opened, Task
+from schemakit.json_data import json_data
 from schemakit.modes import Mode
 from schemakit.schema.layout import Values
 from schemakit.schema.lending.copies import clone
@@ -38,6 +40,8 @@ class AgentRun(GraphRun):
     """A run of an agent, or of a hand-built graph with engines. It adds events, and what the run has spent."""
 
     definition: EquippedDefinition
+    is_reported = False
+    """Whether the caller records the run's usage, once it has ended."""
 
     def __init__(self, definition: EquippedDefinition, called_by: Task | None = None, key: str | None = None) -> None:
         super().__init__(definition)
@@ -48,12 +52,25 @@ class AgentRun(GraphRun):
         self.caller: AgentRun | None = caller
         self.path: tuple[str, ...] = (*(caller.path if caller else ()), label_of(self.assembly.name, key))
         self.streams: bool = bool(caller and caller.streams)
-        self.meter: Meter = Meter(self.hooks, caller.meter if caller else None)
+        within = called_by or Task.current()
+        self.within = within if within and not within.ended and isinstance(within.run, AgentRun) else None
+        """The task whose code has started the run, even if that is on a thread of its own."""
+        above = cast(AgentRun, self.within.run) if self.within else None
+        self.above: AgentRun | None = above
+        self.is_overseen: bool = bool(
+            above and (above.is_overseen or above.hooks.allows or above.hooks.before_tool or above.hooks.time_limit)
+        )
+        """Whether an ancestor has a plugin that judges calls."""
+        self.meter: Meter = Meter(self.hooks, above.meter if above else None)
         self.metered = self.meter.is_on
         self.shown_replies: set[str] = set()
         """The ids that replies have had in this run's events."""
+        self.tabs: dict[str, Usage] = {}
+        """By task, the model calls that its code has made, itself or through a run that does not report them."""
         self.paused_children: dict[str, Usage] = {}
-        """What the children that are paused have used. It reaches the state when they end."""
+        """By task, what the children that are paused have used. It reaches the state when they end."""
+        self.unsettled: dict[str, Usage] = {}
+        """By task, all that a paused one has used."""
         self._advanced: dict[str, Usage] = {}
         """What the meter holds for each child that an earlier process or resume left paused, until it goes on."""
         self._writer: Callable[[object], None] | None = caller._writer if caller else None
@@ -67,12 +84,34 @@ class AgentRun(GraphRun):
 
     @property
     def usage(self) -> Usage:
-        return sum(self.paused_children.values(), run_usage(self.values))
+        return sum(self.unsettled.values(), run_usage(self.values))
+
+    def pass_up(self, usage: Usage) -> None:
+        """Have each ancestor count a model call that has just been made in this run."""
+        if self.above and self.within:
+            if not self._reports():
+                self.above.put_on_tab(self.within, usage)
+            self.above.pass_up(usage)
+
+    def put_on_tab(self, task: Task, usage: Usage) -> None:
+        with task.lock:
+            self.tabs[task.id] = self.tabs.get(task.id, Usage()) + usage
+
+    async def end(self, mode: Mode) -> None:
+        if self.paused and self.above and self.within and self._reports() and self.assembly.agent:
+            with self.within.lock:
+                waiting = self.above.paused_children
+                waiting[self.within.id] = waiting.get(self.within.id, Usage()) + self.usage
+        await super().end(mode)
 
     def result(self, thread: str) -> Result[Any, Any]:
         values, pending = self.values, [as_pause(pause, self.assembly.name) for pause in self.pauses]
         reason = "paused" if pending else values["stop_reason"] or "completed"
         return Result(self.definition.state_of(values), reason, self.usage, thread, pending)
+
+    def stream_to_caller(self) -> None:
+        """Give the events to the code that iterates over this run, and not to its ancestors' stream."""
+        self.streams, self._writer = True, None
 
     def emit(self, event: object) -> None:
         if self._writer:
@@ -98,6 +137,13 @@ class AgentRun(GraphRun):
 
     def check_answers(self, pauses: list[Interrupt], answers: Mapping[str, object]) -> None:
         super().check_answers(pauses, answers)
+        given = self.opened.answers
+        for pause in (pause for pause in pauses if pause.id in answers and pause.id in given):
+            if self.assembly.agent and json_data(answers[pause.id]) != json_data(given[pause.id]):
+                raise UpdateError(
+                    f"pause {pause.id!r} has had another answer, which may have been acted on. "
+                    "Resume with no answer to finish the run, or give the thread new input to drop it."
+                )
         for pause in (pause for pause in pauses if pause.id in answers and is_approval(pause)):
             asked, asker = as_pause(pause, self.assembly.name), self.assembly
             for label in asked.path[1:]:
@@ -121,6 +167,9 @@ class AgentRun(GraphRun):
                 return
             if self.streams and self._writer is None:
                 self._writer = task.context.runtime.stream_writer
+            if not self.admitted:
+                self._advanced = paused_usage(self.opened.pauses)
+                self.tabs.update(paused_tabs(self._advanced))
             if self.metered and "run_record" in task.draft.base:
                 self._count_earlier_usage(task.draft.base)
             self._has_begun = True
@@ -129,7 +178,7 @@ class AgentRun(GraphRun):
         """Count a child that had ended before a resume: it hands up its usage without running again."""
         spent = self.meter.spent
         if values["usage"].model_calls > values["run_record"].usage_before.model_calls + spent.model_calls:
-            self.meter.add(run_usage(values) - spent)
+            self.meter.add(run_usage(values) - spent, self._levels())
 
     async def over_limit(self, mode: Mode) -> Stop | None:
         return await self.meter.over_limit(mode)
@@ -137,12 +186,23 @@ class AgentRun(GraphRun):
     def _count_earlier_usage(self, values: Values) -> None:
         """A resume starts from this agent's own calls, the tasks that finished, and the children that paused."""
         opened, earlier = self.opened, [run_usage(values)]
-        if values is opened.values:
-            self._advanced = paused_usage(opened.pauses)
+        if not self.admitted:
             earlier += [*self._advanced.values(), *(batch["usage"] for batch in opened.finished if "usage" in batch)]
-        self.meter.add(sum(earlier, Usage()))
-        if self.caller and self.called_by and (advance := self.caller._advanced.pop(self.called_by.id, None)):
-            self.caller.meter.add(Usage() - advance)
+        self.meter.add(sum(earlier, Usage()), self._levels())
+        if (
+            self.above
+            and self.within
+            and self._reports()
+            and (advance := self.above._advanced.pop(self.within.id, None))
+        ):
+            self.above.meter.add(Usage() - advance, self.above._levels())
+
+    def _reports(self) -> bool:
+        return self.is_reported or "usage" in self.inheritance.hand_up
+
+    def _levels(self) -> int:
+        """How many meters learn of earlier calls from this run's state. Those above have them from a tab."""
+        return 1 + self.above._levels() if self.above and self._reports() else 1
 
 
 def new_run(assembly: Assembly, called_by: Task | None = None, key: str | None = None) -> AgentRun:

@@ -11,9 +11,10 @@ from langgraph.types import Checkpointer
 
 from schemakit.agent.protocol.plugin import Call
 from schemakit.agent.runtime.definition import EquippedDefinition, tool_fields
-from schemakit.agent.runtime.pauses import Answer, sign
+from schemakit.agent.runtime.pauses import TAB, Answer, note_usage, sign
 from schemakit.agent.runtime.run import AgentRun
 from schemakit.context import current_config
+from schemakit.engine.usage import Usage
 from schemakit.events import Custom, Event, StateChange
 from schemakit.graph import CompiledGraph, GraphBuilder, Task
 from schemakit.modes import Mode
@@ -99,6 +100,34 @@ class AgentTask(Task):
             self.sign(raised, tool)
             raise
         self.emit_changes()
+
+    def admit(self, output: Any) -> object:
+        """A hand-built node that returns `usage` has counted its children itself."""
+        before = self.draft.values.get("usage")
+        output = super().admit(output)
+        if self.run.tabs and self.draft.values.get("usage") is not before:
+            self.run.tabs.pop(self.id, None)
+        return output
+
+    def commit(self) -> None:
+        with self.lock:
+            if (tab := self.run.tabs.pop(self.id, None)) and self.counts_usage:
+                self.draft.record(usage=tab)
+        super().commit()
+
+    def fail(self, error: BaseException) -> None:
+        if isinstance(error, GraphInterrupt):
+            run = self.run
+            spent = {self.id: run.paused_children.pop(self.id, None), self.id + TAB: run.tabs.get(self.id)}
+            note_usage(error, owed := {key: usage for key, usage in spent.items() if usage and self.counts_usage})
+            if self.id in owed:  # Children that this task called before.
+                owed["ended"] = self.draft.values["usage"] - self.draft.base["usage"]
+            run.unsettled[self.id] = sum(owed.values(), Usage())
+        super().fail(error)
+
+    @property
+    def counts_usage(self) -> bool:
+        return bool(getattr(self.layout.held.get("usage"), "owner", None))
 
     def sign(self, raised: GraphInterrupt, tool: str | None) -> None:
         sign(raised, self.run.path, tool, self.asked)

@@ -34,5 +34,5 @@ async def run_calls(turn: Turn, dispatcher: Dispatcher, sent: object) -> None:
 def _calls_in(sent: Any, open_calls: Values) -> list[Values]:
     """A `Send` names its call. In a thread that `create_agent` left paused, it holds the calls themselves."""
     if isinstance(sent, str):
-        return [open_calls[sent]]
+        return [open_calls[sent]] if sent in open_calls else []  # An edit may have answered or removed it.
     return sent if isinstance(sent, list) else [sent["tool_call"]]

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from copy import copy
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import ToolCall, ToolMessage
@@ -27,7 +28,7 @@ Work = Callable[[RunnableConfig], Coroutine[object, object, object]]
 
 
 async def run_tool(mode: Mode, task: AgentTask, config: RunnableConfig, tool: Tool, call: Call, parsed: Any) -> object:
-    seconds = await _time_limit(mode, task, call) if task.run.hooks.time_limit or task.run.assembly.lenders else None
+    seconds = await _time_limit(mode, task, tool, call) if task.run.hooks.time_limit or task.run.is_overseen else None
     inner = mode if seconds is None else ABANDONABLE
 
     async def work(config: RunnableConfig) -> object:
@@ -44,9 +45,9 @@ async def run_tool(mode: Mode, task: AgentTask, config: RunnableConfig, tool: To
     return await observed(mode, task, config, tool, call, chosen)
 
 
-async def _time_limit(mode: Mode, task: AgentTask, call: Call) -> float | None:
-    plugins = (plugin for judge in judges_of(task, call.name) for plugin in judge.run.hooks.time_limit)
-    limits = [await mode.resolve(plugin.time_limit(call)) for plugin in plugins]
+async def _time_limit(mode: Mode, task: AgentTask, tool: Tool, call: Call) -> float | None:
+    plugins = ((plugin, name) for judge, name in judges_of(task, tool) for plugin in judge.run.hooks.time_limit)
+    limits = [await mode.resolve(plugin.time_limit(replace(call, name=name))) for plugin, name in plugins]
     return min((limit for limit in limits if limit is not None), default=None)
 
 

@@ -58,9 +58,9 @@ class StateDict(LazyValues):
 
 def as_langchain(task: AgentTask, entry: ToolEntry) -> BaseTool:
     """A LangChain tool as it is, unless plugins judge calls: then a twin that cannot be invoked past them."""
-    assembly, tool = task.run.assembly, entry.tool
-    hooks, is_theirs = assembly.hooks, tool.route == "langchain_tool"
-    if is_theirs and not (tool.name in assembly.lenders or hooks.allows or hooks.before_tool or hooks.before_write):
+    run, tool = task.run, entry.tool
+    hooks, is_theirs = run.hooks, tool.route == "langchain_tool"
+    if is_theirs and not (run.is_overseen or hooks.allows or hooks.before_tool or hooks.before_write):
         return tool.target  # type: ignore[no-any-return]
     handle = task.definition.handles[tool.name].bound(task)
     if is_theirs:

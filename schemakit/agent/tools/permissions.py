@@ -15,6 +15,7 @@ from schemakit.agent.runtime.turn import Turn
 from schemakit.context import is_observed
 from schemakit.engine.tools.tool import Tool
 from schemakit.errors import Refused, SchemaError, quoted
+from schemakit.graph import BadAnswer
 from schemakit.modes import Mode
 
 
@@ -36,19 +37,20 @@ class Denied(Refused):
 
 async def allowed(mode: Mode, task: AgentTask, names: Collection[str]) -> list[str]:
     states: dict[AgentTask, object] = {}
-    return [name for name in names if await _allows(mode, task, name, states)]
+    entries = task.run.assembly.entries
+    return [name for name in names if await _allows(mode, task, entries[name].tool, states)]
 
 
 async def permit(mode: Mode, task: AgentTask, tool: Tool, call: Call, on_offer: Collection[str]) -> Permit:
     run = task.run
-    is_waiting = was_asked(run.opened.pauses, run.path, call)
-    if not (is_waiting or tool.name in run.assembly.lenders or run.hooks.allows or run.hooks.before_tool):
+    is_waiting = was_asked(run.opened.pauses, len(run.path), call.id)
+    if not (is_waiting or run.is_overseen or run.hooks.allows or run.hooks.before_tool):
         return Permit(call, tool.parse(call.args), None)
     with _off_the_stream(mode, task):
-        if not await _allows(mode, task, tool.name, {}):
+        if not await _allows(mode, task, tool, {}):
             others = await allowed(mode, task, on_offer)
             raise Denied(Deny(f"{call.name!r} is not allowed now. You may use: {quoted(others) or 'no tool'}."))
-        parsed, verdicts = tool.parse(call.args), await _verdicts(mode, task, call)
+        parsed, verdicts = tool.parse(call.args), await _verdicts(mode, task, tool, call)
         if is_waiting or any(isinstance(verdict, Ask) for verdict in verdicts):
             if call.caller == "code":  # Answers go to pauses by position, so one could reach the wrong call.
                 raise Denied(Deny(f"{call.name!r} needs approval, so only the model can call it, and code cannot."))
@@ -57,7 +59,7 @@ async def permit(mode: Mode, task: AgentTask, tool: Tool, call: Call, on_offer: 
                 raise Denied(Deny(f"the user rejected this call of {call.name!r}. {answer.message}".strip()))
             if isinstance(answer, Edit):
                 call = replace(call, args=answer.args)
-                parsed, verdicts = tool.parse(call.args), await _verdicts(mode, task, call)
+                parsed, verdicts = tool.parse(call.args), await _verdicts(mode, task, tool, call)
     return Permit(call, parsed, next((verdict.key for verdict in verdicts if isinstance(verdict, Remember)), None))
 
 
@@ -70,12 +72,18 @@ async def vet(mode: Mode, task: AgentTask, call: Call, fields: Iterable[str]) ->
                     raise Denied(verdict)
 
 
-def judges_of(task: AgentTask, tool: str) -> Iterator[AgentTask]:
-    """The task, and for an inherited tool that of each ancestor up to the one that lent it. Their plugins judge."""
-    lender = task.run.assembly.lenders.get(tool, task.run.assembly)
-    yield task
-    while task.run.assembly is not lender and isinstance(above := task.run.called_by, AgentTask):
-        yield (task := above)
+def judges_of(task: AgentTask, tool: Tool) -> Iterator[tuple[AgentTask, str]]:
+    """The tasks whose plugins judge a tool, each with the name that it knows the tool by.
+
+    They are this one, and those of the ancestors that have the same tool or that it was inherited through.
+    """
+    yield task, tool.name
+    lender = task.run.assembly.lenders.get(tool.name)
+    while task.run.is_overseen and isinstance(above := task.run.within, AgentTask):
+        task, assembly = above, above.run.assembly
+        names = [*([tool.name] if lender else ()), *assembly.names_for(tool)]
+        yield from ((task, name) for name in dict.fromkeys(names))
+        lender = None if assembly is lender else lender
 
 
 def noting_edit(task: AgentTask, call: Call, result: ToolMessage) -> ToolMessage:
@@ -83,19 +91,19 @@ def noting_edit(task: AgentTask, call: Call, result: ToolMessage) -> ToolMessage
     return with_edit_notice(result, answer.args) if isinstance(answer, Edit) else result
 
 
-async def _allows(mode: Mode, task: AgentTask, tool: str, states: dict[AgentTask, object]) -> bool:
-    for judge in judges_of(task, tool):
+async def _allows(mode: Mode, task: AgentTask, tool: Tool, states: dict[AgentTask, object]) -> bool:
+    for judge, name in judges_of(task, tool):
         for plugin in judge.run.hooks.allows:
             state = states.get(judge) or states.setdefault(judge, judge.peek())
-            if not await mode.resolve(plugin.allows(state, tool)):
+            if not await mode.resolve(plugin.allows(state, name)):
                 return False
     return True
 
 
-async def _verdicts(mode: Mode, task: AgentTask, call: Call) -> list[Ask | Remember | None]:
+async def _verdicts(mode: Mode, task: AgentTask, tool: Tool, call: Call) -> list[Ask | Remember | None]:
     verdicts = []
-    for judge in (judge for judge in judges_of(task, call.name) if judge.run.hooks.before_tool):
-        seen = replace(call, caller="child") if judge is not task and call.caller == "model" else call
+    for judge, name in (each for each in judges_of(task, tool) if each[0].run.hooks.before_tool):
+        seen = call if judge is task else replace(call, name=name, caller="code" if call.caller == "code" else "child")
         state = judge.peek()
         for plugin in judge.run.hooks.before_tool:
             verdict = await mode.resolve(plugin.before_tool(state, seen))
@@ -103,7 +111,8 @@ async def _verdicts(mode: Mode, task: AgentTask, call: Call) -> list[Ask | Remem
                 raise Denied(verdict)
             if not (verdict is None or isinstance(verdict, Ask | Remember)):
                 raise SchemaError(f"before_tool of {owner_of(plugin)} must return Deny, Ask, Remember or None.")
-            verdicts.append(verdict)
+            if judge is task or not isinstance(verdict, Remember):  # Only a child's own parent gives it a memory.
+                verdicts.append(verdict)
     return verdicts
 
 
@@ -111,7 +120,11 @@ def _ask_once(task: AgentTask, call: Call, tool: Tool) -> Answer:
     """Middleware may try a call several times, and one answer serves them all."""
     if call.id not in task.approvals or task.approvals[call.id][0] != call:
         task.asked.append(call.id)
-        task.approvals[call.id] = call, ask(call, tool)
+        try:
+            task.approvals[call.id] = call, ask(call, tool)
+        except BadAnswer as refusal:
+            task.refuse_answer(refusal)
+            raise
     return task.approvals[call.id][1]
 
 

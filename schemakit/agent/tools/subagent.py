@@ -10,7 +10,6 @@ from schemakit.agent.build.state import run_usage
 from schemakit.agent.protocol.plugin import Call
 from schemakit.agent.result import has_answer, why_stopped
 from schemakit.agent.runtime.failures import error_text, reaches_root, without_secrets
-from schemakit.agent.runtime.pauses import note_usage
 from schemakit.agent.runtime.run import AgentRun, new_run
 from schemakit.agent.runtime.turn import Turn
 from schemakit.agent.tools.permissions import Denied, Permit, vet
@@ -31,6 +30,7 @@ async def call_subagent(turn: Turn, permit: Permit, conversation: Sequence[BaseM
     (call, parsed, key), task, base, parent = permit, turn.task, turn.values, turn.run.assembly
     child, args = parent.children[call.name], parent.entries[call.name].tool.keywords(parsed)
     run = new_run(child, task, key)
+    run.is_reported = True
     run.inheritance = Inheritance(
         task.layout, {name: base[name] for name in child.shared if name in base}, child.shared
     )
@@ -57,8 +57,8 @@ async def call_subagent(turn: Turn, permit: Permit, conversation: Sequence[BaseM
             stream_mode=[],
         )
     except Exception as error:
-        if isinstance(error, GraphInterrupt):
-            _pass_on(error, turn, run)
+        if isinstance(error, GraphInterrupt) and run.paused:  # They go up in the order of the child's calls.
+            error.args = (tuple(run.pauses),)
         if reaches_root(error, task) or run.parent is None:  # Without a parent, it was never called.
             raise
         log.error("child %r failed", run.path[-1], exc_info=without_secrets(error, task))
@@ -93,12 +93,3 @@ async def _report(turn: Turn, call: Call, run: AgentRun, failure: Exception | No
     if problem:
         raise RunStopped(f"agent {label!r} {problem}") from failure
     return values["final_output"]
-
-
-def _pass_on(raised: GraphInterrupt, turn: Turn, child: AgentRun) -> None:
-    """A child's pauses go up in the order of its calls, with what has been used so far."""
-    if child.paused:
-        raised.args = (tuple(child.pauses),)
-    note_usage(raised, turn.task.id, usage := child.usage)
-    earlier = turn.values["usage"] - turn.draft.base["usage"]  # Children that this task called before.
-    turn.run.paused_children[turn.task.id] = usage + earlier

@@ -65,11 +65,18 @@ class Seat(ExitStack):
         return task.context.for_child(config, where, resuming=resuming, number=number)
 
     async def take_unasked(
-        self, mode: Mode, task: Task, config: RunnableConfig, graph: Graph, own: GraphDefinition, input: object
+        self,
+        mode: Mode,
+        task: Task,
+        config: RunnableConfig,
+        graph: Graph,
+        own: GraphDefinition,
+        input: object,
+        key: str | None,
     ) -> RunnableConfig:
-        """For a graph that the task's own code invokes. It has the memory of the key that the task was sent."""
+        """For a graph that the task's own code invokes. It has the memory of the `key`, if there is one."""
         assert task.run.saver
-        key, lasts = task.key, graph.checkpointer is True
+        lasts = graph.checkpointer is True
         if key is not None and not await Places(mode, task, task.run.saver.storage, lasts).predates_keys():
             return await self.take(mode, task, config, name=name_for_call(task, graph, key), key=key)
         continues, child = input is None or isinstance(input, Command), (graph.name, sorted(own.nodes))

@@ -10,14 +10,17 @@ from langgraph.constants import END
 from langgraph.types import Interrupt
 
 from schemakit.errors import StoredStateError, UpdateError, quoted
+from schemakit.graph.checkpoints.answers import answers_at
 from schemakit.graph.checkpoints.codec import Codec
 from schemakit.graph.checkpoints.foreign import moved_in
 from schemakit.graph.definition import GraphDefinition, Opened
 from schemakit.graph.upstream import is_from_input, node_started_by, pauses_in
 from schemakit.modes import Mode
+from schemakit.schema.codec.containers import unpack
 from schemakit.schema.layout import OUTBOX, Values
 from schemakit.storage.format.damage import refusing_damage
 from schemakit.storage.format.metadata import unmarked
+from schemakit.storage.format.payloads import MARK
 from schemakit.storage.format.records import APART, STATE, Link, RecordReader, listed
 from schemakit.storage.format.standalone import Apart
 from schemakit.storage.format.steps import Restated, restated
@@ -26,9 +29,6 @@ from schemakit.storage.format.writes import is_lost, migrated_outbox, needs_star
 from schemakit.storage.run_storage import RunStorage
 from schemakit.writes.draft import EMPTY
 from schemakit.writes.step import combine
-
-ANSWERS = "00000000-0000-0000-0000-0000000000a5"
-"""The task under which a resume keeps its answers while it runs. LangGraph stores one only once it has been used."""
 
 
 class Head(NamedTuple):
@@ -108,7 +108,10 @@ def due_nodes(channels: Iterable[tuple[str, Any]]) -> list[str]:
 
 
 def pauses_at(saved: CheckpointTuple) -> list[Interrupt]:
-    return pauses_in(saved.pending_writes or ())
+    """The pauses that wait for an answer, at a checkpoint as it is stored."""
+    writes = saved.pending_writes or ()
+    given = unpack(stored[MARK]) if MARK in (stored := answers_at(writes)) else stored
+    return [pause for pause in pauses_in(writes) if pause.id not in given]
 
 
 def command_writes_at(saved: CheckpointTuple) -> int:
@@ -130,7 +133,7 @@ def opened(definition: GraphDefinition, saved: CheckpointTuple) -> tuple[Checkpo
     except UpdateError:  # The step was refused as a whole, so its tasks count as not having run.
         writes, finished = [write for write in writes if write[0] not in finished], {}
     pauses = pauses_in(writes)
-    given: Values = next((value for task, _, value in writes if task == ANSWERS), {})
+    given = answers_at(writes)
     answers = {pause.id: given[pause.id] for pause in pauses if pause.id in given}
     return saved._replace(pending_writes=writes), Opened(values, list(finished.values()), pauses, True, answers)
 

@@ -7,20 +7,21 @@ from typing import Any, Protocol
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
-from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 
 from schemakit.errors import StoredStateError
 from schemakit.graph.channels import RunInput
+from schemakit.graph.checkpoints.answers import ANSWERS, Answers, refused_by
 from schemakit.graph.checkpoints.codec import Codec
-from schemakit.graph.checkpoints.reader import ANSWERS, restated_step
 from schemakit.graph.checkpoints.saver import Put, Saver, TaskWrites, ThreadSaver
 from schemakit.graph.definition import Opened
 from schemakit.graph.upstream import Surroundings, is_from_input, stored_values, was_triggered
 from schemakit.modes import Mode
 from schemakit.storage.format.damage import gone
 from schemakit.storage.format.records import STATE, Link
-from schemakit.storage.format.steps import STEP, needs_outcome
+from schemakit.storage.format.steps import needs_outcome
 from schemakit.writes.draft import Batch
+from schemakit.writes.step import combine
 
 log = logging.getLogger("schemakit")
 
@@ -32,6 +33,7 @@ class Running(Protocol):
     channels: Mapping[str, Any]
     durability: str | None
     keeps_input: bool
+    standing: Answers
 
     def on_open(self, opened: Opened) -> Mapping[str, object] | None: ...
 
@@ -51,13 +53,21 @@ class RunSaver(ThreadSaver):
         """The writes of a step's only task, by their checkpoint. With `_input`, kept back for the next checkpoint."""
         self._ahead: list[TaskWrites] = []
         """Writes that have overtaken their checkpoint. They wait for it, to be stored as patches on its state."""
-        self._answers: TaskWrites | None = None
+        self._answered: tuple[CheckpointTuple, Mapping[str, object]] | None = None
+        """The checkpoint that the run resumes, with the answers that are stored beside it."""
+        self._refused: set[str] = set()
         self._unfinished: RunnableConfig | None = None
         """The latest checkpoint whose stored writes only this code could apply."""
         self._saved_early: set[str] = set()
         self._stored = ""
         """The id of the latest checkpoint that is stored."""
         self._ordering = threading.Lock()
+
+    async def on_get_tuple(self, mode: Mode, config: RunnableConfig) -> CheckpointTuple | None:
+        saved = await super().on_get_tuple(mode, config)
+        if saved and not self._is_own(config) and hasattr(self, "_run"):
+            self._run.standing.leave_to(saved)
+        return saved
 
     async def on_list(self, mode: Mode, config: RunnableConfig, **options: object) -> list[CheckpointTuple]:
         if self.opened is None and self._is_own(config):  # A replayed subgraph opens this way.
@@ -75,19 +85,24 @@ class RunSaver(ThreadSaver):
         if self._input and not self.failure:
             await self._store(mode, self._input)
         await super().flush(mode)
-        if self._answers and self._answers.checkpoint == self._stored and not self.failure:
-            await self._put_writes(mode, self._answers._replace(writes=[(RESUME, {})]))  # One may have been refused.
+        if self._answered and self._refused and not self.failure:
+            saved, answers = self._answered
+            await self._keep_answers(mode, saved, {at: to for at, to in answers.items() if at not in self._refused})
         if held := self._held.pop(self._stored, None):
             await self._put_writes(mode, held)
         while self._ahead and not self.failure:
             await self._put_writes(mode, self._ahead.pop(0))
         if self._unfinished and self._unfinished["configurable"]["checkpoint_id"] == self._stored and not self.failure:
-            await self._restate(mode, self._unfinished)
+            await self.restate(mode, self._unfinished)
 
     def close(self) -> None:
         """Let go of the run, which has nothing more to store."""
         del self._run
         self.codec = Codec(self.codec.definition)
+
+    async def _keep_answers(self, mode: Mode, saved: CheckpointTuple, answers: Mapping[str, object]) -> None:
+        self._answered = saved, answers
+        await self._put_writes(mode, TaskWrites(saved.config, [(RESUME, answers)], ANSWERS, ""))
 
     async def _put_writes(self, mode: Mode, pending: TaskWrites) -> None:
         await super()._put_writes(mode, pending)
@@ -99,12 +114,6 @@ class RunSaver(ThreadSaver):
         layout = self.codec.definition.layout
         changes = (batch.batch() if isinstance(batch, RunInput) else batch).changes
         return link.version != layout.version or any(needs_outcome(change, link.plain) for change in changes)
-
-    async def _restate(self, mode: Mode, config: RunnableConfig) -> None:
-        """Store what the reducers made of an unfinished step's writes, since a later version may not have them."""
-        saved, link = await self.forward(mode, "get_tuple", config), self._link_at(self._stored)
-        if saved and link and (note := restated_step(self.codec, saved, link)):
-            await self.forward(mode, "put_writes", config, [(STEP, note.packed)], note.task, "")
 
     async def _open(self, mode: Mode, config: RunnableConfig, saved: CheckpointTuple | None) -> CheckpointTuple | None:
         where = config["configurable"]
@@ -135,8 +144,7 @@ class RunSaver(ThreadSaver):
             if saved and link and any(self._needs_code(link, batch) for batch in self.opened.finished):
                 self._unfinished = saved.config
             if answers and saved:
-                self._answers = TaskWrites(saved.config, [(RESUME, answers)], ANSWERS, "")
-                await self._put_writes(mode, self._answers)
+                await self._keep_answers(mode, saved, answers)
         return saved
 
     async def _put(self, mode: Mode, put: Put) -> RunnableConfig:
@@ -161,6 +169,8 @@ class RunSaver(ThreadSaver):
         return result
 
     async def _take(self, mode: Mode, pending: TaskWrites) -> None:
+        if self._answered and pending.writes[-1][0] == ERROR:
+            self._refused |= refused_by(pending.task_id, pending.writes[-1][1], self._answered[0])
         if pending.task_id in self._saved_early:
             self._saved_early.remove(pending.task_id)
         elif self._is_in_step and was_triggered(pending.task_path) and pending.writes[0][0] == STATE:
@@ -219,13 +229,16 @@ class UpdateSaver(ThreadSaver):
     _waiting: tuple[TaskWrites, ...] = ()
 
     async def _open(self, mode: Mode, config: RunnableConfig, saved: CheckpointTuple | None) -> CheckpointTuple | None:
-        """A `Command`'s update waits beside the checkpoint until a step ends, and an edit would leave it behind."""
+        """A `Command`'s update and an agent's finished calls wait beside the checkpoint, which an edit would leave."""
         forks = bool(config["configurable"].get("checkpoint_id"))
         saved = await self._in_order(mode, await super()._open(mode, config, saved), forks=forks)
         if saved is None or self.opened is None or not self.opened.exists:
             return saved
-        channels = saved.checkpoint["channel_values"] | {STATE: self.opened.values}
-        writes = [write for write in saved.pending_writes or () if not (is_from_input(write) and write[1] == STATE)]
+        definition = self.codec.definition
+        finished = self.opened.finished if definition.salvage and not forks else []
+        values = combine(definition.layout, self.opened.values, finished, definition.salvage)
+        channels = saved.checkpoint["channel_values"] | {STATE: values}
+        writes = [w for w in saved.pending_writes or () if not (w[1] == STATE and (finished or is_from_input(w)))]
         return saved._replace(checkpoint=saved.checkpoint | {"channel_values": channels}, pending_writes=writes)
 
     async def _take(self, mode: Mode, pending: TaskWrites) -> None:

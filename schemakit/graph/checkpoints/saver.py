@@ -16,7 +16,7 @@ from langgraph.constants import START
 
 from schemakit.graph.checkpoints.codec import Codec
 from schemakit.graph.checkpoints.memory import stamped, unstamped
-from schemakit.graph.checkpoints.reader import Head, read_history, read_to_continue
+from schemakit.graph.checkpoints.reader import Head, read_history, read_to_continue, restated_step
 from schemakit.graph.definition import Opened
 from schemakit.graph.upstream import Surroundings, Write, followed_after, without_mark, without_task_ids
 from schemakit.modes import Mode
@@ -27,6 +27,7 @@ from schemakit.storage.backends.store import Store
 from schemakit.storage.clock import is_ahead
 from schemakit.storage.format.records import STATE, Link, RecordReader, next_record
 from schemakit.storage.format.standalone import Apart, standalone_record
+from schemakit.storage.format.steps import STEP
 from schemakit.storage.format.values import dump_values
 from schemakit.storage.run_storage import RunStorage, storage_for
 from schemakit.writes.draft import EMPTY, Batch
@@ -114,6 +115,16 @@ class ThreadSaver(Bridge):
     async def flush(self, mode: Mode) -> None:
         """End the run or edit."""
         self.storage.heads.pop(self._stored_in, None)
+
+    async def restate(self, mode: Mode, config: RunnableConfig) -> None:
+        """Store what the reducers made of an unfinished step's writes, since a later version may not have them."""
+        saved = await self.forward(mode, "get_tuple", config)
+        if (
+            saved
+            and (link := self._link_at(saved.checkpoint["id"]))
+            and (note := restated_step(self.codec, saved, link))
+        ):
+            await self.forward(mode, "put_writes", config, [(STEP, note.packed)], note.task, "")
 
     async def _open(self, mode: Mode, config: RunnableConfig, saved: CheckpointTuple | None) -> CheckpointTuple | None:
         return await self._read(mode, saved, runs=False, forks=bool(config["configurable"].get("checkpoint_id")))

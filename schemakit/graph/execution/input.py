@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from schemakit.graph.definition import Opened
 from schemakit.schema.changes import DEFERRED, Change, Replace, Validated
@@ -45,8 +46,12 @@ def split_live(layout: Layout, update: Mapping[str, object]) -> tuple[Values, Va
     return kept, {name: value for name, value in unwrapped(live).items() if value is not None}
 
 
+def is_by_id(resume: object) -> TypeGuard[Values]:
+    return isinstance(resume, dict) and all(_is_pause_id(str(key)) for key in resume)
+
+
 def answers_in(resume: object, opened: Opened) -> Mapping[str, object]:
     """`Command(resume=...)` holds answers by the ids of their pauses, or the answer to the only one."""
-    if isinstance(resume, dict) and resume and all(_is_pause_id(str(key)) for key in resume):
+    if is_by_id(resume) and resume:
         return resume
-    return {pause.id: resume for pause in opened.pauses[:1]}
+    return {opened.pauses[0].id: resume} if len(opened.pauses) == 1 else {}

@@ -13,11 +13,12 @@ from langgraph.types import Command, Interrupt, Send
 from schemakit.context import is_observed
 from schemakit.errors import StoredStateError, UpdateError, quoted
 from schemakit.graph.channels import RunInput
+from schemakit.graph.checkpoints.answers import Answers
 from schemakit.graph.checkpoints.codec import Codec
 from schemakit.graph.checkpoints.run_saver import ExitSaver, RunSaver, UpdateSaver
 from schemakit.graph.checkpoints.saver import ThreadSaver
 from schemakit.graph.definition import GraphDefinition, Opened
-from schemakit.graph.execution.input import Inheritance, answers_in, split_live
+from schemakit.graph.execution.input import Inheritance, answers_in, is_by_id, split_live
 from schemakit.graph.sends import refuse_repeated_keys, sealed
 from schemakit.graph.streams import StreamView
 from schemakit.graph.upstream import PregelLoop, Surroundings, TaskContext
@@ -82,6 +83,7 @@ class GraphRun:
         self.channels: Mapping[str, Any] = {}
         """LangGraph's own, once a task has started."""
         self.paused: dict[TaskPath, tuple[Interrupt, ...]] = {}
+        self.standing = Answers()
         self.latest_step = Superstep("")
         self.is_observed = False
         self.admitted = False
@@ -124,11 +126,17 @@ class GraphRun:
         self.is_observed = is_observed(merged)
         if around.in_task and around.run:
             self.parent, self.given = around.run, dict(around.run.given)
+            self.standing = around.run.standing
+        elif not around.in_task:
+            config = around.with_answers(config or {}, self.standing.by_id)
         return around.for_run(config or {}, self, StreamView(self.definition).shown)
 
     def enter(self, input: object, context: object) -> object:
         """The input as LangGraph is given it: free of live values, and validated once the thread has been read."""
         if isinstance(input, Command):
+            if is_by_id(input.resume) and not self.around.in_task:
+                self.standing.by_id |= input.resume
+                input = replace(input, resume=self.standing.by_id)
             input = self._command = self._checked(input)
         elif input is not None:
             input = self.as_input(input)
@@ -175,10 +183,10 @@ class GraphRun:
             self.check_answers(opened.pauses, answers)
         if command and command.update:
             command.update[0][1].batch()
-        if self.answers is None or not isinstance(resume, dict):
+        if at or not is_root:
             return None
-        resume |= opened.answers | resume
-        return resume
+        self.standing.recall(opened.answers, answers or {})
+        return opened.answers | dict(answers) if answers else None
 
     def check_answers(self, pauses: list[Interrupt], answers: Mapping[str, object]) -> None:
         waiting = [pause.id for pause in pauses]

@@ -15,6 +15,7 @@ from langgraph.types import Command, Send
 
 from schemakit.context import current_config
 from schemakit.errors import UpdateError, log_refusal
+from schemakit.graph.checkpoints.answers import note_refusal
 from schemakit.graph.checkpoints.run_saver import RunSaver
 from schemakit.graph.checkpoints.saver import TaskWrites
 from schemakit.graph.execution.returns import Given, returned_writes
@@ -250,6 +251,13 @@ class Task:
             self.step.finished[self.context.path] = self._batch
         log_refusal(error, self.run.mask)
         self._end()
+
+    def refuse_answer(self, error: Exception) -> None:
+        """Have an error end the resume, and leave the task's last pause waiting for another answer."""
+        if pause := self.context.last_answered:
+            keep_the_pause(error)
+            note_refusal(error, pause)
+            self.context.take_back_answer()
 
     def _end(self) -> None:
         self.ended, self._given = True, None

@@ -1,0 +1,73 @@
+"""Counting the model calls that a tool, a hook or middleware makes by itself."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import SimpleNamespace
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.outputs import LLMResult
+from langchain_core.tracers.context import register_configure_hook
+
+from schemakit.agent.protocol.plugin import ModelCall
+from schemakit.agent.runtime.failures import ending_the_run
+from schemakit.agent.runtime.task import AgentTask
+from schemakit.engine.usage import Usage
+from schemakit.modes import SYNC, drive
+
+
+class SideCalls(BaseCallbackHandler):
+    """A callback that charges each chat model's reply to a task."""
+
+    run_inline = raise_error = True
+    ignore_chain = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
+
+    def __init__(self, task: AgentTask) -> None:
+        self._task = task
+        self._started: dict[UUID, tuple[SimpleNamespace, list[BaseMessage]]] = {}
+
+    def on_chat_model_start(
+        self,
+        serialized: Mapping[str, object],
+        messages: list[list[BaseMessage]],
+        *,
+        run_id: UUID,
+        metadata: Mapping[str, object] | None = None,
+        **kwargs: object,
+    ) -> None:
+        """A callback is not given the client, only what tracers are told of it."""
+        name = (metadata or {}).get("ls_model_name") or serialized.get("name")
+        self._started[run_id] = SimpleNamespace(model_name=name, metadata=dict(metadata or {})), messages[0]
+
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: object) -> None:
+        self._started.pop(run_id, None)
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: object) -> None:
+        started, task = self._started.pop(run_id, None), self._task
+        reply = next((getattr(each, "message", None) for choices in response.generations for each in choices), None)
+        if started is None or not isinstance(reply, AIMessage):
+            return
+        try:
+            usage = drive(task.run.meter.charge(SYNC, ModelCall(*started, reply, Usage.of(reply))))
+        except Exception as error:  # A limit that cannot count a call would not hold.
+            ending_the_run(error)
+            raise
+        task.run.put_on_tab(task, usage)
+        task.run.pass_up(usage)
+
+
+_listener: ContextVar[SideCalls | None] = ContextVar("schemakit_side_calls", default=None)
+# Unlike a callback in the config, this does not make a run an observed one, which is slower.
+register_configure_hook(_listener, inheritable=False)
+
+
+@contextmanager
+def charging(task: AgentTask | None) -> Iterator[None]:
+    """Charge the model calls that are made in the block to a task. With None, the block counts its own."""
+    token = _listener.set(SideCalls(task) if task else None)
+    try:
+        yield
+    finally:
+        _listener.reset(token)

@@ -1,0 +1,57 @@
+"""The answers to a thread's pauses. Each stands from the moment it is given, unless its pause refuses it."""
+
+from collections.abc import Iterable, Mapping
+
+from langgraph.checkpoint.base import CheckpointTuple, PendingWrite
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
+from langgraph.errors import is_invalid_resume
+
+from schemakit.schema.layout import Values
+
+ANSWERS = "00000000-0000-0000-0000-0000000000a5"
+"""The task under which a resume stores its answers before it runs. LangGraph stores one when its task ends."""
+
+_REFUSED = "_schemakit_refused_pause"
+
+
+class Answers:
+    """The answers that a run and its children have, by the ids of their pauses."""
+
+    def __init__(self) -> None:
+        self.by_id: Values = {}
+        """LangGraph's tasks look their answers up here."""
+        self._recalled: set[str] = set()
+
+    def recall(self, stored: Mapping[str, object], given: Mapping[str, object]) -> None:
+        """Add those that an earlier run was given, but for the pauses that this one answers."""
+        self._recalled = stored.keys() - given.keys()
+        self.by_id.update({pause: stored[pause] for pause in self._recalled})
+
+    def leave_to(self, child: CheckpointTuple) -> None:
+        """Forget those that a plain LangGraph child stored when it failed. It would use each for two questions."""
+        writes = child.pending_writes or []
+        failed = {task for task, channel, _ in writes if channel == ERROR}
+        told = failed & {task for task, channel, value in writes if channel == RESUME and value}
+        for pause in self._recalled & _asked_by(told, child):
+            self.by_id.pop(pause, None)
+
+
+def answers_at(writes: Iterable[PendingWrite]) -> Values:
+    return next((value for task, _, value in writes if task == ANSWERS), None) or {}
+
+
+def note_refusal(error: BaseException, pause: str) -> None:
+    """Say which pause's answer an error refuses, since it may pass through tasks that have several."""
+    vars(error).setdefault(_REFUSED, pause)
+
+
+def refused_by(task: str, error: BaseException, resumed: CheckpointTuple) -> set[str]:
+    """The pauses whose answers a task's error refuses. All of the task's, if the error does not say."""
+    asked = _asked_by({task}, resumed) if is_invalid_resume(error) else set()
+    return {pause for pause in asked if vars(error).get(_REFUSED, pause) == pause}
+
+
+def _asked_by(tasks: set[str], saved: CheckpointTuple) -> set[str]:
+    found = (value for task, channel, value in saved.pending_writes or () if channel == INTERRUPT and task in tasks)
+    pauses = (pause for each in found for pause in (each if isinstance(each, list | tuple) else [each]))
+    return {pause["id"] if isinstance(pause, dict) else pause.id for pause in pauses}

@@ -49,7 +49,6 @@ def started(
             run.keeps_input = False
             if streams:
                 run.stream_to_caller()
-                config = around.with_own_stream(config or {})
             # A child that has ended must be found so, if its caller pauses later.
             call = {"input": input, "config": config, "run": run, "durability": "sync"}
             yield run, str(around.configurable.get("thread_id")), call

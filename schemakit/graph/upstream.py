@@ -101,11 +101,6 @@ class Surroundings:
         """A config whose tasks find these answers, with no `Command`. They may be added once the thread is read."""
         return configured(config, {keys.CONFIG_KEY_RESUME_MAP: by_id})
 
-    @staticmethod
-    def with_own_stream(config: RunnableConfig) -> RunnableConfig:
-        """The config of a child whose chunks go only to whoever iterates over it, and not to its parent's stream."""
-        return configured(config, {keys.CONFIG_KEY_STREAM: StreamProtocol(lambda chunk: None, set())})
-
     def for_run(self, config: RunnableConfig, run: object, show: Callable[[str, Any], Any]) -> RunnableConfig:
         """The config of a run. A chunk on its way to a parent's stream passes through `show`, with its mode."""
         more: dict[str, object] = {_RUN: run}

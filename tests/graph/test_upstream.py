@@ -378,17 +378,6 @@ def test_take_back_answer_leaves_the_last_answered_pause_waiting():
     assert graph.invoke(Command(resume={pause.id: "good"}), THREAD)["label"] == "good"
 
 
-@pytest.mark.parametrize("apart", [False, True])
-def test_with_own_stream_keeps_a_childs_chunks_from_its_parent(apart):
-    child, read = plain(a=lambda state: get_stream_writer()("x")).compile(), []
-
-    def reads(state):
-        read.extend(child.stream({}, upstream.Surroundings.with_own_stream({}) if apart else {}, stream_mode="custom"))
-
-    chunks = list(plain(a=reads).compile().stream({}, stream_mode="custom", subgraphs=True))
-    assert (read, len(chunks)) == (["x"], 0 if apart else 1)
-
-
 def test_save_in_line_saves_on_the_callers_thread():
     class Watched(InMemorySaver):
         def put(self, *args):

@@ -45,7 +45,7 @@ class RunSaver(ThreadSaver):
 
     def __init__(self, saver: Saver, codec: Codec, run: Running) -> None:
         super().__init__(saver, codec, run.around)
-        self._run = run
+        self._run, self._standing = run, run.standing
         self._is_in_step = codec.definition.runs_alone and run.durability == "sync"
         """Whether a checkpoint follows at once on the input, and on the writes of a task that an edge has started."""
         self._input: Put | None = None
@@ -65,8 +65,8 @@ class RunSaver(ThreadSaver):
 
     async def on_get_tuple(self, mode: Mode, config: RunnableConfig) -> CheckpointTuple | None:
         saved = await super().on_get_tuple(mode, config)
-        if saved and not self._is_own(config) and hasattr(self, "_run"):
-            self._run.standing.leave_to(saved)
+        if saved and not self._is_own(config):
+            self._standing.leave_to(saved)
         return saved
 
     async def on_list(self, mode: Mode, config: RunnableConfig, **options: object) -> list[CheckpointTuple]:

@@ -269,6 +269,7 @@ class BaseAgent(Generic[StateT, OutputT]):
         if is_typeddict(self._state):  # As in `create_agent`, a key is absent until something writes it.
             definition.demanded = [name for name in definition.required if name not in self._state.__annotations__]
         if self.host:
+            definition.redact = self.host.redact
             definition.inputs = definition.inputs | {name: definition.layout.held[name] for name in self.host.inputs}
         store = self._store if self._has_checkpointer and assembly.parent is None else None
         graph = compiled(builder, definition, store, name=self.name)

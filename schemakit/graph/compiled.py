@@ -186,7 +186,7 @@ class CompiledGraph(StoredGraph):
         if keys == STATE:  # `invoke` asks for the output.
             keys = definition.outputs if len(definition.outputs) < len(definition.layout.held) else None
         namespace = merged["configurable"].get("checkpoint_ns", "") if run.around.in_task else ""
-        return input, reshaper(StreamView(definition, options.pop("lend", None)), options, keys, namespace)
+        return input, reshaper(StreamView(definition, options.pop("lend", None)), options, keys, namespace, run.marks)
 
     async def _update(
         self, mode: Mode, config: RunnableConfig, supersteps: Supersteps, child: object = None, key: object = None

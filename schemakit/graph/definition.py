@@ -27,6 +27,8 @@ from schemakit.schema.plain import PlainLayout, has_rules, specs_of
 from schemakit.schema.state import StateSchema, layout_of
 from schemakit.writes.draft import EMPTY, INPUT, Batch, Draft, ordered, warn
 from schemakit.writes.edits import check_private
+from schemakit.writes.redacted import Redact
+from schemakit.writes.secrets import OnlyDeclared, attributes_in, secrets_in
 from schemakit.writes.step import Salvage
 from schemakit.writes.updates import as_update
 
@@ -67,6 +69,8 @@ class GraphDefinition:
     runs_alone = False
     """Whether a node that an edge starts is always the only task of its step."""
     salvage: Salvage | None = None
+    redact: Redact | None = None
+    """What is done to each message before it is stored."""
     totals: Collection[str] = ()
     """The runtime's fields to which a subgraph's writes go up."""
     default_names: Collection[str] = ("LangGraph",)
@@ -79,6 +83,7 @@ class GraphDefinition:
         self.state, self.output = state, output
         self.schemas = list(dict.fromkeys([state, input, output, *builder.schemas]))
         self.nodes = set(builder.nodes)
+        self._declares_context = builder.context_schema is not None
         self._views: dict[type, View] = {}
         if issubclass(state, StateSchema):
             self.layout = _widened(state, self.schemas[1:], {*_names(input, state), *_names(output, state)})
@@ -146,6 +151,25 @@ class GraphDefinition:
         if name not in self.nodes:
             options = sorted(node for node in self.nodes if not node.startswith("__"))
             raise UpdateError(f"{author} goes to {name!r}, which is not a node. {suggest(name, options)}")
+
+    def live_part(self, context: object) -> Values:
+        """What a context may give to live fields. As in LangGraph, a cache ignores the rest of a `context_schema`."""
+        if context is None:
+            return {}
+        given = dict(context) if isinstance(context, Mapping) else attributes_in(context)
+        if not self._declares_context:
+            return given
+        names = self._live_names()
+        return {name: value for name, value in given.items() if name in names or secrets_in([OnlyDeclared(value)])}
+
+    def _live_names(self) -> set[str | None]:
+        """Those of this graph and of the descendants that it knows."""
+        names = {name for spec in self.layout.live.values() for name in (spec.name, spec.info.alias)}
+        children = [*self.called, *(node.graph for node in self.subgraphs.values())]
+        for graph in (*children, *(each for child in children for _, each in child.get_subgraphs(recurse=True))):
+            if isinstance(definition := getattr(graph, "definition", None), GraphDefinition):
+                names |= definition._live_names()
+        return names
 
     def name_of(self, child: Graph) -> str:
         """The name under which a called child's memories are filed. It is the same in every process.

@@ -1,6 +1,6 @@
 """`Send`, and what is done to one before it is stored."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -14,6 +14,8 @@ from schemakit.schema.codec.base import Misfit
 from schemakit.schema.codec.objects import keeping
 from schemakit.schema.limits import check_size
 from schemakit.schema.state import StateSchema, layout_of
+from schemakit.writes.live_marks import LiveMarks, Mark, with_parts
+from schemakit.writes.secrets import is_declared
 
 
 class Send(types.Send):
@@ -49,8 +51,8 @@ class Envelope:
 
     arg: object
     key: str | None
-    live: list[str]
-    """The live fields that were taken out of the argument, and are put back on arrival."""
+    live: list[str | Mark]
+    """The live values that were taken out of the argument and are put back on arrival, by name or by place."""
 
 
 def checked_key(key: object) -> str:
@@ -66,15 +68,35 @@ def sealed(send: types.Send, definition: GraphDefinition, author: str, serde: Se
     if isinstance(arg, Envelope):
         _check_storable(arg.arg, send.node, definition, author, serde)
         return send
-    live = [name for name in definition.layout.live if name in arg] if type(arg) is dict else []
+    live: list[str | Mark] = [name for name in definition.layout.live if name in arg] if type(arg) is dict else []
     if live:
         arg = {name: value for name, value in arg.items() if name not in live}
     elif isinstance(arg, StateSchema):
         arg = with_live(arg, {})
+    elif type(arg) in definition.schemas and (names := _given_in(arg, definition)):
+        arg, live = with_parts(arg, dict.fromkeys(names)), [[[name], [name]] for name in names]
     _check_storable(arg, send.node, definition, author, serde)
     if arg is send.arg and type(send) is types.Send:
         return send
     return types.Send(send.node, Envelope(arg, key, live) if key or live else arg, timeout=send.timeout)
+
+
+def without_live(send: types.Send, marks: LiveMarks) -> types.Send:
+    """A sealed `Send` without the live values that lie deeper in its argument, or go by another name."""
+    envelope = send.arg if type(send.arg) is Envelope else Envelope(send.arg, None, [])
+    arg, found = marks.taken(envelope.arg, spares=is_declared)  # A stray `SecretStr` is refused.
+    if not found:
+        return send
+    return types.Send(send.node, Envelope(arg, envelope.key, [*envelope.live, *found]), timeout=send.timeout)
+
+
+def arrived(arg: Any, taken: Sequence[str | Mark], live: Mapping[str, object], marks: LiveMarks) -> Any:
+    """A `Send`'s argument with this run's live values."""
+    if names := [name for name in taken if isinstance(name, str)]:
+        arg = arg | {name: live[name] for name in names if name in live}
+    elif isinstance(arg, StateSchema):
+        arg = with_live(arg, live)
+    return marks.restored(arg, (mark for mark in taken if not isinstance(mark, str)))
 
 
 def sealed_all(targets: Any, definition: GraphDefinition, author: str) -> Any:
@@ -82,6 +104,10 @@ def sealed_all(targets: Any, definition: GraphDefinition, author: str) -> Any:
     if isinstance(targets, list | tuple):
         return type(targets)(sealed_all(target, definition, author) for target in targets)
     return sealed(targets, definition, author, None) if isinstance(targets, types.Send) else targets
+
+
+def _given_in(state: object, definition: GraphDefinition) -> list[str]:
+    return [name for name, spec in definition.layout.live.items() if not spec.owner and hasattr(state, name)]
 
 
 def _check_storable(

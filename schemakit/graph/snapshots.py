@@ -67,8 +67,8 @@ class StoredGraph(Compiled):
         kind = StrangerSaver if namespace and not around.saver and self.reads_as_own(namespace) else ThreadSaver
         return kind(saver, Codec(self.definition), around) if isinstance(saver, BaseCheckpointSaver) else None
 
-    def cache_for(self, cache: BaseCache[Writes]) -> WritesCache:
-        return WritesCache(cache, Codec(self.definition))
+    def cache_for(self, cache: BaseCache[Writes], config: RunnableConfig) -> WritesCache:
+        return WritesCache(cache, Codec(self.definition), Surroundings(config).run.live_in_reach())
 
     def get_subgraphs(self, *, namespace: str | None = None, recurse: bool = False) -> Iterator[tuple[str, Any]]:
         return super().get_subgraphs(namespace=namespace and without_labels(namespace), recurse=recurse)

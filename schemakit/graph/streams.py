@@ -20,6 +20,8 @@ from schemakit.schema.readonly import writable
 from schemakit.schema.state import StateSchema
 from schemakit.storage.format.records import STATE
 from schemakit.writes.draft import Batch
+from schemakit.writes.live_marks import LiveMarks
+from schemakit.writes.secrets import attributes_in, is_data
 
 Keys = str | Collection[str]
 _TASK_MODES = {"updates", "tasks", "checkpoints", "debug"}
@@ -98,12 +100,15 @@ def _without_live(input: object, layout: Layout) -> object:
         return replace(input, update=_without_live(input.update, layout))
     if isinstance(input, StateSchema):
         return with_live(input, {})
-    if isinstance(input, Mapping | BaseModel) and not isinstance(input, BaseMessage):
-        return {name: value for name, value in dict(input).items() if layout.aliases.get(name, name) not in layout.live}
+    if isinstance(input, Mapping) or (is_data(input) and not isinstance(input, BaseMessage)):
+        fields = dict(input) if isinstance(input, Mapping | BaseModel) else attributes_in(input)
+        return {name: value for name, value in fields.items() if layout.aliases.get(name, name) not in layout.live}
     return input
 
 
-def reshaper(view: StreamView, options: Values, keys: Keys | None, namespace: str) -> Callable[[object], object] | None:
+def reshaper(
+    view: StreamView, options: Values, keys: Keys | None, namespace: str, marks: LiveMarks
+) -> Callable[[object], object] | None:
     """What to do to each chunk of a stream with these options, if anything. `keys` are the fields asked for."""
     definition, modes = view.definition, options["stream_mode"]
     typed = options.get("version") == "v2"
@@ -118,8 +123,8 @@ def reshaper(view: StreamView, options: Values, keys: Keys | None, namespace: st
         return dict(state) if type(state) is LazyValues else state
 
     def payload(path: tuple[str, ...], mode: str, data: Any) -> object:
-        if subgraphs and path != own:  # The child has done it.
-            return data
+        if subgraphs and path != own:  # The child has done it, but a plain one knows nothing of live values.
+            return marks.taken(data)[0] if marks and mode in ("values", *_TASK_MODES) else data
         updated = [node for node, each in data.items() if isinstance(each, Batch)] if mode == "updates" else ()
         data = view.shown(mode, data)
         if mode == "values" and typed and (keys is None or keys is definition.outputs):

@@ -393,7 +393,7 @@ class Compiled(CompiledStateGraph[Any, Any, Any, Any]):
     def saver_for(self, saver: Any, config: RunnableConfig) -> Any:
         raise NotImplementedError
 
-    def cache_for(self, cache: Any) -> Any:
+    def cache_for(self, cache: Any, config: RunnableConfig) -> Any:
         raise NotImplementedError
 
     async def amended(
@@ -434,7 +434,7 @@ class Compiled(CompiledStateGraph[Any, Any, Any, Any]):
 
     def _defaults(self, config: RunnableConfig, **options: Any) -> Any:
         *before, cache, durability = super()._defaults(config, **options)
-        return (*before, cache and self.cache_for(cache), durability)
+        return (*before, cache and self.cache_for(cache, config), durability)
 
     def _prepare_state_snapshot(self, config: RunnableConfig, saved: Any, **options: Any) -> StateSnapshot:
         snapshot = super()._prepare_state_snapshot(config, saved, **options)

@@ -23,6 +23,10 @@ from schemakit.schema.lending.loan import Loan, Replicas
 from schemakit.schema.lending.parts import is_same
 from schemakit.schema.reducers import Reducer, append, merge, union
 from schemakit.storage.format.writes import outbox_entry
+from schemakit.writes.live import given_live
+from schemakit.writes.mask import Mask
+from schemakit.writes.masked_errors import masked_error
+from schemakit.writes.redacted import Redact, redacted
 
 INPUT = "the input"
 EMPTY: Values = {}
@@ -72,6 +76,7 @@ class Workspace:
     serde: SerializerProtocol | Literal[False] | None = False
     """The serializer of the run's saver. With None nothing is stored, and any object is a fine value."""
     pool: Replicas = field(default_factory=Replicas)
+    redact: Redact | None = None
 
 
 class Draft:
@@ -107,6 +112,8 @@ class Draft:
             try:
                 with keeping(self.workspace.serde), noting_misses() as misses:
                     change = change_for(spec, value, self.values, loan.find(spec.name) if loan else None)
+                    if self.workspace.redact and spec.name == "messages":
+                        change = redacted(change, self.workspace.redact, self.values.get("messages", ()))
                     values = self._with(change)
             except Misfit as misfit:
                 raise UpdateError(f"{author} wrote an invalid value to {misfit}.") from misfit.__cause__
@@ -160,9 +167,9 @@ class Draft:
                     self.layout.check_rules(self.values, self.workspace.live, self.workspace.pool)
             except Misfit as misfit:
                 fields = ", ".join(dict.fromkeys(change.spec.name for change in self.changes)) or "nothing"
-                raise UpdateError(
-                    f"{author or self.author} wrote {fields}, after which {misfit}."
-                ) from misfit.__cause__
+                mask = Mask(given_live(self.layout, self.workspace.live))  # A rule sees the live values.
+                refusal = UpdateError(f"{author or self.author} wrote {fields}, after which {mask(str(misfit))}.")
+                raise refusal from misfit.__cause__ and masked_error(misfit.__cause__, mask)
         self._checked = self.values
 
     @contextmanager

@@ -1,16 +1,16 @@
 """The values that a run has and a thread never does."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from schemakit.errors import UpdateError, problems
 from schemakit.schema.codec.infer import default_of
 from schemakit.schema.layout import Layout
+from schemakit.writes.mask import Mask
 
 _ABSENT: Any = object()
-_SHORTEST_SECRET = 4
 
 
 def live_values(
@@ -36,32 +36,13 @@ def live_values(
         try:
             checked = default_of(spec.info, live) if value is _ABSENT else spec.validate(value, live)
         except ValidationError as error:
-            raise UpdateError(f"the context has an invalid value for {problems(error)}.") from None
+            mask = Mask([*given_live(layout, live), *(() if value is _ABSENT else [value])])
+            raise UpdateError(f"the context has an invalid value for {mask(problems(error))}.") from None
         # Validation copies a container, and the caller may be sharing it on purpose.
         live[name] = value if isinstance(value, list | dict | set) and checked == value else checked
     return live
 
 
-def masked(text: str, live: Iterable[Any]) -> str:
-    """The text without any secret that the live values hold."""
-    for secret in sorted({s for value in live for s in _secrets_in(value, 3)}, key=len, reverse=True):
-        for spelling in (secret, repr(secret)[1:-1]):
-            text = text.replace(spelling, "**********")
-    return text
-
-
-def _secrets_in(value: Any, depth: int) -> Iterator[str]:
-    if hasattr(value, "get_secret_value"):
-        secret = value.get_secret_value()
-        if secret and isinstance(secret, bytes):
-            yield from (secret.decode(errors="replace"), repr(secret)[2:-1])
-        elif secret:
-            yield str(secret)
-    elif isinstance(value, str):
-        if len(value) >= _SHORTEST_SECRET:
-            yield value
-    elif depth and isinstance(value, Mapping | BaseModel | list | tuple):
-        held = vars(value) if isinstance(value, BaseModel) else value
-        for part in held.values() if isinstance(held, Mapping) else held:
-            if not isinstance(part, str) or not isinstance(value, BaseModel):
-                yield from _secrets_in(part, depth - 1)
+def given_live(layout: Layout, live: Mapping[str, Any] | None) -> list[object]:
+    """The live values that are the user's, and not the runtime's."""
+    return [value for name, value in (live or {}).items() if value is not None and not layout.live[name].owner]

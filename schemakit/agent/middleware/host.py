@@ -9,6 +9,7 @@ from langchain_core.messages import SystemMessage
 from langgraph.types import Command
 from typing_extensions import get_type_hints, is_typeddict
 
+from schemakit.agent.middleware.redaction import Redaction
 from schemakit.agent.middleware.wrappers import Middleware, around_model, around_tool, has, variant
 from schemakit.agent.protocol.plugin import Call
 from schemakit.agent.runtime.task import AgentTask
@@ -39,6 +40,7 @@ class MiddlewareHost:
     def __init__(self, middleware: Sequence[Middleware]) -> None:
         refuse_duplicates([each.name for each in middleware], "middleware")
         self.tools = [as_tool(tool) for each in middleware for tool in getattr(each, "tools", ())]
+        self.redact = Redaction(middleware) or None
         self.fields: list[FieldSpec] = []
         self.inputs: set[str] = set()
         for each in middleware:

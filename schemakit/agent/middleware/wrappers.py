@@ -12,7 +12,7 @@ from langgraph.constants import TAG_NOSTREAM
 from langgraph.types import Command
 
 from schemakit.agent.protocol.plugin import Call
-from schemakit.agent.runtime.failures import ending_the_run, is_fatal
+from schemakit.agent.runtime.failures import ending_the_run, is_fatal, masked_result, without_secrets
 from schemakit.agent.runtime.handle import ToolHandle
 from schemakit.agent.runtime.model_call import ask_model, is_hidden, storable
 from schemakit.agent.runtime.turn import Turn
@@ -75,7 +75,11 @@ async def around_model(
         offer = Offer([*(() if is_last else tools), *for_outputs.tools], settings | request.model_settings)
         prompt = with_system(system_message(request.system_message or ""), run.history.sendable(request.messages))
         config = _back_on_the_stream(turn)
-        reply = await ask_model(mode, turn, request.model, with_offer(request.model, offer), prompt, output, config)
+        try:
+            reply = await ask_model(mode, turn, request.model, with_offer(request.model, offer), prompt, output, config)
+        except Exception as error:  # Middleware may make a reply of its text.
+            run.mask_error(error)
+            raise
         if run.streams and not is_hidden(config):
             streamed[reply.id or ""] = str(reply.text)
         return ModelResponse([reply])
@@ -142,6 +146,7 @@ async def around_tool(layers: Sequence[Middleware], dispatcher: Dispatcher, turn
             return error_result(task, final, refusal)
         except Exception as error:
             raised.append(error)
+            without_secrets(error, task)  # Middleware may log it, or make a result of its text.
             raise
 
     handler: Handler = execute
@@ -160,8 +165,8 @@ async def around_tool(layers: Sequence[Middleware], dispatcher: Dispatcher, turn
     for failure in raised:
         if is_fatal(failure, task):  # Middleware that catches every exception must not swallow a pause.
             raise failure
-    if raised and isinstance(value, ToolMessage) and isinstance(value.content, str):
-        return value.model_copy(update={"content": task.run.mask(value.content)})
+    if raised and isinstance(value, ToolMessage):
+        return masked_result(value, task)
     return value
 
 

@@ -75,7 +75,8 @@ class AgentDefinition(EquippedDefinition):
         if isinstance(given, str):
             required = [self.inputs[name] for name in self.required if name not in draft.values]
             if len(required) == 1 and required[0].annotation is str:
-                update = {**update, required[0].name: given}
+                text = self.redact(HumanMessage(given)).content if self.redact else given
+                update = {**update, required[0].name: text}
         for spec in self.layout.per_run:
             if (default := default_of(spec.info, draft.values)) != draft.values.get(spec.name):
                 draft.apply(Change(spec, "set", read_only(default, spec.name), DEFERRED))

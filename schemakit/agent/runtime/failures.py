@@ -1,10 +1,10 @@
 """What becomes of an error in a tool or child: a result for the model, or the end of the run."""
 
-from traceback import format_exception
-
+from langchain_core.messages import ToolMessage
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
 from schemakit.graph import GraphRun, Task
+from schemakit.writes.masked_errors import masked_error
 
 _ENDS_RUN = "_schemakit_ends_run"
 _ERROR_END = 5000
@@ -29,11 +29,14 @@ def reaches_root(error: Exception, task: Task) -> bool:
 
 
 def without_secrets(error: BaseException, task: Task) -> BaseException:
-    """The error itself, unless its text or its causes' would show a secret."""
-    if isinstance(error, GraphBubbleUp):
-        return error
-    text = "".join(format_exception(error)) + repr(error)
-    return error if task.run.mask(text) == text else RuntimeError(task.run.mask("".join(format_exception(error))))
+    """The error itself, masked, or a stand-in if it cannot be changed."""
+    return masked_error(error, task.run.new_mask())
+
+
+def masked_result(result: ToolMessage, task: Task) -> ToolMessage:
+    """The result of a failed call, whose text a tool or middleware may have taken from an error."""
+    content = task.run.new_mask().within(result.content)
+    return result if content is result.content else result.model_copy(update={"content": content})
 
 
 def ending_the_run(error: Exception) -> None:

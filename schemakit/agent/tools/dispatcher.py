@@ -14,7 +14,7 @@ from langgraph.errors import GraphInterrupt
 
 from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.protocol.plugin import Call, Deny
-from schemakit.agent.runtime.failures import error_text, is_fatal, without_secrets
+from schemakit.agent.runtime.failures import error_text, is_fatal, masked_result, without_secrets
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.runtime.turn import Turn
 from schemakit.agent.tools.execute import observed, run_tool
@@ -60,6 +60,8 @@ class Dispatcher:
                 call = replace(call, args=restored)
             value = await (self.wrap(self, turn, call) if self.wrap and caller == "model" else self.execute(turn, call))
             outcome = outcome_of(call, value)
+            if outcome.result.status == "error":
+                outcome.result = masked_result(outcome.result, task)
             if not (entry and entry.tool.return_direct):
                 outcome.result = noting_edit(task, call, outcome.result)
             return await _land(turn, call, outcome)

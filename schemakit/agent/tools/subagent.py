@@ -82,7 +82,7 @@ async def _report(turn: Turn, call: Call, run: AgentRun, failure: Exception | No
                 for update in updates:
                     draft.write(update, author=author)
         except (UpdateError, Denied) as refusal:
-            problem = problem or f"wrote what was refused: {refusal}"
+            problem = problem or error_text(run, f"wrote what was refused: {refusal}")
     if not problem:
         record["agent_outputs"] = {label: values["final_output"]}
     if problem or label in draft.values["agent_errors"]:

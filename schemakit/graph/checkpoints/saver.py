@@ -14,6 +14,12 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.types import TASKS
 from langgraph.constants import START
 
+from schemakit.graph.checkpoints.child_values import (
+    as_child_stored,
+    as_child_wrote,
+    checkpoint_to_store,
+    writes_to_store,
+)
 from schemakit.graph.checkpoints.codec import Codec
 from schemakit.graph.checkpoints.memory import stamped, unstamped
 from schemakit.graph.checkpoints.reader import Head, read_history, read_to_continue
@@ -30,6 +36,7 @@ from schemakit.storage.format.standalone import Apart, standalone_record
 from schemakit.storage.format.values import dump_values
 from schemakit.storage.run_storage import RunStorage, storage_for
 from schemakit.writes.draft import EMPTY, Batch
+from schemakit.writes.live_marks import LiveMarks
 
 Saver = BaseCheckpointSaver[Any]
 
@@ -61,6 +68,8 @@ class ThreadSaver(Bridge):
 
     storage: RunStorage
     """The checkpoints as they are stored."""
+    marks = LiveMarks()
+    """The live values of the run, if this is a run's saver."""
 
     def __init__(self, saver: Saver, codec: Codec, around: Surroundings) -> None:
         """`saver` is whatever LangGraph would use: a store, a parent graph's `ThreadSaver`, or any other."""
@@ -85,19 +94,26 @@ class ThreadSaver(Bridge):
         return self.storage.failures[0] if self.storage.failures else None
 
     async def forward(self, mode: Mode, name: str, /, *args: object, **kwargs: object) -> Any:
-        return await self.storage.forward(mode, name, *args, **kwargs)
+        result = await self.storage.forward(mode, name, *args, **kwargs)
+        return as_child_wrote(result, self.marks) if name == "get_delta_channel_history" else result
 
     async def on_get_tuple(self, mode: Mode, config: RunnableConfig) -> CheckpointTuple | None:
         saved: CheckpointTuple | None = await self.forward(mode, "get_tuple", config)
-        return await self._open(mode, config, saved) if self._is_own(config) else saved
+        return (
+            await self._open(mode, config, saved)
+            if self._is_own(config)
+            else saved and as_child_stored(saved, self.marks)
+        )
 
     async def on_list(self, mode: Mode, config: RunnableConfig, **options: object) -> list[CheckpointTuple]:
         with keeping(self.serde):
-            return await read_history(mode, self.storage, self.codec, config, self._is_own, options)
+            found = await read_history(mode, self.storage, self.codec, config, self._is_own, options)
+        return [saved if self._is_own(saved.config) else as_child_stored(saved, self.marks) for saved in found]
 
     async def on_put(self, mode: Mode, *parts: Any) -> RunnableConfig:
         put = Put(*parts)
         if not self._is_own(put.config):
+            put = put._replace(checkpoint=checkpoint_to_store(put.checkpoint, self.marks))
             return await self.forward(mode, "put", *put)  # type: ignore[no-any-return]
         with self.storage.noting_failure(), keeping(self.serde):
             if self.failure:
@@ -106,7 +122,11 @@ class ThreadSaver(Bridge):
 
     async def on_put_writes(self, mode: Mode, *parts: Any) -> None:
         pending = TaskWrites(*parts)
-        await (self._take(mode, pending) if self._is_own(pending.config) else self.forward(mode, "put_writes", *parts))
+        if self._is_own(pending.config):
+            await self._take(mode, pending)
+        else:
+            writes = writes_to_store(pending.writes, self.marks, self.codec.mask)
+            await self.forward(mode, "put_writes", *pending._replace(writes=writes))
 
     async def flush(self, mode: Mode) -> None:
         """End the run or edit."""

@@ -12,6 +12,7 @@ from langgraph.types import Command, TracePolicy
 
 from schemakit.context import is_observed, isolated
 from schemakit.graph.execution.body import Body, TaskNode
+from schemakit.graph.execution.masking import masking_errors
 from schemakit.graph.execution.task import Task
 from schemakit.graph.streams import shown
 from schemakit.graph.upstream import is_edge, traced, without_task_ids
@@ -56,6 +57,9 @@ class NodeFunction(Body):
             if command.graph == Command.PARENT:  # Raised by the node itself, and not by a graph that it called.
                 return command
             raise
+        except Exception as error:
+            task.run.mask_error(error)
+            raise
 
 
 async def _streamed(step: AnyRunnable, input: object, config: RunnableConfig) -> object:
@@ -94,7 +98,7 @@ class NodeRunner(Body):
         input, config = task.receive(input), task.config()
         try:
             if is_observed(config) and not self._is_silent:
-                output = await observed(self._shown(input, task), config)
+                output = await observed(self._shown(input, task), masking_errors(config, task.run.new_mask))
             else:
                 config.pop("run_name", None)
                 if not task.is_input:

@@ -8,6 +8,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.constants import END
+from langgraph.errors import GraphInterrupt
 from langgraph.types import Command, Interrupt, Send
 
 from schemakit.errors import StoredStateError, UpdateError, quoted
@@ -28,7 +29,11 @@ from schemakit.storage.backends.store import Release, Store
 from schemakit.storage.format.records import STATE
 from schemakit.writes.commands import AnyCommand, ToParent, refuse_lost_writes, targets_of, updates_of
 from schemakit.writes.draft import INPUT, Batch, Draft, Workspace
-from schemakit.writes.live import live_values, masked
+from schemakit.writes.live import given_live, live_values
+from schemakit.writes.live_marks import LiveMarks
+from schemakit.writes.mask import Mask
+from schemakit.writes.masked_errors import masked_error
+from schemakit.writes.secrets import OnlyDeclared
 from schemakit.writes.step import combine, edits_in
 from schemakit.writes.updates import unwrapped
 
@@ -58,6 +63,8 @@ class GraphRun:
     """Whether the input gets a checkpoint of its own. The one after it holds the same."""
     is_scratch = False
     """Whether the thread is worth storing only if it pauses."""
+    marks = LiveMarks({})
+    """The user's live values, to be taken out of what is stored."""
     answers: Mapping[str, object] | None = None
     """Set for a resume that must find its thread, and each pause that it answers."""
 
@@ -130,6 +137,10 @@ class GraphRun:
             input = self.as_input(input)
         self.context = self.around.context if context is None else context
         self.live = live_values(self.layout, self.definition.supplied, self.given, self.context)
+        if self.given or given_live(self.layout, self.live):
+            self.marks = LiveMarks.of(
+                self.layout, self.given | self.live, input.values() if type(input) is RunInput else ()
+            )
         return input
 
     async def reserve(self, mode: Mode, saver: object, durability: str | None = None, *, edits: bool = False) -> None:
@@ -137,7 +148,8 @@ class GraphRun:
         if isinstance(saver, Store) and self.around.configurable.get("thread_id") is not None:
             self._release = await saver.take(mode, self.thread)
         serde = saver.serde if isinstance(saver, BaseCheckpointSaver) else None
-        self.workspace = Workspace(self.live, serde, Replicas(stored=serde is not None, as_is=self.layout.unstored))
+        pool = Replicas(stored=serde is not None, as_is=self.layout.unstored)
+        self.workspace = Workspace(self.live, serde, pool, self.definition.redact)
         for send in targets_of(self._command) if self._command else ():
             if isinstance(send, Send):
                 sealed(send, self.definition, INPUT, serde)
@@ -149,6 +161,7 @@ class GraphRun:
             self.durability = durability or self.around.durability or self.definition.durability
             kind = ExitSaver if self.durability == "exit" and not self.definition.salvage else RunSaver
             self.saver = kind(saver, Codec(self.definition, self.mask), self)
+            self.saver.marks = self.marks
 
     def on_open(self, opened: Opened) -> Mapping[str, object] | None:
         """Refuse a resume or a `Command` before anything is stored. Gives the answers that must outlive a crash."""
@@ -224,13 +237,31 @@ class GraphRun:
 
     def secrets(self) -> Iterator[object]:
         """The values whose text no error may show."""
-        yield from (value for name, value in self.live.items() if not self.layout.live[name].owner)
-        given = self.context.values() if isinstance(self.context, Mapping) else ()
-        yield from (value for value in given if hasattr(value, "get_secret_value"))
+        yield from given_live(self.layout, self.live)
+        yield from self.given.values()
+        yield from [OnlyDeclared(self.context)] if self.context is not None else ()
         yield from self.parent.secrets() if self.parent else ()
 
+    def live_in_reach(self) -> list[object]:
+        """All that a node, or a child that it calls, may take live values from. Empty if there is none."""
+        context = self.definition.live_part(self.context)
+        own = [part for part in (self.marks.live, context) if part]
+        return own + (self.parent.live_in_reach() if self.parent else [])
+
+    def new_mask(self) -> Mask:
+        """A client may renew its token during a run, so a mask is not kept."""
+        return Mask(self.secrets())
+
     def mask(self, text: str) -> str:
-        return masked(text, self.secrets())
+        return self.new_mask()(text)
+
+    def mask_error(self, error: BaseException) -> None:
+        """Mask an error that is about to be raised again. If it cannot be changed, raise a stand-in."""
+        if isinstance(error, GraphInterrupt) and self.marks and self.layout.is_plain:
+            for pause in error.args[0]:  # It may show the state, whose class does not leave live fields out.
+                pause.value = self.marks.taken(pause.value, spares=lambda value: True)[0]
+        if (shown := masked_error(error, self.new_mask())) is not error:
+            raise shown from shown.__cause__
 
     def as_input(self, input: object) -> RunInput:
         update, theirs = self._without_live(self.definition.as_update(input)), self.around.foreign_channels()

@@ -19,7 +19,7 @@ from schemakit.graph.checkpoints.run_saver import RunSaver
 from schemakit.graph.checkpoints.saver import TaskWrites
 from schemakit.graph.execution.returns import Given, returned_writes
 from schemakit.graph.execution.run import GraphRun
-from schemakit.graph.sends import Envelope, refuse_repeated_keys, sealed, with_live
+from schemakit.graph.sends import Envelope, arrived, refuse_repeated_keys, sealed, without_live
 from schemakit.graph.upstream import Surroundings, TaskContext, Write, keep_the_pause, node_started_by
 from schemakit.graph.views import View
 from schemakit.modes import Mode
@@ -32,6 +32,7 @@ from schemakit.storage.format.records import STATE
 from schemakit.writes.commands import AnyCommand
 from schemakit.writes.draft import INPUT, Batch, Draft
 from schemakit.writes.edits import with_edits, write_all
+from schemakit.writes.live_marks import Mark
 from schemakit.writes.step import combine
 
 
@@ -64,7 +65,7 @@ class Task:
         """Guards the draft, since a node may call children and tools from several threads."""
         self.key: str | None = None
         """The key of the `Send` that started this task."""
-        self.sent_live: Sequence[str] = ()
+        self.sent_live: Sequence[str | Mark] = ()
         """The live fields that were taken out of that `Send`'s argument."""
         self.vet: Callable[[str], None] | None = None
         """May refuse a write to a field that does not come through what the node returns."""
@@ -126,9 +127,9 @@ class Task:
             arg = shared[1]
         elif self.run.saver or not self.layout.is_plain:
             arg = clone(arg, objects=self.run.saver is not None)
-        if self.sent_live:
-            return arg | {name: self.live[name] for name in self.sent_live if name in self.live}
-        return with_live(arg, self.live) if isinstance(arg, StateSchema) else arg
+        if not (self.sent_live or isinstance(arg, StateSchema)):
+            return arg
+        return arrived(arg, self.sent_live, self.live, self.run.marks)
 
     def admit(self, output: Any) -> object:
         """Put what the node returned through the gate. Gives the same output, holding the validated update."""
@@ -190,6 +191,7 @@ class Task:
         if not isinstance(targets, Send):
             return targets
         send = sealed(targets, self.definition, self.draft.author, None)
+        send = without_live(send, self.run.marks) if self.run.marks else send
         arg = send.arg.arg if type(send.arg) is Envelope else send.arg
         if (self.layout.is_plain and not stored) or (twin := clone(arg, objects=stored)) is arg:
             return send
@@ -244,6 +246,7 @@ class Task:
             self.step.finished[self.context.path] = self._batch
         log_refusal(error, self.run.mask)
         self._end()
+        self.run.mask_error(error)
 
     def _end(self) -> None:
         self.ended, self._given = True, None

@@ -1,0 +1,169 @@
+"""Finding the text that a live value holds, at any depth."""
+
+import gc
+import re
+from asyncio import AbstractEventLoop, Future
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, is_dataclass
+from enum import Enum, IntEnum
+from logging import Logger
+from threading import Thread
+from types import CodeType, FrameType, FunctionType, ModuleType, SimpleNamespace
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from pydantic import BaseModel
+
+_SHORTEST = 4
+_PROCESS = (type, ModuleType, CodeType, FrameType, Logger, Thread, AbstractEventLoop, Future, Enum)
+"""What leads to the rest of the process, or is part of the program."""
+_NAMES = "password|passwd|pwd|passphrase|secret|token|key|signature|sig|auth|authorization|credentials?"
+_is_credentials_name = re.compile(rf"(?:{_NAMES})$", re.I).search
+_WITHIN = [
+    re.compile(r"(?:://|^|,)[^/:@\s,]*:(?!//)([^@\s]+)@"),
+    re.compile(r"://[^/:@\s]*:(\S+)@"),  # A password whose own @ was not encoded.
+    re.compile(r"://([^/:@\s]{16,})[:@]"),  # A token in the place of a user.
+    re.compile(rf"(?:{_NAMES}) ?= ?(?:'([^']+)'|([^\s&;']+))", re.I),
+    re.compile(r"^(?:bearer|basic|token) (\S+)$", re.I),
+]
+
+
+class Secret(NamedTuple):
+    """A text to mask. Bytes that are no UTF-8 are held as surrogates."""
+
+    text: str
+    is_word: bool
+    """Whether ordinary prose may have it inside a longer word, which must then be left alone."""
+
+
+@dataclass(frozen=True)
+class OnlyDeclared:
+    """A value that is not live itself, such as a run's context. Only its `SecretStr`s and the like count."""
+
+    value: object
+
+
+class Reach(IntEnum):
+    """How much of the text in a part of a value counts."""
+
+    DECLARED_ONLY = 0
+    CREDENTIALS = 1
+    """Deep in a client, whose words such as "connection" are no secrets of the user's."""
+    ATTRIBUTES = 2
+    DATA = 3
+    SECRET = 4
+
+
+def secrets_in(values: Iterable[object]) -> set[Secret]:
+    found: set[Secret] = set()
+    seen: dict[tuple[int, Reach], object] = {}
+    todo = [(v.value, Reach.DECLARED_ONLY) if isinstance(v, OnlyDeclared) else (v, Reach.DATA) for v in values]
+    while todo:
+        value, reach = todo.pop()
+        if value is None or type(value) in (bool, float) or (id(value), reach) in seen:
+            continue
+        seen[id(value), reach] = value
+        if (text := _text_of(value, reach)) is not None:
+            found.update(_secrets_of(text, reach) if reach else ())
+        elif not issubclass(type(value), _PROCESS):
+            with suppress(Exception):  # A proxy or a lazy mapping may raise, and must not hide the error being masked.
+                todo += _parts(value, reach)
+    return found
+
+
+def is_declared(value: object) -> bool:
+    """Whether a value is a `SecretStr` or the like. A mock claims every attribute, so its class is asked."""
+    return hasattr(type(value), "get_secret_value")
+
+
+def names_a_credential(name: object) -> bool:
+    return isinstance(name, str) and bool(_is_credentials_name(name))
+
+
+def is_data(value: object) -> bool:
+    """Whether an object is no more than its attributes."""
+    return isinstance(value, BaseModel | SimpleNamespace) or (is_dataclass(value) and not isinstance(value, type))
+
+
+def attributes_in(value: object) -> dict[str, object]:
+    """What an object holds by name, in its dict or its slots."""
+    held = dict(getattr(value, "__dict__", None) or {})
+    if isinstance(value, BaseModel):
+        return held | (value.__pydantic_extra__ or {}) | (value.__pydantic_private__ or {})
+    for cls in type(value).__mro__:
+        for name, slot in vars(cls).items() if "__slots__" in vars(cls) else ():
+            if type(slot).__name__ == "member_descriptor" and hasattr(value, name):
+                held[name] = getattr(value, name)
+    return held
+
+
+def is_url(value: object) -> bool:
+    return type(value).__name__.lower().endswith(("url", "dsn")) and type(value).__str__ is not object.__str__
+
+
+def looks_random(text: str) -> bool:
+    """Whether a text is more like a key than like a word, a number or a name in code."""
+    if len(text) < 8:
+        return False
+    if re.search(r"\d", text) and re.search(r"[^\W\d]", text):
+        return True
+    return len(text) >= 16 and not re.fullmatch(r"[a-z_.-]+|[A-Z_]+|.* .*", text)
+
+
+def _text_of(value: object, reach: Reach) -> str | None:
+    kind = type(value)
+    if issubclass(kind, str):
+        return str.__str__(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value).decode(errors="surrogateescape")
+    return str(value) if kind is int and reach is Reach.SECRET else None
+
+
+def _secrets_of(text: str, reach: Reach) -> Iterator[Secret]:
+    for whole in {text, text.strip()} - {""}:
+        if reach is Reach.SECRET:
+            yield Secret(whole, len(whole) < 8)
+        elif (is_random := looks_random(whole)) or (reach > Reach.CREDENTIALS and len(whole) >= _SHORTEST):
+            yield Secret(whole, not is_random)
+    if len(text) < 4096:  # A longer one is a document, and no address or header.
+        for part in (match[match.lastindex or 0] for pattern in _WITHIN for match in pattern.finditer(text)):
+            yield from (Secret(each, not looks_random(each)) for each in (part, unquote(part)))
+
+
+def _parts(value: object, reach: Reach) -> list[tuple[object, Reach]]:
+    if is_declared(value):
+        secret = value.get_secret_value()  # type: ignore[attr-defined]
+        return [(secret, Reach.SECRET), *([(str(secret), Reach.SECRET)] if secret and _is_opaque(secret) else ())]
+    if isinstance(value, Mapping):
+        keys = [(key, min(reach, Reach.CREDENTIALS)) for key in list(value)]
+        return keys + _named(list(value.items()), reach)
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return [(item, reach) for item in list(value)]
+    if is_data(value):
+        return _named(attributes_in(value).items(), reach)
+    if is_url(value):
+        return [(str(value), reach)]
+    deep = min(reach, Reach.CREDENTIALS)
+    if isinstance(value, FunctionType):  # Not its globals, which are the whole program.
+        return [(part, deep) for part in (value.__closure__, value.__defaults__, value.__kwdefaults__)]
+    own = Reach.ATTRIBUTES if reach >= Reach.DATA else deep
+    return _named(attributes_in(value).items(), own) + [(part, deep) for part in gc.get_referents(value)]
+
+
+def _is_opaque(secret: object) -> bool:
+    """Whether a secret, such as a date or a UUID, shows only through its `str`."""
+    return not (isinstance(secret, str | bytes | Mapping | list | tuple) or is_data(secret))
+
+
+def _named(items: Iterable[tuple[object, object]], reach: Reach) -> list[tuple[object, Reach]]:
+    """Text under a name such as `password` counts, however deep it lies."""
+    return [
+        (item, Reach.ATTRIBUTES if reach is Reach.CREDENTIALS and _is_named_text(name, item) else reach)
+        for name, item in items
+    ]
+
+
+def _is_named_text(name: object, item: object) -> bool:
+    return type(item) in (str, bytes) and names_a_credential(name)

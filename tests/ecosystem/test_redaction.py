@@ -1,0 +1,77 @@
+"""Text that `PIIMiddleware` redacts, on its way to a database."""
+
+import pytest
+from langchain.agents.middleware import PIIDetectionError, PIIMiddleware
+from langchain_core.messages import HumanMessage
+from langgraph.types import Command, Overwrite
+
+from schemakit import LLMState
+from schemakit.testing import call
+from tests.storage.support import agent_with, on, raw_bytes, said
+
+RAW, REDACTED = "Write to zed@example.com", "Write to [REDACTED_EMAIL]"
+
+
+@pytest.fixture
+def build(tmp_path):
+    agents = []
+
+    def build(*calls, rule=None, **options):
+        plugins = [PIIMiddleware("email", **rule or {})]
+        agents.append(agent_with(*calls, plugins=plugins, checkpointer=tmp_path / "t.db", **options))
+        return agents[-1]
+
+    yield build
+    assert b"zed@example" not in raw_bytes(tmp_path / "t.db")
+    for agent in agents:
+        assert "zed@example" not in repr(agent.history("t"))
+        agent.close()
+
+
+@pytest.mark.parametrize(
+    "input",
+    [
+        RAW,
+        [("user", RAW)],
+        {"messages": [HumanMessage([{"type": "text", "text": RAW}])]},
+        {"messages": Overwrite([HumanMessage(RAW)])},
+        Command(update={"messages": [RAW]}, goto="model"),
+    ],
+    ids=["text", "tuple", "blocks", "overwrite", "command"],
+)
+def test_an_input_is_redacted_before_it_is_stored(build, drive, input):
+    assert drive(build().graph).invoke(input, on("t"))["messages"][0].text == REDACTED
+
+
+def test_an_edit_is_redacted_before_it_is_stored(build):
+    (agent := build()).run("Hello", thread="t")
+    agent.graph.update_state(on("t"), {"messages": [HumanMessage(RAW)]})
+    assert said(agent.get_state("t")) == ["Hello", REDACTED]
+
+
+def test_the_field_that_a_text_input_fills_is_redacted_too(build):
+    class Asked(LLMState):
+        question: str
+
+    assert build(state=Asked).run(RAW, thread="t").state.question == REDACTED
+
+
+def test_a_tools_error_is_redacted_before_it_is_stored(build):
+    def send() -> str:
+        """Send."""
+        raise OSError(RAW)
+
+    result = build(call("send"), tools=[send], rule={"apply_to_tool_results": True}).run("go", thread="t")
+    assert REDACTED in said(result.state, "tool")[0]
+
+
+def test_a_blocked_input_is_not_stored_and_the_thread_goes_on(build):
+    (agent := build(rule={"strategy": "block"})).run("Hello", thread="t")
+    with pytest.raises(PIIDetectionError):
+        agent.run(RAW, thread="t")
+    assert said(agent.run("Again", thread="t").state) == ["Hello", "Again"]
+
+
+def test_an_input_stays_as_it_is_if_the_rule_is_not_for_inputs():
+    agent = agent_with(plugins=[PIIMiddleware("email", apply_to_input=False, apply_to_output=True)])
+    assert said(agent.run(RAW).state) == [RAW]

@@ -201,6 +201,8 @@ class GraphDefinition:
     def payloads(self) -> Anything:
         """The shape of a `Send`'s argument or a pause's value: plain data, and any class that the graph declares."""
         inference = Inference()
+        if self.layout.is_plain:
+            inference.unstored = dict.fromkeys(self.schemas, self.layout.live.keys())
         builders = (getattr(node.graph, "builder", None) for node in self.subgraphs.values())
         for schema in (*self.schemas, *(each for builder in builders for each in getattr(builder, "schemas", ()))):
             with suppress(Misfit, NameError):

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from schemakit.errors import UpdateError, path_of
 from schemakit.schema.layout import Layout
 from schemakit.schema.lending.copies import ATOMS
-from schemakit.schema.state import StateSchema
+from schemakit.schema.state import StateSchema, layout_of
 from schemakit.writes.mask import STARS
 from schemakit.writes.secrets import attributes_in, is_data, is_declared, is_url, looks_random, names_a_credential
 
@@ -156,7 +156,8 @@ def _parts(value: object) -> Iterable[tuple[Any, object]]:
     if isinstance(value, Send | Overwrite):
         return [("arg", value.arg)] if isinstance(value, Send) else [("value", value.value)]
     if isinstance(value, StateSchema):
-        return list(value)
+        given = [name for name, spec in layout_of(type(value)).live.items() if not spec.owner]
+        return [*value, *((name, getattr(value, name, None)) for name in given)]
     return attributes_in(value).items() if is_data(value) and not isinstance(value, BaseMessage | Interrupt) else ()
 
 

@@ -66,7 +66,7 @@ def _spans(secret: Secret, text: str) -> Iterator[Span]:
         return
     yield from _spelled(secret.text, text, as_word=secret.is_word)
     data = _bytes_of(secret.text)
-    if not secret.is_word:
+    if len(data) >= _SHORTEST_PIECE:
         yield from _spelled(data.hex(), text)
     for shift in range(3):  # In a longer text, such as "user:password", it may start at any byte of a group.
         encoded = b64encode(bytes(shift) + data).decode()

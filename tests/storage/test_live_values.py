@@ -1,9 +1,13 @@
 """Live values on their way through a `Send`, a plain LangGraph child or a cache."""
 
+import asyncio
 from dataclasses import dataclass
 from typing import Annotated, Any, TypedDict
+from unittest.mock import MagicMock
 
 import pytest
+from langchain_core.runnables import RunnableLambda
+from langchain_core.tracers import LangChainTracer
 from langgraph.cache.memory import InMemoryCache
 from langgraph.channels import DeltaChannel
 from langgraph.func import entrypoint
@@ -39,7 +43,18 @@ class Strict(StateSchema):
     seen: str = ""
 
 
-STATES = [Dict, Record, Model, Strict]
+@dataclass(frozen=True)
+class Frozen:
+    token: SecretStr
+    seen: str = ""
+
+
+class Marked(BaseModel):
+    token: Annotated[str, Live]
+    seen: str = ""
+
+
+STATES = [Dict, Record, Frozen, Model, Marked, Strict]
 
 
 def token_of(state):
@@ -104,7 +119,28 @@ def test_a_pause_that_shows_any_state_holds_no_live_value(state, tmp_path):
 @pytest.mark.parametrize("state", STATES)
 def test_a_state_that_is_sent_to_a_plain_child_is_stored_without_its_live_values(state, tmp_path, drive):
     graph = sending(state, plain_child(), lambda state: state, tmp_path / "t.db")
-    resumes_with_the_new_token(drive(graph), tmp_path / "t.db")
+    resumes_with_the_new_token(drive(graph), tmp_path / "t.db", {"callbacks": [spy := Spy()]})
+    assert not shows_secret(spy.payloads)
+
+
+def test_a_chain_as_a_node_has_the_same_events_with_a_live_value_and_shows_none_in_its_input():
+    async def events(state, input):
+        chain = RunnableLambda(lambda _: "a") | RunnableLambda(lambda seen: {"seen": seen})
+        graph = StateGraph(state).add_node("n", chain).add_edge(START, "n").compile()
+        return [event async for event in graph.astream_events(input, version="v2")]
+
+    live, plain = asyncio.run(events(Dict, {"token": FIRST, "seen": ""})), asyncio.run(events(Seen, {"seen": ""}))
+    assert [(each["event"], each["name"]) for each in live] == [(each["event"], each["name"]) for each in plain]
+    assert not shows_secret(live)
+
+
+def test_langsmiths_tracer_gets_each_run_of_a_plain_child_once_and_no_live_value(drive):
+    tracer = LangChainTracer(client=(client := MagicMock(tracing_queue=None)))
+    graph = sending(Dict, plain_child(lambda state: {"seen": "all"}), lambda state: state, None)
+    drive(graph).invoke({"token": FIRST}, {"callbacks": [tracer], "metadata": {"user": "ada"}})
+    names = [made.kwargs["name"] for made in client.create_run.call_args_list]
+    assert (names.count("echo"), names.count("note")) == (1, 1)
+    assert SECRET not in repr(client.mock_calls)
 
 
 def test_a_plain_child_gets_a_sent_live_value_on_every_database(database):

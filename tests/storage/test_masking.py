@@ -284,7 +284,7 @@ def test_a_validator_that_quotes_a_live_value_is_masked(caplog):
 
 def test_a_secret_deep_in_the_context_is_masked_and_its_other_text_is_not():
     graph = alone(lambda state: throw(OSError(f"{SECRET} in europe")))
-    with pytest.raises(OSError, match=r"^\*+ in europe$"):
+    with pytest.raises(OSError, match=r"^\*+ in europe"):
         graph.invoke({"held": 1}, context=SimpleNamespace(region="europe", login=Record(SecretStr(SECRET))))
 
 

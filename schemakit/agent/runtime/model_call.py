@@ -18,7 +18,7 @@ from schemakit.engine.providers.chunks import Chunks
 from schemakit.engine.providers.clients import may_stream
 from schemakit.engine.usage import Usage
 from schemakit.errors import UpdateError
-from schemakit.graph import masking_errors
+from schemakit.graph import hiding_secrets
 from schemakit.modes import Mode
 from schemakit.schema.codec.anything import simplified
 from schemakit.schema.layout import Values
@@ -44,7 +44,7 @@ async def ask_model(
         config = turn.task.labelled(config, run.path, chunks.add)
     listener = chunks or (Chunks() if is_observed(config) or may_stream(model) else None)
     if listener and not is_observed(config):  # The model may have callbacks of its own.
-        config = masking_errors(config, run.new_mask)
+        config = hiding_secrets(config, run)
     request = Request(prompt)
     # A model with a config of its own merges its caller's with the one it is given, tags and all.
     with using(config):

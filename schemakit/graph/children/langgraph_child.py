@@ -17,7 +17,7 @@ from langgraph.types import Command, Overwrite
 from schemakit.graph.compiled import CompiledGraph
 from schemakit.graph.definition import Graph
 from schemakit.graph.execution.body import Body
-from schemakit.graph.execution.masking import masking_errors
+from schemakit.graph.execution.masking import hiding_secrets
 from schemakit.graph.execution.run import TaskPath
 from schemakit.graph.upstream import Surroundings, TaskContext, with_saver
 from schemakit.modes import Mode
@@ -85,7 +85,7 @@ class LangGraphChild(Body):
         """The child's output. Afterwards `notes.running` has its writes, even if it left by `Command.PARENT`."""
         graph, own = copy(self.graph), notes or Notes()
         graph.channels = graph.channels | {NOTES: own}
-        config = masking_errors(config, Surroundings(config).run.new_mask)  # It streams its nodes' errors itself.
+        config = hiding_secrets(config, Surroundings(config).run)  # It streams its nodes' errors itself.
         try:
             return await mode.method(graph, "invoke", input, config, **options)
         except ParentCommand as raised:

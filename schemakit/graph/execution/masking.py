@@ -8,6 +8,8 @@ from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
 
 from schemakit.context import current_config
+from schemakit.graph.execution.run import GraphRun
+from schemakit.graph.execution.screened_handler import Screen, screened
 from schemakit.graph.upstream import Surroundings
 from schemakit.writes.mask import Mask
 from schemakit.writes.masked_errors import masked_error
@@ -31,14 +33,16 @@ class ErrorMasker(BaseCallbackHandler):
     on_llm_error = on_tool_error = on_retriever_error = on_chain_error
 
 
-def masking_errors(config: RunnableConfig, new_mask: Callable[[], Mask]) -> RunnableConfig:
+def hiding_secrets(config: RunnableConfig, run: GraphRun) -> RunnableConfig:
     """The config of a task that callbacks observe. It is the same one if the run has no secret."""
     manager = config.get("callbacks")
-    if not (isinstance(manager, BaseCallbackManager) and new_mask()):
+    if not (isinstance(manager, BaseCallbackManager) and run.new_mask()):
         return config
-    manager, masker = manager.copy(), ErrorMasker(new_mask)
+    manager, masker = manager.copy(), ErrorMasker(run.new_mask)
+    screen = Screen(run.marks, run.new_mask)
     for handlers in (manager.handlers, manager.inheritable_handlers):  # A child's knows its parents' secrets too.
-        handlers[:] = [masker, *(each for each in handlers if not isinstance(each, ErrorMasker))]
+        others = [each for each in handlers if not isinstance(each, ErrorMasker)]
+        handlers[:] = [masker, *(screened(each, screen) if run.marks else each for each in others)]
     return {**config, "callbacks": manager}
 
 

@@ -12,7 +12,7 @@ from langgraph.types import Command, TracePolicy
 
 from schemakit.context import is_observed, isolated
 from schemakit.graph.execution.body import Body, TaskNode
-from schemakit.graph.execution.masking import masking_errors
+from schemakit.graph.execution.masking import hiding_secrets
 from schemakit.graph.execution.task import Task
 from schemakit.graph.streams import shown
 from schemakit.graph.upstream import is_edge, traced, without_task_ids
@@ -98,7 +98,7 @@ class NodeRunner(Body):
         input, config = task.receive(input), task.config()
         try:
             if is_observed(config) and not self._is_silent:
-                output = await observed(self._shown(input, task), masking_errors(config, task.run.new_mask))
+                output = await observed(self._shown(input, task), hiding_secrets(config, task.run))
             else:
                 config.pop("run_name", None)
                 if not task.is_input:

@@ -4,7 +4,7 @@ import dataclasses
 import numbers
 import os
 from collections import Counter, UserList, abc, deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import tzinfo
 from enum import Enum
@@ -78,6 +78,8 @@ class Inference:
         """
         self._whole_states = whole_states
         self.classes: dict[type, Shape] = {}
+        self.unstored: dict[type, Collection[str]] = {}
+        """For a plain model that is a graph's state, the live fields, which are left out."""
         self._named: dict[Any, Shape] = {}
         self._variables: dict[Any, Shape] = {}
         self._enum_values = enum_values
@@ -261,7 +263,9 @@ class Inference:
         record.extra = ANY if cls.model_config.get("extra") == "allow" else None
         for name, info in cls.model_fields.items():
             owned = any(isinstance(item, Owned) for item in info.metadata)
-            if Live not in info.metadata:
+            if name in self.unstored.get(cls, ()):
+                record.live += (name,)
+            elif Live not in info.metadata:
                 self._add_field(record, name, info.annotation, info)
             elif hasattr(cls, "input_model") and (owned or not self._whole_states):
                 record.live += (name,)

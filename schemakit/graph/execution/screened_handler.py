@@ -1,0 +1,79 @@
+"""A callback handler that is shown no live value, though a chain or a plain LangGraph child is given one."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from inspect import iscoroutinefunction
+from typing import Any, NamedTuple
+
+from langchain_core.callbacks import BaseCallbackHandler
+
+from schemakit.writes.live_marks import LiveMarks
+from schemakit.writes.mask import Mask
+from schemakit.writes.masked_errors import masked_error
+
+_EVENTS = {"on_chain_start", "on_chain_end", "on_chain_error", "on_llm_error", "on_tool_error", "on_retriever_error"}
+
+
+class Screen(NamedTuple):
+    """What one run keeps from its callbacks."""
+
+    marks: LiveMarks
+    new_mask: Callable[[], Mask]
+
+    def shown(self, value: object) -> object:
+        return masked_error(value, self.new_mask()) if isinstance(value, BaseException) else self.marks.taken(value)[0]
+
+
+class ScreenedHandler:
+    """A stand-in for a handler. It passes for the handler's class, by which LangChain finds its tracers."""
+
+    def __init__(self, handler: BaseCallbackHandler, screen: Screen) -> None:
+        object.__setattr__(self, "parts", (handler, screen))
+
+    def __getattribute__(self, name: str) -> Any:
+        handler, screen = object.__getattribute__(self, "parts")
+        found = getattr(handler, name)
+        if name == "copy_with_metadata_defaults":  # LangChain goes on with a copy of LangSmith's tracer.
+            return lambda **options: screened(found(**options), screen)
+        if name not in _EVENTS:
+            return found
+        return partial(_anotify if iscoroutinefunction(found) else _notify, found, screen)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(_handler_in(self), name, value)
+
+    def __eq__(self, other: object) -> bool:
+        return _handler_in(self) == _handler_in(other)
+
+    def __hash__(self) -> int:
+        return hash(_handler_in(self))
+
+
+def screened(handler: BaseCallbackHandler, screen: Screen) -> BaseCallbackHandler:
+    """LangGraph's own handlers pass on only messages and tools' events, and are left as they are."""
+    kind: Any = handler.__class__
+    return handler if kind.__module__.startswith("langgraph.") else _class_for(kind)(handler, screen)
+
+
+@lru_cache(maxsize=64)
+def _class_for(kind: type) -> Callable[[BaseCallbackHandler, Screen], BaseCallbackHandler]:
+    """LangGraph knows a handler that taps streams by a base of its real type."""
+    taps = [base for base in kind.__mro__ if "tap_output_aiter" in vars(base)][-1:]
+    is_protocol = bool(taps) and not issubclass(taps[0], BaseCallbackHandler)
+    return type(kind.__name__, (ScreenedHandler, *(taps if is_protocol else ())), {})
+
+
+def _handler_in(value: object) -> object:
+    while issubclass(type(value), ScreenedHandler):
+        value = object.__getattribute__(value, "parts")[0]
+    return value
+
+
+def _notify(event: Callable[..., Any], screen: Screen, /, *args: object, **details: object) -> Any:
+    if "inputs" in details:
+        details["inputs"] = screen.shown(details["inputs"])
+    return event(*map(screen.shown, args), **details)
+
+
+async def _anotify(event: Callable[..., Any], screen: Screen, /, *args: object, **details: object) -> object:
+    return await _notify(event, screen, *args, **details)

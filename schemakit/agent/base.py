@@ -35,6 +35,7 @@ from schemakit.schema.state import StateSchema, layout_of
 from schemakit.storage.backends.memory import MemoryStore
 from schemakit.storage.backends.store import Store, Target, thread_key
 from schemakit.storage.backends.targets import open_store
+from schemakit.writes.redacted import Redact, in_turn
 
 if TYPE_CHECKING:
     from schemakit.agent.middleware.host import MiddlewareHost
@@ -268,13 +269,19 @@ class BaseAgent(Generic[StateT, OutputT]):
         definition.keeps_edits = self._state is not None and not issubclass(self._state, StateSchema)
         if is_typeddict(self._state):  # As in `create_agent`, a key is absent until something writes it.
             definition.demanded = [name for name in definition.required if name not in self._state.__annotations__]
+        definition.redact = in_turn(self._redactions())
         if self.host:
-            definition.redact = self.host.redact
             definition.inputs = definition.inputs | {name: definition.layout.held[name] for name in self.host.inputs}
         store = self._store if self._has_checkpointer and assembly.parent is None else None
         graph = compiled(builder, definition, store, name=self.name)
         graph.config = {**assembly.limits, "max_concurrency": MAX_PARALLEL}
         return graph
+
+    def _redactions(self) -> list[Redact]:
+        """A team stores the conversation that its members are sent, and so follows their rules."""
+        if self.main_engine is None:
+            return [redact for child in self.children for redact in child._redactions()]
+        return [self.host.redact] if self.host and self.host.redact else []
 
     def _new_run(self, *, streams: bool = False) -> AgentRun:
         run = new_run(self._root)

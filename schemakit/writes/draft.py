@@ -118,7 +118,11 @@ class Draft:
             except Misfit as misfit:
                 raise UpdateError(f"{author} wrote an invalid value to {misfit}.") from misfit.__cause__
             if misses:
-                warn(f"{author} wrote a value that misses its hint, and is kept: {misses[0].at(spec.name)}.")
+                warn(
+                    self._mask()(
+                        f"{author} wrote a value that misses its hint, and is kept: {misses[0].at(spec.name)}."
+                    )
+                )
             self.values = values
             self.changes.append(change)
 
@@ -167,7 +171,7 @@ class Draft:
                     self.layout.check_rules(self.values, self.workspace.live, self.workspace.pool)
             except Misfit as misfit:
                 fields = ", ".join(dict.fromkeys(change.spec.name for change in self.changes)) or "nothing"
-                mask = Mask(given_live(self.layout, self.workspace.live))  # A rule sees the live values.
+                mask = self._mask()  # A rule sees the live values.
                 refusal = UpdateError(f"{author or self.author} wrote {fields}, after which {mask(str(misfit))}.")
                 raise refusal from misfit.__cause__ and masked_error(misfit.__cause__, mask)
         self._checked = self.values
@@ -228,7 +232,10 @@ class Draft:
         meant = next((field for field in layout.held if field not in others and is_slip(str(name), field)), None)
         if meant and author != INPUT:
             raise UpdateError(f"{lacks} Did you mean {meant!r}?")
-        warn(f"{lacks} It is dropped." + (f" Did you mean {meant!r}?" if meant else ""))
+        warn(self._mask()(f"{lacks} It is dropped." + (f" Did you mean {meant!r}?" if meant else "")))
+
+    def _mask(self) -> Mask:
+        return Mask(given_live(self.layout, self.workspace.live))
 
 
 def warn(message: str) -> None:

@@ -19,6 +19,7 @@ _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\f": "f", "\b": "b"}
 _URL_SAFE = str.maketrans("+/", "-_")
 _BASE64_END = re.compile(r"[\w+/-]?(?:=|%3[Dd]){0,2}", re.ASCII)
 _SHORTEST_PIECE = 8
+_ENCODED_RUN = re.compile(r"[\w+/%\\-]+", re.ASCII)
 _PLAIN_RUN = re.compile(r"[0-9A-Za-z]+")
 
 
@@ -35,7 +36,8 @@ class Mask:
         if not (self._values and text):
             return text
         kept, end = [], 0
-        for start, stop in sorted(span for secret in self._secrets for span in _spans(secret, text)):
+        room = max(map(len, _ENCODED_RUN.findall(text)), default=0)
+        for start, stop in sorted(span for secret in self._secrets for span in _spans(secret, text, room)):
             if start >= end:  # Secrets that overlap become one mark, so that no part of either is left.
                 kept += [text[end:start], STARS]
             end = max(end, stop)
@@ -59,13 +61,15 @@ class Mask:
         return secrets_in(self._values)
 
 
-def _spans(secret: Secret, text: str) -> Iterator[Span]:
+def _spans(secret: Secret, text: str, room: int) -> Iterator[Span]:
+    """`room` is the length of the longest stretch of the text that could be Base64 or hex."""
     if not secret.is_word and "..." in text:
         yield from _shortened(secret.text, text)
     if len(secret.text) > len(text):
         return
     yield from _spelled(secret.text, text, as_word=secret.is_word)
-    data = _bytes_of(secret.text)
+    if len(data := _bytes_of(secret.text)) > room:
+        return
     if len(data) >= _SHORTEST_PIECE:
         yield from _spelled(data.hex(), text)
     for shift in range(3):  # In a longer text, such as "user:password", it may start at any byte of a group.
@@ -79,7 +83,7 @@ def _spans(secret: Secret, text: str) -> Iterator[Span]:
 
 def _spelled(secret: str, text: str, *, as_word: bool = False) -> Iterator[Span]:
     """Where the text has the secret, with any of its characters URL-encoded or escaped as in JSON or Python."""
-    if not all(run[0] in text for run in _PLAIN_RUN.finditer(secret)):  # No encoding changes these.
+    if not all(map(text.__contains__, _PLAIN_RUN.findall(secret))):  # No encoding changes these.
         return
     pattern = re.sub(r"\\+|[^0-9A-Za-z]", lambda found: _any_spelling(found[0][0]), secret)
     if as_word and re.match(_LETTER, secret):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 
 from langchain_core.messages import BaseMessage
 
@@ -9,6 +10,10 @@ from schemakit.schema.changes import DEFERRED, Change
 from schemakit.schema.readonly import read_only
 
 Redact = Callable[[BaseMessage], BaseMessage]
+
+
+def in_turn(steps: Sequence[Redact]) -> Redact | None:
+    return (lambda message: reduce(lambda done, step: step(done), steps, message)) if steps else None
 
 
 def redacted(change: Change, redact: Redact, held: Sequence[BaseMessage]) -> Change:

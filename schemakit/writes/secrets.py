@@ -21,6 +21,7 @@ _PROCESS = (type, ModuleType, CodeType, FrameType, Logger, Thread, AbstractEvent
 """What leads to the rest of the process, or is part of the program."""
 _NAMES = "password|passwd|pwd|passphrase|secret|token|key|signature|sig|auth|authorization|credentials?"
 _is_credentials_name = re.compile(rf"(?:{_NAMES})$", re.I).search
+_may_hold_credentials = re.compile(r"[@=]|^\w+ \S+$").search
 _WITHIN = [
     re.compile(r"(?:://|^|,)[^/:@\s,]*:(?!//)([^@\s]+)@"),
     re.compile(r"://[^/:@\s]*:(\S+)@"),  # A password whose own @ was not encoded.
@@ -127,7 +128,7 @@ def _secrets_of(text: str, reach: Reach) -> Iterator[Secret]:
             yield Secret(whole, len(whole) < 8)
         elif (is_random := looks_random(whole)) or (reach > Reach.CREDENTIALS and len(whole) >= _SHORTEST):
             yield Secret(whole, not is_random)
-    if len(text) < 4096:  # A longer one is a document, and no address or header.
+    if len(text) < 4096 and _may_hold_credentials(text):  # A longer one is a document, and no address or header.
         for part in (match[match.lastindex or 0] for pattern in _WITHIN for match in pattern.finditer(text)):
             yield from (Secret(each, not looks_random(each)) for each in (part, unquote(part)))
 

@@ -5,7 +5,7 @@ from langchain.agents.middleware import PIIDetectionError, PIIMiddleware
 from langchain_core.messages import HumanMessage
 from langgraph.types import Command, Overwrite
 
-from schemakit import LLMState
+from schemakit import LLMState, MultiAgent
 from schemakit.testing import call
 from tests.storage.support import agent_with, on, raw_bytes, said
 
@@ -70,6 +70,13 @@ def test_a_blocked_input_is_not_stored_and_the_thread_goes_on(build):
     with pytest.raises(PIIDetectionError):
         agent.run(RAW, thread="t")
     assert said(agent.run("Again", thread="t").state) == ["Hello", "Again"]
+
+
+def test_a_team_stores_its_conversation_as_its_members_redact_it(tmp_path):
+    members = [agent_with(name="a", plugins=[PIIMiddleware("email")]), agent_with(name="b")]
+    with MultiAgent([MultiAgent(members, name="inner")], checkpointer=tmp_path / "t.db") as team:
+        assert said(team.run(RAW, thread="t").state) == [REDACTED]
+    assert b"zed@example" not in raw_bytes(tmp_path / "t.db")
 
 
 def test_an_input_stays_as_it_is_if_the_rule_is_not_for_inputs():

@@ -327,7 +327,7 @@ def test_compiled_is_asked_for_its_saver_its_cache_and_its_snapshots(drive):
         def saver_for(self, given, config):
             return saver
 
-        def cache_for(self, cache):
+        def cache_for(self, cache, config):
             caches.append(cache)
             return cache
 

@@ -1,6 +1,7 @@
 """Live values on their way through a `Send`, a plain LangGraph child or a cache."""
 
 import asyncio
+from array import array
 from dataclasses import dataclass
 from typing import Annotated, Any, TypedDict
 from unittest.mock import MagicMock
@@ -264,6 +265,13 @@ def test_a_client_that_has_changed_is_another_live_value():
 
     graph, client = cached(Anything, switch), Client(1)
     assert [graph.invoke({"held": client})["seen"] for _ in range(2)] == ["1", "2"]
+
+
+def test_an_object_whose_content_has_changed_is_another_live_value():
+    graph, held = cached(Anything, counting([])), array("i", [1])
+    assert [graph.invoke({"held": held})["seen"] for _ in range(2)] == ["1", "1"]
+    held[0] = 2
+    assert graph.invoke({"held": held})["seen"] == "2"
 
 
 class Seen(TypedDict):

@@ -22,7 +22,7 @@ from langgraph.graph import END, START
 from langgraph.types import RetryPolicy, interrupt
 from pydantic import BaseModel, PostgresDsn, SecretStr, TypeAdapter, ValidationError, field_validator, model_validator
 
-from schemakit import Agent, Engine, Live, LLMState, Plugin, StateGraph, StateSchema, UpdateError
+from schemakit import Agent, Engine, Live, LLMState, Plugin, SchemaWarning, StateGraph, StateSchema, UpdateError
 from schemakit.cli import main
 from schemakit.plugins import Guard
 from schemakit.testing import ScriptedModel, call
@@ -288,6 +288,11 @@ def test_a_secret_deep_in_the_context_is_masked_and_its_other_text_is_not():
         graph.invoke({"held": 1}, context=SimpleNamespace(region="europe", login=Record(SecretStr(SECRET))))
 
 
+def test_a_warning_that_names_a_live_value_is_masked():
+    with pytest.warns(SchemaWarning, match=r"wrote '\*+'"):
+        alone(lambda state: {state["key"]: 1}, Dict).invoke({"key": SECRET})
+
+
 class Keyed(LLMState):
     key: Annotated[str, Live]
 
@@ -313,7 +318,7 @@ def test_what_a_plugin_logs_is_masked(caplog):
 
 
 def test_a_models_error_reaches_neither_its_own_callbacks_nor_a_reply_that_middleware_makes():
-    model = ScriptedModel(lambda prompt: chained() if spy.payloads == [] else throw(OSError(f"bad {SECRET}")))
+    model = ScriptedModel(lambda prompt: throw(OSError(f"bad {SECRET}")))
     model.callbacks = [spy := Spy()]
     agent = Agent(Engine(model), state=Keyed, plugins=[ModelRetryMiddleware(max_retries=0)])
     assert f"bad {STARS}" in agent.run("go", context={"key": SECRET}).output

@@ -6,7 +6,6 @@ from typing import Any
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 
-from schemakit.graph.upstream import Write
 from schemakit.writes.live_marks import LiveMarks
 
 _MARKS = "__schemakit_live__"
@@ -19,7 +18,9 @@ def checkpoint_to_store(checkpoint: Checkpoint, marks: LiveMarks) -> Checkpoint:
     return {**checkpoint, "channel_values": values}
 
 
-def writes_to_store(writes: Iterable[Write], marks: LiveMarks, mask: Callable[[str], str]) -> list[Write]:
+def writes_to_store(
+    writes: Iterable[tuple[str, object]], marks: LiveMarks, mask: Callable[[str], str]
+) -> list[tuple[str, object]]:
     return [
         (name, _error_to_store(value, mask) if name == ERROR else _to_store(name, value, marks))
         for name, value in writes

@@ -1,5 +1,6 @@
 """A digest that two sets of live values share only if a node could not tell them apart."""
 
+import pickle
 from collections import deque
 from collections.abc import Mapping
 from enum import Enum
@@ -49,7 +50,15 @@ def _content(value: object, within: tuple[int, ...]) -> object:
         return str.__str__(value) if isinstance(value, str) else str(value)
     # Any other object is equal only to itself, and only while its settings and credentials stay as they are.
     settings = {name: part for name, part in attributes_in(value).items() if _is_setting(part)}
-    return _token_of(value), _described(settings, within), sorted(secrets_in([value]))
+    return _token_of(value), _described(settings, within), sorted(secrets_in([value])), _pickled(value)
+
+
+def _pickled(value: object) -> str | None:
+    """The content of an object, such as an array, that its attributes do not show."""
+    try:
+        return sha256(pickle.dumps(value)).hexdigest()
+    except Exception:
+        return None
 
 
 def _is_setting(value: object) -> bool:

@@ -7,10 +7,9 @@ from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
 
-from schemakit.context import current_config
 from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.execution.screened_handler import Screen, screened
-from schemakit.graph.upstream import Surroundings
+from schemakit.graph.execution.task import Task
 from schemakit.writes.mask import Mask
 from schemakit.writes.masked_errors import masked_error
 
@@ -48,7 +47,7 @@ def hiding_secrets(config: RunnableConfig, run: GraphRun) -> RunnableConfig:
 
 def _mask_record(record: logging.LogRecord) -> bool:
     """Mask whatever is logged to "schemakit" inside a task."""
-    if (run := Surroundings(current_config()).run) and (mask := run.new_mask()):
+    if (task := Task.current()) and (mask := task.run.new_mask()):
         if (masked := mask(message := record.getMessage())) != message:
             record.msg, record.args = masked, ()
         if record.exc_info and (error := record.exc_info[1]):

@@ -22,6 +22,10 @@ from schemakit.schema.lending.loan import Loan, Replicas
 from schemakit.schema.lending.parts import is_same
 from schemakit.schema.reducers import Reducer, append, merge, union
 from schemakit.storage.format.writes import outbox_entry
+from schemakit.writes.live import given_live
+from schemakit.writes.mask import Mask
+from schemakit.writes.masked_errors import masked_error
+from schemakit.writes.redacted import Redact, redacted
 
 INPUT = "the input"
 EMPTY: Values = {}
@@ -76,6 +80,7 @@ class Workspace:
     serde: SerializerProtocol | Literal[False] | None = False
     """The serializer of the run's saver. With None nothing is stored, and any object is a fine value."""
     pool: Replicas = field(default_factory=Replicas)
+    redact: Redact | None = None
 
 
 class Draft:
@@ -113,11 +118,14 @@ class Draft:
                     change = change_for(spec, value, self.values, loan.find(spec.name) if loan else None)
                     if type(value) is Amend:
                         change = as_addition(change, self.values.get(spec.name))
+                    if self.workspace.redact and spec.name == "messages":
+                        change = redacted(change, self.workspace.redact, self.values.get("messages", ()))
                     values = self._with(change)
             except Misfit as misfit:
                 raise self._refusal(f"{author} wrote an invalid value to {misfit}.", misfit) from misfit.__cause__
             if misses:
-                warn(f"{author} wrote a value that misses its hint, and is kept: {misses[0].at(spec.name)}.")
+                miss = self._mask()(str(misses[0].at(spec.name)))
+                warn(f"{author} wrote a value that misses its hint, and is kept: {miss}.")
             self.values = values
             self.changes.append(change)
 
@@ -178,8 +186,9 @@ class Draft:
                     self.layout.check_rules(self.values, self.workspace.live, self.workspace.pool)
             except Misfit as misfit:
                 fields = ", ".join(dict.fromkeys(change.spec.name for change in self.changes)) or "nothing"
-                message = f"{author or self.author} wrote {fields}, after which {misfit}."
-                raise self._refusal(message, misfit) from misfit.__cause__
+                message, mask = f"{author or self.author} wrote {fields}, after which {misfit}.", self._mask()
+                cause = misfit.__cause__ and masked_error(misfit.__cause__, mask)  # A rule sees the live values.
+                raise masked_error(self._refusal(message, misfit), mask) from cause
         self._checked = self.values
 
     def _refusal(self, message: str, misfit: Misfit) -> UpdateError:
@@ -244,7 +253,10 @@ class Draft:
         meant = next((field for field in layout.held if field not in others and is_slip(str(name), field)), None)
         if meant and author != INPUT:
             raise UpdateError(f"{lacks} Did you mean {meant!r}?")
-        warn(f"{lacks} It is dropped." + (f" Did you mean {meant!r}?" if meant else ""))
+        warn(self._mask()(f"{lacks} It is dropped." + (f" Did you mean {meant!r}?" if meant else "")))
+
+    def _mask(self) -> Mask:
+        return Mask(given_live(self.layout, self.workspace.live))
 
 
 def warn(message: str) -> None:

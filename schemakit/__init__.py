@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         ThreadBusy as ThreadBusy,
         UpdateError as UpdateError,
     )
+    from schemakit.graph import Threads as Threads
     from schemakit.graph.sends import Send as Send
     from schemakit.schema.compose.composer import SchemaComposer as SchemaComposer
     from schemakit.schema.markers import (
@@ -43,7 +44,6 @@ if TYPE_CHECKING:
     from schemakit.schema.state import StateSchema as StateSchema
     from schemakit.schema.versions import migration as migration
     from schemakit.state_graph import StateGraph as StateGraph
-    from schemakit.threads import Threads as Threads
 else:
     _HOMES = {
         "agent.agent": "Agent",
@@ -63,7 +63,7 @@ else:
         "schema.prebuilt": "LLMState MessagesState MultiAgentState ReactAgentState ToolState",
         "schema.state": "StateSchema",
         "schema.versions": "migration",
-        "threads": "Threads",
+        "graph": "Threads",
     }
     __getattr__, __dir__ = on_first_use(globals(), _HOMES)
     __all__ = sorted(" ".join(_HOMES.values()).split())

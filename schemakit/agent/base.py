@@ -27,7 +27,7 @@ from schemakit.engine.tool_schema.portable import check_tool_name
 from schemakit.engine.tools.tool import Tool
 from schemakit.errors import SchemaError, suggest
 from schemakit.events import Event
-from schemakit.graph import CompiledGraph, GraphBuilder
+from schemakit.graph import CompiledGraph, GraphBuilder, Threads
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.schema.compose.composer import SchemaComposer, engines_of
 from schemakit.schema.layout import Values
@@ -115,6 +115,11 @@ class BaseAgent(Generic[StateT, OutputT]):
     def graph(self) -> CompiledGraph:
         """A compiled LangGraph graph. It has a saver only if `checkpointer=` was given."""
         return self._root.graph
+
+    @property
+    def threads(self) -> Threads:
+        """The threads of the agent's checkpointer, or those in its memory."""
+        return Threads(self._store)
 
     def with_options(self, **changes: object) -> Self:
         """A new agent like this one, with some of the options of `Agent` or `MultiAgent` replaced."""

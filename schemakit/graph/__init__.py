@@ -19,3 +19,16 @@ from schemakit.graph.execution.input import Inheritance as Inheritance
 from schemakit.graph.execution.run import GraphRun as GraphRun
 from schemakit.graph.execution.task import BadAnswer as BadAnswer, Task as Task
 from schemakit.graph.sends import checked_key as checked_key
+from schemakit.graph.threads.listing import (
+    Filters as Filters,
+    due_at as due_at,
+    matching as matching,
+    page as page,
+    status_at as status_at,
+)
+from schemakit.graph.threads.retention import (
+    compact_thread as compact_thread,
+    expire_thread as expire_thread,
+    is_idle as is_idle,
+)
+from schemakit.graph.threads.threads import Threads as Threads

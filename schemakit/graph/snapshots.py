@@ -21,6 +21,7 @@ from schemakit.graph.checkpoints.stranger import StrangerSaver
 from schemakit.graph.definition import Graph, GraphDefinition
 from schemakit.graph.sends import Envelope
 from schemakit.graph.streams import owned, shown
+from schemakit.graph.threads.threads import Threads
 from schemakit.graph.upstream import Compiled, Surroundings, finished_in, send_of, with_saver, without_saver
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.schema.layout import MEMORY, Values
@@ -49,6 +50,13 @@ class StoredGraph(Compiled):
         self._store: Store | None = None
         self._readers: dict[str, Graph] = {}
         """The child that each name was last found to stand for."""
+
+    @property
+    def threads(self) -> Threads:
+        """The threads of the graph's checkpointer."""
+        if not isinstance(store := self.given_saver({"configurable": {}}), Store):
+            raise StoredStateError("the graph has no checkpointer, and so no threads. Pass one to compile().")
+        return Threads(store)
 
     def given_saver(self, config: RunnableConfig) -> Saver | None:
         """The graph's own saver is used through a store, which gives each thread one writer at a time."""

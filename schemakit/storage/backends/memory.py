@@ -8,6 +8,8 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 
 from schemakit.modes import Mode
+from schemakit.storage.backends.catalog import Catalog
+from schemakit.storage.backends.memory_catalog import MemoryCatalog, ThreadIndex
 from schemakit.storage.backends.store import Records, Release, Store, storable_id
 
 
@@ -17,10 +19,15 @@ class MemoryStore(Store):
     def __init__(self) -> None:
         super().__init__(InMemorySaver())
         self._threads: dict[str, InMemorySaver] = {}
+        self._index = ThreadIndex(self._threads, self._busy)
+
+    async def catalog(self, mode: Mode) -> Catalog:
+        return MemoryCatalog(self, self._index)
 
     def delete_thread(self, thread_id: str) -> None:
         self.recent.forget(str(thread_id))
-        self._threads.pop(storable_id(str(thread_id)), None)
+        self._threads.pop(thread := storable_id(str(thread_id)), None)
+        self._index.note(thread)
 
     async def adelete_thread(self, thread_id: str) -> None:
         self.delete_thread(thread_id)
@@ -34,6 +41,7 @@ class MemoryStore(Store):
 
     def _lock(self, thread: str) -> Release:
         saver = self._threads.get(thread) or self._threads.setdefault(thread, InMemorySaver())
+        self._index.note(thread)
 
         def drop_if_empty() -> None:
             if not any(saved for spaces in saver.storage.values() for saved in spaces.values()):

@@ -7,7 +7,9 @@ import json
 import os
 import sqlite3
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet, WeakValueDictionary
@@ -18,6 +20,8 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 
 from schemakit.errors import StoredStateError
 from schemakit.modes import Mode, one_at_a_time
+from schemakit.storage.backends.catalog import Catalog
+from schemakit.storage.backends.sqlite_catalog import SqliteCatalog
 from schemakit.storage.backends.store import Records, Release, Store, busy, digest
 from schemakit.storage.format.records import STATE
 
@@ -71,6 +75,12 @@ class SqliteStore(Store):
             self._path = str(Path(target).expanduser().resolve())
         self.lane = _LANES[hash(self._path or target) % len(_LANES)]
 
+    async def catalog(self, mode: Mode) -> Catalog:
+        if isinstance(saver := await mode.call(lambda: self.inner), SqliteSaver):
+            return SqliteCatalog(self, partial(_borrowed, saver))
+        path = await mode.call(_file_of, saver)  # An async saver does not lend its connection to another thread.
+        return SqliteCatalog(self, lambda: closing(sqlite3.connect(path, timeout=60))) if path else Catalog(self)
+
     def _connect(self) -> BaseCheckpointSaver[Any]:
         path = str(self._path)
         try:
@@ -114,6 +124,12 @@ class SqliteStore(Store):
             lock.release()
 
         return release
+
+
+@contextmanager
+def _borrowed(saver: SqliteSaver) -> Iterator[sqlite3.Connection]:
+    with saver.cursor(transaction=False) as cursor:
+        yield cursor.connection
 
 
 def _holds(saver: SqliteSaver, thread: str, namespace: str, records: dict[str, bytes]) -> bool:

@@ -12,10 +12,13 @@ from typing import Any, Self
 from weakref import WeakKeyDictionary, WeakSet
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.memory import InMemorySaver
 
 from schemakit.errors import ThreadBusy
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.storage.backends.bridge import Bridge, Renamed
+from schemakit.storage.backends.catalog import Catalog
+from schemakit.storage.backends.memory_catalog import SaverCatalog
 from schemakit.storage.backends.pruning import detach_latest
 from schemakit.storage.backends.recent import Recent
 from schemakit.storage.format.records import Link
@@ -108,6 +111,9 @@ class Store(Bridge):
             await mode.method(self, "delete_thread", thread)
         finally:
             release()
+
+    async def catalog(self, mode: Mode) -> Catalog:
+        return SaverCatalog(self, self.given) if isinstance(self.given, InMemorySaver) else Catalog(self)
 
     async def recall(self, mode: Mode, saved: CheckpointTuple) -> Link | None:
         """The state at a checkpoint, if this process stored it and anyone could still read it from the database."""
@@ -204,9 +210,22 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
+class _Digest(str):
+    """A digest that came from the database, and so names the thread that is stored under it."""
+
+    def __str__(self) -> str:
+        return self
+
+
+def listed_id(stored: str) -> str:
+    """What to call a stored thread, so that `thread_key` leads back to it."""
+    return _Digest(stored) if stored.startswith(_DIGEST) else stored
+
+
 def thread_key(thread: object) -> str:
     """The id under which an agent stores a thread. No two threads have the same."""
-    text = str(thread)
+    if isinstance(text := str(thread), _Digest):
+        return _DIGEST + text.removeprefix(_DIGEST)
     return _DIGEST + digest(text) if text.startswith(_DIGEST) else storable_id(text)
 
 

@@ -16,8 +16,11 @@ from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolTimeout
 
 from schemakit.modes import SYNC, Mode, drive
 from schemakit.storage.backends.bridge import Bridge
+from schemakit.storage.backends.catalog import Catalog
+from schemakit.storage.backends.postgres.catalog import PostgresCatalog
 from schemakit.storage.backends.postgres.locks import ThreadLock, connections_to
-from schemakit.storage.backends.postgres.tables import SCHEMA, inlined
+from schemakit.storage.backends.postgres.tables import SCHEMA, inlined, plain_connection, use_schema
+from schemakit.storage.backends.sql_catalog import Row
 from schemakit.storage.backends.store import SAVES, Lock, Release, Store
 
 # A lone connection cannot be replaced, so it must outlast a long step. Behind a pooler it is not the server's to end.
@@ -44,12 +47,26 @@ class GivenPostgresStore(Store):
     def _saver_for(self, thread: str) -> BaseCheckpointSaver[Any]:
         return _Guarded(self.inner, self._locks.get(thread))
 
+    async def catalog(self, mode: Mode) -> Catalog:
+        schema, conninfo = await self._schema(mode), await mode.call(_conninfo_of, self.inner.conn)
+
+        def read(work: Callable[[psycopg.Connection[Any]], list[Row]]) -> list[Row]:
+            with plain_connection(conninfo) as connection, connection.transaction():
+                use_schema(connection, schema)
+                return work(connection)
+
+        return PostgresCatalog(self, read, conninfo, self._locks)
+
     async def _locker(self, mode: Mode) -> Lock:
+        return partial(self._lock_in, await self._schema(mode))
+
+    async def _schema(self, mode: Mode) -> str | None:
         """Only the saver's own connection knows its schema, which a `SET search_path` may change at any time."""
         saver = self.inner
         is_async = isinstance(saver.conn, psycopg.AsyncConnection | AsyncConnectionPool)
         survey = partial(_survey_on_loop, saver, mode) if is_async else partial(mode.call, _survey, saver)
-        return partial(self._lock_in, await _on_a_live_connection(saver, survey))
+        schema: str | None = await _on_a_live_connection(saver, survey)
+        return schema
 
     def _lock_in(self, schema: str | None, thread: str) -> Release:
         connections = connections_to(_conninfo_of(self.inner.conn), 1)

@@ -26,6 +26,7 @@ _sharing = threading.Lock()
 class ThreadLock:
     """An advisory lock on one thread. It lasts no longer than its connection."""
 
+    schema: str | None
     thread: str
     key: int
     connection: LockingConnection
@@ -90,7 +91,7 @@ class SharedConnections:
         def attempt(connection: LockingConnection) -> ThreadLock | None:
             if not connection.try_lock(key):
                 return None
-            connection.users.add(lock := ThreadLock(thread, key, connection))
+            connection.users.add(lock := ThreadLock(schema, thread, key, connection))
             return lock
 
         # The server frees a killed process's locks a moment after its death.

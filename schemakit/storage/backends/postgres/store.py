@@ -13,6 +13,8 @@ from langgraph.checkpoint.postgres import PostgresSaver
 
 from schemakit.modes import SYNC, Mode, drive
 from schemakit.storage.backends.bridge import Bridge
+from schemakit.storage.backends.catalog import Catalog
+from schemakit.storage.backends.postgres.catalog import PostgresCatalog
 from schemakit.storage.backends.postgres.conninfo import checked
 from schemakit.storage.backends.postgres.locks import ThreadLock, connections_to
 from schemakit.storage.backends.postgres.tables import holds, inlined, plain_connection, prepared_schema
@@ -39,6 +41,11 @@ class PostgresStore(Store):
         """Where the tables are. The first call sees to it that they exist."""
         schema = self._schema = self._schema or prepared_schema(self.connections)
         return schema
+
+    async def catalog(self, mode: Mode) -> Catalog:
+        if self._schema is None:
+            await mode.call(self.schema)
+        return PostgresCatalog(self, self.connections.run, self.connections.conninfo, self._locks)
 
     def close(self) -> None:
         self._schema = None

@@ -50,6 +50,12 @@ def plain_connection(conninfo: str) -> psycopg.Connection[Any]:
     return psycopg.connect(conninfo, autocommit=True, row_factory=dict_row, prepare_threshold=None)
 
 
+def use_schema(connection: psycopg.Connection[Any], schema: str | None) -> None:
+    """Find the tables in this schema until the transaction ends."""
+    if schema is not None:
+        connection.execute("SELECT set_config('search_path', quote_ident(%s), true)", (schema,))
+
+
 def inlined(checkpoint: Any) -> Any:
     """The savers keep text in a checkpoint's own row. Bytes go to another table, and cost a join for each read."""
     channels = checkpoint["channel_values"]

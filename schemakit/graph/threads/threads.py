@@ -1,0 +1,109 @@
+"""`Threads`: a database of threads, apart from any agent or graph."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
+from typing import Self
+
+from schemakit.errors import StoredStateError, ThreadBusy, UpdateError
+from schemakit.graph.threads.listing import Filters, ThreadInfo, matching, page
+from schemakit.graph.threads.retention import compact_thread, expire_thread
+from schemakit.modes import ASYNC, SYNC, Mode, drive
+from schemakit.storage.backends.catalog import Label
+from schemakit.storage.backends.store import Database, Target, listed_id, thread_key
+from schemakit.storage.backends.targets import open_store
+
+
+class Threads(Database):
+    """The threads of a path, URL or saver.
+
+    As `checkpointer=`, it promises that only schemakit deletes checkpoints there, so that each can hold just a change.
+    """
+
+    def __init__(self, db: Target) -> None:
+        self.store = open_store(db, exclusive=True)
+
+    def list(
+        self,
+        *,
+        status: str | None = None,
+        metadata: Mapping[str, Label] | None = None,
+        before: datetime | None = None,
+        limit: int | None = 100,
+    ) -> builtins.list[ThreadInfo]:
+        """Newest first. For the next page, pass the last thread's `updated_at` as `before`."""
+        return drive(self._list(SYNC, Filters(status, metadata, before, limit)))
+
+    async def alist(
+        self,
+        *,
+        status: str | None = None,
+        metadata: Mapping[str, Label] | None = None,
+        before: datetime | None = None,
+        limit: int | None = 100,
+    ) -> builtins.list[ThreadInfo]:
+        return await self._list(ASYNC, Filters(status, metadata, before, limit))
+
+    def compact(self, thread: str) -> None:
+        """Drop a thread's history, and keep its state, pauses and memories. Raises `ThreadBusy` while it runs."""
+        drive(self._compact(SYNC, thread))
+
+    async def acompact(self, thread: str) -> None:
+        await self._compact(ASYNC, thread)
+
+    def expire(self, *, before: datetime) -> builtins.list[str]:
+        """Delete the threads that were last written before a time, but for those that run. Gives their ids."""
+        return drive(self._expire(SYNC, before))
+
+    async def aexpire(self, *, before: datetime) -> builtins.list[str]:
+        return await self._expire(ASYNC, before)
+
+    def delete(self, thread: str) -> None:
+        """Remove a thread, with its children's memories. Raises `ThreadBusy` while it runs."""
+        drive(self.store.remove(SYNC, thread_key(thread)))
+
+    async def adelete(self, thread: str) -> None:
+        await self.store.remove(ASYNC, thread_key(thread))
+
+    def close(self) -> None:
+        """Release the connections to a path or URL. A saver that was passed in stays open."""
+        self.store.close()
+
+    async def aclose(self) -> None:
+        await ASYNC.call(self.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.aclose()
+
+    async def _list(self, mode: Mode, filters: Filters) -> builtins.list[ThreadInfo]:
+        catalog = await self.store.catalog(mode)
+        await catalog.index(mode, filters.search)
+        return await page(mode, catalog, filters)
+
+    async def _compact(self, mode: Mode, thread: str) -> None:
+        if not await compact_thread(mode, self.store, thread_key(thread)):
+            raise StoredStateError(f"there is no thread {thread!r} to compact.")
+        await (await self.store.catalog(mode)).scrub(mode)
+
+    async def _expire(self, mode: Mode, before: datetime) -> builtins.list[str]:
+        if not isinstance(before, datetime):
+            raise UpdateError(f"before= takes a datetime, such as datetime.now(UTC) - timedelta(30), not {before!r}.")
+        catalog, search, expired = await self.store.catalog(mode), Filters(before=before).search, []
+        await catalog.index(mode, search)
+        for thread in reversed(await matching(mode, catalog, search)):
+            with suppress(ThreadBusy):
+                if await expire_thread(mode, self.store, thread, before):
+                    expired.append(listed_id(thread))
+        return expired

@@ -12,19 +12,23 @@ from uuid import uuid4
 import typer
 from typer import Argument, Option
 
-from schemakit.cli import conversation, differences, overview, tables
+from schemakit.cli import conversation, differences, overview, pruning, tables
 from schemakit.cli.database import read_only, without_password
+from schemakit.cli.options import labels_of, moment_of
 from schemakit.cli.reports import report_of, summary_of
 from schemakit.cli.snapshot import read_snapshot, snapshot_of
 from schemakit.cli.targets import BadInput, load_agent, load_subject
 from schemakit.cli.terminal import Screen, as_json, aside, inert, one_line
+from schemakit.cli.trial import trial_of
 from schemakit.errors import SchemakitError, suggest
-from schemakit.storage.backends.store import thread_key
+from schemakit.graph import Filters, matching, page
+from schemakit.modes import SYNC, drive
+from schemakit.storage.backends.store import storable_id, thread_key
 
 FAILED, BAD_INPUT, PAUSED = 1, 2, 3
 
 app = typer.Typer(
-    help="See a schema or a thread, check a change against stored threads, or run an agent.",
+    help="See a schema or a thread, check a change against stored threads, prune them, or run an agent.",
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -33,6 +37,8 @@ app = typer.Typer(
 Target = Annotated[str, Argument(help="module:name or file.py:name.")]
 Db = Annotated[str, Argument(help="A SQLite path or a postgresql:// URL.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
+Metadata = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Only threads whose runs had this metadata.")]
+_BEFORE = "Only threads last written before this: an age, such as 30d or 12h, or an ISO time."
 
 
 def main(args: Sequence[str] | None = None) -> int:
@@ -76,18 +82,29 @@ def show(
 
 @app.command()
 def diff(
-    old: Annotated[Path, Argument(help="A snapshot from `show --json`.")], target: Target, json: Json = False
+    old: Annotated[Path, Argument(help="A snapshot from `show --json`.")],
+    target: Target,
+    db: Annotated[str | None, Option(help="Also open each thread of this database. Nothing is written.")] = None,
+    metadata: Metadata = None,
+    json: Json = False,
 ) -> int:
-    """Say which changes since a snapshot are safe for stored threads. Exits 1 if a migration is missing."""
-    out = Screen(sys.stdout)
-    with aside(Screen(sys.stderr)):
-        found = list(differences.changes_between(read_snapshot(old), snapshot_of(load_subject(target))))
-    is_safe = all(change.verdict != "needs migration" for change in found)
+    """Say which changes since a snapshot are safe for stored threads. Exits 1 if one is not."""
+    if metadata and db is None:
+        raise BadInput("--metadata chooses among the threads of a database, so it needs --db.")
+    out, err = Screen(sys.stdout), Screen(sys.stderr)
+    with aside(err):
+        before, after = read_snapshot(old), snapshot_of(subject := load_subject(target))
+        found, renamed = (
+            list(differences.changes_between(before, after)),
+            {*differences.renamed_children(before, after)},
+        )
+        trial = None if db is None else trial_of(db, subject, labels_of(metadata), renamed, err)
+    is_safe = differences.is_safe(found, trial)
     if json:
-        out.json({"safe": is_safe, "changes": found})
+        out.json({"safe": is_safe, "changes": found, **({"threads": trial} if trial else {})})
     else:
-        differences.print_changes(out, found)
-    return 0 if is_safe else FAILED
+        differences.print_changes(out, found, trial)
+    return FAILED if is_safe is False else 0
 
 
 @app.command()
@@ -139,12 +156,19 @@ def run(
 
 
 @app.command()
-def threads(db: Db, json: Json = False) -> None:
+def threads(
+    db: Db,
+    status: Annotated[str | None, Option(help="Such as paused, failed, unfinished or completed.")] = None,
+    metadata: Metadata = None,
+    before: Annotated[str | None, Option(metavar="WHEN", help=_BEFORE)] = None,
+    limit: Annotated[int | None, Option(min=0, help="The most to list. All by default.")] = None,
+    json: Json = False,
+) -> None:
     """List a database's threads, the latest first. Nothing is written."""
     out = Screen(sys.stdout)
-    with aside(Screen(sys.stderr)), read_only(db) as (saver, ids):
-        summaries = [summary_of(saver, thread) for thread in ids]
-    summaries.sort(key=lambda summary: summary["updated"], reverse=True)
+    filters = Filters(status, labels_of(metadata), None if before is None else moment_of(before), limit)
+    with aside(Screen(sys.stderr)), read_only(db) as catalog:
+        summaries = [summary_of(catalog.saver, info) for info in drive(page(SYNC, catalog, filters))]
     if json:
         out.json(summaries)
     else:
@@ -152,13 +176,38 @@ def threads(db: Db, json: Json = False) -> None:
 
 
 @app.command()
+def prune(
+    db: Db,
+    before: Annotated[str, Option("--before", "--older-than", metavar="WHEN", help=_BEFORE)],
+    compact: Annotated[bool, Option("--compact", help="Drop only their history.")] = False,
+    delete: Annotated[bool, Option("--delete", help="Do it. Without this, nothing is written.")] = False,
+    json: Json = False,
+) -> int:
+    """Expire or compact old threads, but for those that run. It only reports, unless it is given --delete."""
+    out, err, moment = Screen(sys.stdout), Screen(sys.stderr), moment_of(before)
+    with aside(err):
+        plan = pruning.Pruning("compact" if compact else "expire", moment, pruning.idle_threads(db, moment))
+        outcome = pruning.carry_out(db, plan, err) if delete else plan
+    if json:
+        out.json(outcome)
+    else:
+        pruning.print_pruning(out, outcome)
+    return FAILED if outcome.failed else 0
+
+
+@app.command()
 def inspect(db: Db, thread: Annotated[str, Argument(help="A thread's id.")], json: Json = False) -> None:
     """Show what each step of a thread changed and who wrote it, its children, pauses and usage. Nothing is written."""
     out = Screen(sys.stdout)
-    with aside(Screen(sys.stderr)), read_only(db) as (saver, ids):
-        if (stored := thread if thread in ids else thread_key(thread)) not in ids:
+    with aside(Screen(sys.stderr)), read_only(db) as catalog:
+        stored = next(
+            (each for each in (storable_id(thread), thread_key(thread)) if drive(catalog.last_written(SYNC, each))),
+            None,
+        )
+        if stored is None:
+            ids = drive(matching(SYNC, catalog, Filters().search))
             raise BadInput(f"there is no thread {thread!r}. {one_line(suggest(thread, ids), 200)}")
-        report = report_of(saver, stored)
+        report = report_of(catalog.saver, stored)
     if json:
         out.json({"thread": thread, **report})
     else:

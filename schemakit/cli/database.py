@@ -4,33 +4,32 @@ import re
 import shlex
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
 
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from schemakit.cli.targets import BadInput
 from schemakit.errors import SchemaError
+from schemakit.storage.backends.catalog import Catalog
+from schemakit.storage.backends.sqlite_catalog import SqliteCatalog
 from schemakit.storage.backends.targets import is_keyword_string
 
-Database = tuple[BaseCheckpointSaver[Any], list[str]]
-"""A saver, and the ids of its threads."""
-
-_THREADS = "SELECT DISTINCT thread_id FROM checkpoints ORDER BY thread_id"
+_PROBE = "SELECT thread_id FROM checkpoints LIMIT 1"
 _PASSWORD_IN_URL = re.compile(r"(://[^:/]*:)(.*)(?=@)|(password=)([^&]*)")
 _PASSWORD_IN_KEYWORDS = re.compile(r"(password\s*=\s*)('(?:\\.|[^'\\])*'|(?:\\.|\S)*)", re.I | re.S)
 
 
 @contextmanager
-def read_only(target: str) -> Iterator[Database]:
+def read_only(target: str, serde: SerializerProtocol | None = None) -> Iterator[Catalog]:
     scheme, is_url, _ = ("postgresql://" if is_keyword_string(target) else target).partition("://")
     if is_url and scheme not in ("postgresql", "postgres"):
         raise BadInput(f"a database is a SQLite path or a postgresql:// URL, not a {scheme}:// URL.")
     # By default LangGraph imports and calls whatever class a stored value names.
-    with (_postgres if is_url else _sqlite)(target, JsonPlusSerializer(allowed_msgpack_modules=None)) as database:
-        yield database
+    serde = serde or JsonPlusSerializer(allowed_msgpack_modules=None)
+    with (_postgres if is_url else _sqlite)(target, serde) as catalog:
+        yield catalog
 
 
 def without_password(text: str, url: str | None) -> str:
@@ -46,7 +45,7 @@ def without_password(text: str, url: str | None) -> str:
 
 
 @contextmanager
-def _sqlite(target: str, serde: JsonPlusSerializer) -> Iterator[Database]:
+def _sqlite(target: str, serde: SerializerProtocol) -> Iterator[Catalog]:
     from langgraph.checkpoint.sqlite import SqliteSaver
 
     if not (path := Path(target).expanduser().resolve()).is_file():
@@ -56,18 +55,20 @@ def _sqlite(target: str, serde: JsonPlusSerializer) -> Iterator[Database]:
     try:
         uri = f"{path.as_uri()}?mode=ro&immutable={int(idle)}"
         with closing(sqlite3.connect(uri, uri=True, timeout=60, check_same_thread=False)) as connection:
-            yield SqliteSaver(connection, serde=serde), [row[0] for row in connection.execute(_THREADS)]
+            connection.execute(_PROBE).fetchall()
+            yield SqliteCatalog(SqliteSaver(connection, serde=serde), lambda: nullcontext(connection))
     except sqlite3.DatabaseError as error:
         raise BadInput(f"{target} is not a database of threads: {error}.") from None
 
 
 @contextmanager
-def _postgres(url: str, serde: JsonPlusSerializer) -> Iterator[Database]:
+def _postgres(url: str, serde: SerializerProtocol) -> Iterator[Catalog]:
     try:
         import psycopg
         from langgraph.checkpoint.postgres import PostgresSaver
         from psycopg.rows import dict_row
 
+        from schemakit.storage.backends.postgres.catalog import PostgresReader
         from schemakit.storage.backends.postgres.conninfo import checked
     except ImportError:
         raise BadInput("a PostgreSQL URL needs schemakit's 'postgres' extra.") from None
@@ -75,8 +76,8 @@ def _postgres(url: str, serde: JsonPlusSerializer) -> Iterator[Database]:
         # Behind a pooler, a setting or a prepared statement that outlived the transaction would reach other clients.
         with psycopg.connect(checked(url), row_factory=dict_row, prepare_threshold=None) as connection:
             connection.read_only = True
-            threads = [row["thread_id"] for row in connection.execute(_THREADS)]
-            yield PostgresSaver(connection, serde=serde), threads
+            connection.execute(_PROBE)
+            yield PostgresReader(PostgresSaver(connection, serde=serde), lambda work: work(connection))
     except SchemaError as error:
         raise BadInput(str(error)) from None
     except psycopg.Error as error:

@@ -6,9 +6,10 @@ from typing import Literal
 
 from schemakit.cli.snapshot import Field, SchemaSnapshot
 from schemakit.cli.terminal import Screen
+from schemakit.cli.trial import Trial, print_trial
 from schemakit.schema.codec.compatibility import Compatibility
 
-Verdict = Literal["safe", "migrated", "needs migration"]
+Verdict = Literal["safe", "migrated", "needs migration", "renamed", "unchecked"]
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,37 @@ def changes_between(old: SchemaSnapshot, new: SchemaSnapshot, child: str = "") -
     for name in old.children | new.children if old.agent and new.agent else ():
         if name in old.children and name in new.children:
             yield from changes_between(old.children[name], new.children[name], f"{child}.{name}".lstrip("."))
+        elif name in new.children:
+            yield Difference(state, f"(child {name})", "added", "safe")
         else:
-            text = "added" if name in new.children else "removed, so its memories are no longer read"
-            yield Difference(state, f"(child {name})", text, "safe")
+            loss = "its memories are no longer read, and a thread that is paused in it cannot be resumed"
+            heirs = _heirs(name, old, new)
+            text = f"seems to be {' or '.join(heirs)} now, so {loss}" if heirs else f"removed, so {loss}"
+            yield Difference(state, f"(child {name})", text, "renamed" if heirs else "unchecked")
+
+
+def renamed_children(old: SchemaSnapshot, new: SchemaSnapshot) -> Iterator[str]:
+    """Their old paths."""
+    for name, child in old.children.items():
+        if name in new.children:
+            yield from (f"{name}.{path}" for path in renamed_children(child, new.children[name]))
+        elif _heirs(name, old, new):
+            yield name
+
+
+def _heirs(name: str, old: SchemaSnapshot, new: SchemaSnapshot) -> list[str]:
+    """The new children that a missing one may have become: those with its fields, or else all."""
+    added = [each for each in new.children if each not in old.children]
+    return [each for each in added if new.children[each].fields.keys() == old.children[name].fields.keys()] or added
+
+
+def is_safe(changes: list[Difference], trial: Trial | None) -> bool | None:
+    """None if that depends on something that has not been tried."""
+    verdicts = {change.verdict for change in changes}
+    if verdicts & {"needs migration", "renamed"} or (trial and trial.failed):
+        return False
+    is_tried = trial is not None and trial.opened and not trial.unchecked
+    return True if is_tried or verdicts <= {"safe"} else None
 
 
 def _field_changes(name: str, old: SchemaSnapshot, new: SchemaSnapshot) -> Iterator[tuple[str, bool]]:
@@ -77,13 +106,18 @@ def _other_changes(before: Field, after: Field) -> Iterator[str]:
         yield f"markers were {', '.join(before.markers) or 'none'}, are {', '.join(after.markers) or 'none'}"
 
 
-def print_changes(screen: Screen, changes: list[Difference]) -> None:
-    if not changes:
-        return screen.line("No change affects stored threads.")
-    screen.table(
-        "Changes", ("state", "field", "verdict", "change"), [(c.state, c.field, c.verdict, c.change) for c in changes]
-    )
+def print_changes(screen: Screen, changes: list[Difference], trial: Trial | None) -> None:
+    if changes:
+        rows = [(change.state, change.field, change.verdict, change.change) for change in changes]
+        screen.table("Changes", ("state", "field", "verdict", "change"), rows)
+    if trial:
+        print_trial(screen, trial)
     if states := dict.fromkeys(change.state for change in changes if change.verdict == "needs migration"):
         advice = "Raise the state's version=, and add a @migration(to=...) for each new version."
-        return screen.line(f"A migration is missing for {', '.join(states)}. {advice}", "red")
-    return screen.line("Stored threads are safe.", "green")
+        screen.line(f"A migration is missing for {', '.join(states)}. {advice}", "red")
+    if any(change.verdict == "renamed" for change in changes):
+        screen.line("Memories and pauses are stored under a child's name. Keep the old one.", "red")
+    if (safe := is_safe(changes, trial)) is None and trial is None:
+        screen.line("No migration was run and no thread was opened. To try the stored threads, add --db.", "yellow")
+    elif safe:
+        screen.line("Stored threads are safe." if changes else "No change affects stored threads.", "green")

@@ -14,11 +14,15 @@ from schemakit.agent.runtime.pauses import as_pause, paused_usage
 from schemakit.cli.terminal import jsonable
 from schemakit.engine.usage import Usage
 from schemakit.errors import StoredStateError
-from schemakit.graph import due_nodes, parts_of, pauses_at, pointer_in
+from schemakit.graph import ThreadInfo, due_at, parts_of, pauses_at, pointer_in, status_at
 from schemakit.modes import SYNC, drive
-from schemakit.schema.codec.base import TAG, tag_of
+from schemakit.schema.codec.anything import ANY
+from schemakit.schema.codec.arrays import load_numpy
+from schemakit.schema.codec.base import TAG, Misfit, tag_of
 from schemakit.schema.codec.containers import unpack
 from schemakit.schema.layout import MEMORY
+from schemakit.storage.backends.store import thread_key
+from schemakit.storage.format.damage import as_read_error
 from schemakit.storage.format.patches import diff
 from schemakit.storage.format.payloads import MARK
 from schemakit.storage.format.records import STATE, Plain, RecordReader
@@ -28,15 +32,18 @@ from schemakit.writes.draft import INPUT
 Report = dict[str, Any]
 
 
-def summary_of(saver: BaseCheckpointSaver[Any], thread: str) -> Report:
+def summary_of(saver: BaseCheckpointSaver[Any], info: ThreadInfo) -> Report:
     """How a thread stands. One that cannot be read says so, and does not hide the others."""
+    thread, listed = info.thread, {"updated": info.updated_at.isoformat(), "metadata": info.metadata}
     try:
-        head = saver.get_tuple({"configurable": {"thread_id": thread, "checkpoint_ns": ""}})
+        head = saver.get_tuple({"configurable": {"thread_id": thread_key(thread), "checkpoint_ns": ""}})
         if head is None:
             raise StoredStateError("it has no checkpoint")
-        return {"thread": thread, **_standing(head, _stored(RecordReader(saver), head)[1])}
-    except StoredStateError as error:
-        return {"thread": thread, "status": f"unreadable: {error}", "updated": "", "usage": {}, "pending": []}
+        return {"thread": thread, **_standing(head, _stored(RecordReader(saver), head)[1]), **listed}
+    except Exception as error:
+        if not isinstance(problem := as_read_error(error, thread), StoredStateError):
+            raise
+        return {"thread": thread, "status": f"unreadable: {problem}", "usage": {}, "pending": [], **listed}
 
 
 def report_of(saver: BaseCheckpointSaver[Any], thread: str, namespace: str = "", head: str | None = None) -> Report:
@@ -84,9 +91,22 @@ def readable(plain: Any) -> Any:
     if not isinstance(tag := tag_of(plain), str):
         return {key: readable(item) for key, item in plain.items() if key != TAG}
     value = plain["v"]
+    if tag == "numpy":
+        return _array(plain)
+    if tag == "serialized":  # Decoding it could import and run whatever it names.
+        return f"<{plain['class']}: {len(value):,} bytes of {plain['encoding']}>"
     if tag == "dict":
         return {str(readable(key)): readable(item) for key, item in zip(value[::2], value[1::2], strict=True)}
     return value.decode(errors="surrogatepass") if tag == "str" else int(value, 16) if tag == "int" else readable(value)
+
+
+def _array(plain: Plain) -> Any:
+    """A NumPy value as numbers or lists of them. Without NumPy, what kind of value it is."""
+    try:
+        array = load_numpy(plain, readable if isinstance(plain["v"], list) else ANY.load)
+        return jsonable(array.astype(str).tolist() if array.dtype.kind in "Mmc" else array.tolist())
+    except Misfit:
+        return f"<NumPy {readable(plain['dtype'])} of shape {tuple(plain['shape'] or ())}>"
 
 
 def _stored(reader: RecordReader, saved: CheckpointTuple) -> tuple[int, Plain]:
@@ -101,10 +121,7 @@ def _standing(head: CheckpointTuple, state: Plain) -> Report:
     writes = head.pending_writes or []
     pauses = pauses_at(head)
     errors = [str(value) for _, channel, value in writes if channel == ERROR]
-    if pauses or _due(head):
-        status = "paused" if pauses else "failed" if errors else "unfinished"
-    else:
-        status = state.get("stop_reason") or "completed"
+    status = status_at(head, state)
     stored = [
         state.get("usage"),
         *(value for _, batch in _unfinished(head, state) for name, _, value in batch if name == "usage"),
@@ -122,12 +139,6 @@ def _question(stored: Interrupt) -> Report:
     packed = pause.value.get(MARK) if isinstance(pause.value, dict) else None
     value = readable(unpack(packed)) if isinstance(packed, bytes) else jsonable(pause.value)
     return {"id": pause.id, "path": [*filter(None, pause.path)], "tool": pause.tool, "value": value}
-
-
-def _due(saved: CheckpointTuple) -> list[str]:
-    """The nodes that were to run next."""
-    channels = saved.checkpoint["channel_values"]
-    return [START] if START in channels else due_nodes(channels.items())
 
 
 def _batches(saved: CheckpointTuple) -> Iterator[tuple[str, list[Any]]]:
@@ -151,7 +162,7 @@ def _written(writes: list[Any]) -> Report:
 
 def _authors(parent: CheckpointTuple | None, saved: CheckpointTuple, changes: Report) -> dict[str, list[str]]:
     """Who wrote which of the changed fields."""
-    if parent is None or saved.metadata.get("source") == "input" or START in _due(parent):
+    if parent is None or saved.metadata.get("source") == "input" or START in due_at(parent):
         return {INPUT: list(changes)}
     is_edit = saved.metadata.get("source") == "update"
     authors: dict[str, list[str]] = {}
@@ -162,7 +173,7 @@ def _authors(parent: CheckpointTuple | None, saved: CheckpointTuple, changes: Re
     if authors or is_edit:
         return authors or {"update_state": list(changes)}
     # A step's only task stores no writes of its own, since the checkpoint that follows holds them.
-    nodes = [f"node {name!r}" for name in dict.fromkeys(_due(parent))]
+    nodes = [f"node {name!r}" for name in dict.fromkeys(due_at(parent))]
     added = changes.get("messages", {}).get("added") if nodes == ["node 'tools'"] else None
     tools = [f"tool {m.get('name')!r}" for m in added or () if isinstance(m, dict) and m.get("type") == "tool"]
     return {" and ".join(tools or nodes): list(changes)}

@@ -9,10 +9,11 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from schemakit.agent.base import BaseAgent
-from schemakit.cli.targets import BadInput, read_json
+from schemakit.cli.targets import BadInput, Subject, read_json
 from schemakit.engine.engine import Engine, Inherit
 from schemakit.engine.providers.prices import model_name
 from schemakit.errors import problems
+from schemakit.graph import CompiledGraph
 from schemakit.schema.codec.forms import Describer, Form
 from schemakit.schema.display import field_rows
 from schemakit.schema.state import StateSchema, layout_of
@@ -64,7 +65,9 @@ class SchemaSnapshot(BaseModel):
             yield from child.family(path)
 
 
-def snapshot_of(subject: BaseAgent[Any, Any] | type[StateSchema]) -> SchemaSnapshot:
+def snapshot_of(subject: Subject) -> SchemaSnapshot:
+    if isinstance(subject, CompiledGraph):
+        return _of_schema(subject.definition.layout.cls)
     if not isinstance(subject, BaseAgent):
         return _of_schema(subject)
     engines = subject.engines.values()

@@ -13,10 +13,17 @@ _WIDTH = 200
 
 def print_threads(screen: Screen, summaries: list[Report]) -> None:
     rows = [
-        (each["thread"], each["status"], _time(each["updated"]), len(each["pending"]) or "", usage_line(each["usage"]))
+        (
+            each["thread"],
+            each["status"],
+            _time(each["updated"]),
+            len(each["pending"]) or "",
+            usage_line(each["usage"]),
+            one_line(", ".join(f"{key}={value}" for key, value in each["metadata"].items()), _WIDTH),
+        )
         for each in summaries
     ]
-    screen.table("Threads", ("thread", "status", "updated (UTC)", "pauses", "usage"), rows)
+    screen.table("Threads", ("thread", "status", "updated (UTC)", "pauses", "usage", "metadata"), rows)
 
 
 def print_report(screen: Screen, title: str, report: Report) -> None:

@@ -12,17 +12,16 @@ from schemakit.errors import SchemakitError, suggest
 from schemakit.graph import CompiledGraph
 from schemakit.schema.state import StateSchema
 
+Subject = BaseAgent[Any, Any] | CompiledGraph | type[StateSchema]
+
 
 class BadInput(SchemakitError):
     """An argument of the command, or what it names, cannot be used."""
 
 
-def load_subject(target: str) -> BaseAgent[Any, Any] | type[StateSchema]:
-    """An agent or a state class. A compiled graph stands for its state."""
+def load_subject(target: str) -> Subject:
     found = _load(target)
-    if isinstance(found, CompiledGraph):
-        found = found.definition.layout.cls
-    if isinstance(found, BaseAgent) or (isinstance(found, type) and issubclass(found, StateSchema)):
+    if isinstance(found, BaseAgent | CompiledGraph) or (isinstance(found, type) and issubclass(found, StateSchema)):
         return found
     kind = "class" if isinstance(found, type) else type(found).__name__
     raise BadInput(f"{target} is a {kind}, and neither an agent, a compiled graph nor a subclass of StateSchema.")

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 from rich import box
 from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -54,10 +55,14 @@ def as_json(value: Any, indent: int | None = None) -> str:
     return json.dumps(jsonable(value), ensure_ascii=False, indent=indent)
 
 
+def counted(count: int, unit: str) -> str:
+    return f"{count:,} {unit}{'' if count == 1 else 's'}"
+
+
 def usage_line(usage: Mapping[str, Any]) -> str:
     units = {"model_calls": "model call", "tool_calls": "tool call", "total_tokens": "token"}
     counts = {unit: usage.get(name, 0) for name, unit in units.items()}
-    line = ", ".join(f"{count:,} {unit}{'' if count == 1 else 's'}" for unit, count in counts.items())
+    line = ", ".join(counted(count, unit) for unit, count in counts.items())
     return f"{line}, ${usage['cost']:.4f}" if usage.get("cost") else line
 
 
@@ -98,6 +103,14 @@ class Screen:
         self.line(title, "bold")
         self._console.print(table)
         self.line()
+
+    def progress(self, items: Sequence[str], title: str) -> Iterator[str]:
+        """The items, with a bar that moves on a terminal. Elsewhere it is printed once, at the end."""
+        columns = (title, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(elapsed_when_finished=True))
+        with Progress(
+            *columns, console=self._console, disable=not items, redirect_stdout=False, redirect_stderr=False
+        ) as bar:
+            yield from bar.track(items)
 
     def json(self, data: Any) -> None:
         print(json.dumps(jsonable(data), indent=2), file=self.stream)

@@ -14,6 +14,7 @@ from schemakit.graph.definition import (
     GraphDefinition as GraphDefinition,
     Opened as Opened,
 )
+from schemakit.graph.dry_run import child_graph as child_graph, open_stored as open_stored
 from schemakit.graph.execution.body import TaskNode as TaskNode
 from schemakit.graph.execution.input import Inheritance as Inheritance
 from schemakit.graph.execution.run import GraphRun as GraphRun
@@ -21,6 +22,7 @@ from schemakit.graph.execution.task import BadAnswer as BadAnswer, Task as Task
 from schemakit.graph.sends import checked_key as checked_key
 from schemakit.graph.threads.listing import (
     Filters as Filters,
+    ThreadInfo as ThreadInfo,
     due_at as due_at,
     matching as matching,
     page as page,
@@ -32,3 +34,4 @@ from schemakit.graph.threads.retention import (
     is_idle as is_idle,
 )
 from schemakit.graph.threads.threads import Threads as Threads
+from schemakit.graph.threads.tree import CheckpointTree as CheckpointTree, Reached as Reached

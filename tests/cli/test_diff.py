@@ -13,13 +13,27 @@ from typing import Annotated, Any, Literal
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import interrupt
 from pydantic import AfterValidator, ConfigDict, Field, HttpUrl, create_model
 from typing_extensions import TypeAliasType, TypedDict
 
-from schemakit import Agent, Engine, Key, Live, LLMState, Private, SchemakitError, StoredStateError, migration
+from schemakit import (
+    Agent,
+    Engine,
+    Key,
+    Live,
+    LLMState,
+    MultiAgent,
+    Private,
+    SchemakitError,
+    StateGraph,
+    StoredStateError,
+    migration,
+)
 from schemakit.plugins import Keys, LoopGuard
 from schemakit.reducers import append
 from schemakit.testing import ScriptedModel, call
+from tests.storage.support import agent_with, ask, on, raw_bytes
 
 
 def model(name="Item", extra="ignore", **fields):
@@ -279,3 +293,75 @@ def test_a_bad_snapshot_is_not_taken_for_a_missing_migration(cli, content, messa
     if content is not None:
         Path("old.json").write_bytes(content)
     assert message in cli("diff", "old.json", "tests.cli.shop:Shop").error
+
+
+def first_of_x(cls, old):
+    return old | {"x": old["x"][0]}
+
+
+def test_a_migration_that_was_not_run_is_not_called_safe(diff):
+    old, new = state(x=X), state(2, [(2, first_of_x)], x=(int, 0))
+    shown = diff(old, new)
+    assert (shown.code, "safe" in shown.out, shown.row("--db")) == (0, False, True)
+    assert diff(old, new, "--json").json["safe"] is None
+
+
+@pytest.mark.parametrize("target", [agent_on, lambda schema: schema], ids=["agent", "class"])
+def test_stored_threads_are_opened_and_those_that_fail_are_named(diff, database, target):
+    old, new = state(x=X), state(2, [(2, first_of_x)], x=(int, 0))
+    with agent_on(old, database) as agent:
+        for thread, x in (("full", [1]), ("empty", [])):
+            agent.run({"messages": ["hi"], "x": x}, thread=thread, config={"metadata": {"kind": thread}})
+    before, flags = raw_bytes(database), (target(old), target(new), "--db", database)
+    shown = diff(*flags)
+    assert (shown.code, shown.row("empty", "IndexError"), shown.row("Opened 1 of 2")) == (1, True, True)
+    assert ("full" in shown.out, "safe" in shown.out) == (False, False)
+    assert diff(*flags, "--metadata", "kind=full").row("Stored threads are safe")
+    assert diff(*flags, "--metadata", "kind=none", "--json").json["safe"] is None
+    assert raw_bytes(database) == before
+
+
+def family(schema, name="kid", tools=(), plugins=(), **options):
+    kid = agent_with(*(call(tool.__name__) for tool in tools), tools=tools, name=name, state=schema)
+    middle = agent_with(call(name, task="t"), name="middle", subagents=[kid], plugins=list(plugins))
+    return agent_with(call("middle", task="t"), subagents=[middle], plugins=list(plugins), **options)
+
+
+def team(schema, name="kid", tools=(), plugins=(), **options):
+    kid = agent_with(*(call(tool.__name__) for tool in tools), tools=tools, name=name, state=schema)
+    return MultiAgent([kid], plugins=list(plugins), **options)
+
+
+@pytest.mark.parametrize("parent", [family, team])
+@pytest.mark.parametrize("how", [{"tools": [ask]}, {"plugins": [Keys(by="name")]}], ids=["paused", "remembered"])
+def test_children_are_opened_too_and_a_renamed_one_is_noticed(diff, parent, how):
+    with parent(state(x=X), checkpointer="t.db", **how) as old:
+        old.run("hi", thread="t")
+    opened = diff(old, parent(state(2, [(2, keep)], x=X), **how), "--db", "t.db", "--json").json
+    assert (opened["safe"], opened["threads"]) == (True, {"opened": 1, "failed": {}, "unchecked": []})
+    broken = diff(old, parent(state(2, [(2, first_of_x)], x=(int, 0)), **how), "--db", "t.db")
+    assert (broken.code, broken.row("kid", "IndexError")) == (1, True)
+
+    renamed = parent(state(x=X), name="child", **how)
+    shown = diff(old, renamed)
+    assert (shown.code, shown.row("child kid", "renamed"), "are safe" in shown.out) == (1, True, False)
+    assert "'kid'" in diff(old, renamed, "--db", "t.db", "--json").json["threads"]["failed"]["t"]
+
+
+@pytest.mark.parametrize("depth", [0, 1])
+def test_a_thread_that_is_paused_at_a_node_that_is_gone_fails(diff, depth):
+    def graph(node, checkpointer=None):
+        builder = StateGraph(LLMState).add_node(node, lambda state: interrupt("?")).set_entry_point(node)
+        if depth:
+            builder = StateGraph(LLMState).add_node("inner", builder.compile()).set_entry_point("inner")
+        return builder.compile(checkpointer)
+
+    (old := graph("confirm", "t.db")).invoke({"messages": ["hi"]}, on("t"))
+    assert diff(old, graph("confirm"), "--db", "t.db", "--json").json["threads"]["unchecked"] == []
+    shown = diff(old, graph("approve"), "--db", "t.db")
+    assert (shown.code, shown.row("paused at 'confirm'"), "No change" in shown.out) == (1, True, False)
+
+
+def test_a_database_that_is_not_there_is_not_taken_for_one_that_opens(diff):
+    assert "no database" in diff(state(), state(), "--db", "typo.db").error
+    assert "needs --db" in diff(state(), state(), "--metadata", "a=1").error

@@ -2,12 +2,15 @@
 
 import operator
 import sqlite3
+import sys
+from argparse import Namespace
 from contextlib import closing
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
 import pytest
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import StateGraph as PlainGraph
 
@@ -194,3 +197,25 @@ def test_an_empty_postgres_database_gets_no_tables_and_its_password_is_not_shown
     assert ("holds no threads" in error, "hunter2" in error) == (True, False)
     with psycopg.connect(postgres_url) as connection:
         assert connection.execute("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'").fetchone() == (0,)
+
+
+def test_arrays_are_shown_as_lists_and_a_serializers_objects_by_their_class(cli, monkeypatch):
+    numpy = pytest.importorskip("numpy")
+    values = {
+        "grid": numpy.arange(4.0).reshape(2, 2),
+        "one": numpy.int8(3),
+        "mixed": numpy.array([[{"a": 1}, None]], object),
+        "pairs": numpy.array([(1, 2.0)], [("a", "<i4"), ("b", "<f8")]),
+        "day": numpy.datetime64("2026-01-31"),
+        "held": Namespace(a=1),
+    }
+    with closing(sqlite3.connect("t.db", check_same_thread=False)) as connection:
+        saver = SqliteSaver(connection, serde=JsonPlusSerializer(pickle_fallback=True))
+        builder = StateGraph(TypedDict("Loose", {"values": Any})).add_node("n", lambda state: {"values": values})
+        builder.set_entry_point("n").compile(saver).invoke({}, {"configurable": {"thread_id": "t"}})
+    shown = cli("inspect", "t.db", "t", "--json").json["state"]["values"]
+    assert shown.pop("held").startswith("<Namespace: ")
+    expected = {"grid": [[0, 1], [2, 3]], "one": 3, "mixed": [[{"a": 1}, None]], "pairs": [[1, 2]], "day": "2026-01-31"}
+    assert shown == expected
+    monkeypatch.setitem(sys.modules, "numpy", None)
+    assert cli("inspect", "t.db", "t", "--json").json["state"]["values"]["grid"] == "<NumPy <f8 of shape (2, 2)>"

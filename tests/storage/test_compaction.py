@@ -123,6 +123,16 @@ def test_a_members_copy_of_a_message_is_erased_too(checkpointer, plugins, edit):
         assert not plugins or {"kept", "last"} <= set(said(team.get_state("t", child="a")))
 
 
+def test_an_answer_that_was_removed_does_not_stay_as_the_output():
+    agent = Agent(Engine(ScriptedModel([SECRET, "fine"])), checkpointer=(saver := InMemorySaver()))
+    agent.graph.update_state(on("t"), {"messages": [RemoveMessage(agent.run("hi", thread="t").state.messages[-1].id)]})
+    agent.threads.compact("t")
+    assert not holds_secret(saver)
+    agent.run("again", thread="t")
+    agent.threads.compact("t")
+    assert agent.get_state("t").final_output == "fine"
+
+
 def test_an_edit_that_waits_beside_a_pause_is_erased_from_the_paused_child_too(checkpointer):
     def twice(state):
         return {"messages": [interrupt("one?") + interrupt("two?")]}

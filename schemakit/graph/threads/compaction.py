@@ -8,7 +8,7 @@ from langgraph.constants import START
 
 from schemakit.errors import StoredStateError
 from schemakit.graph.checkpoints.memory import GIVEN, RECEIPT
-from schemakit.graph.threads.erasures import Erasures
+from schemakit.graph.threads.erasures import Erasures, without_erased_answer
 from schemakit.graph.threads.listing import due_at
 from schemakit.graph.threads.tree import CheckpointTree, Reached, is_lasting
 from schemakit.graph.upstream import is_from_input
@@ -40,7 +40,7 @@ async def survivors_of(mode: Mode, tree: CheckpointTree) -> list[Survivor]:
             continue
         with refusing_damage(at):
             state, applied = _with_edits(each.saved, each.link)
-            state = above.applied_to(state)
+            state = without_erased_answer(history, above.applied_to(state))
             if each.child and state.get(OUTBOX.name) and not due_at(each.saved):  # Its caller has these writes.
                 state = state | {OUTBOX.name: state[OUTBOX.name][:1]}
             erasures[at] = above.with_those_of(history, state)

@@ -11,9 +11,10 @@ from langgraph.checkpoint.base import CheckpointTuple
 
 from schemakit.schema.codec.base import TAG
 from schemakit.schema.codec.containers import pack
+from schemakit.storage.format.marks import owned_in
 from schemakit.storage.format.records import Plain, record_in
 
-_FIELD = "messages"
+_FIELD, _ANSWER = "messages", "final_output"
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,10 @@ class _Conversation:
 
     @cached_property
     def past(self) -> dict[str, set[bytes]]:
-        """All that each message has ever said. Each is in some record's patch, so no state need be built."""
+        """All that each message has ever said."""
         past: dict[str, set[bytes]] = {}
-        for record in filter(None, map(record_in, self.history)):
-            for fields in _within(record["patch"] and record["patch"][1].get(_FIELD)):
-                past.setdefault(fields["id"], set()).add(_said(fields))
+        for fields in _ever_in(self.history):
+            past.setdefault(fields["id"], set()).add(_said(fields))
         return past
 
     def current(self, message: Any) -> Any:
@@ -56,14 +56,33 @@ class Erasures:
         return Erasures((*self.conversations, _Conversation(history, state)))
 
     def applied_to(self, state: Plain) -> Plain:
-        """A child's state without its copies. An agent's last answer is a copy of one of its messages."""
+        """A child's state without its copies."""
         for conversation in self.conversations:
             pairs = [(message, conversation.current(message)) for message in _messages(state)]
-            if stale := [_fields(old).get("content") for old, new in pairs if new is not old]:
+            if any(new is not old for old, new in pairs):
                 state = state | {_FIELD: [new for _, new in pairs if new is not None]}
-                if "final_output" in state.get("$owned", ()) and state.get("final_output") in stale:
-                    state["final_output"] = None
         return state
+
+
+def without_erased_answer(history: Sequence[CheckpointTuple], state: Plain) -> Plain:
+    """An agent's last answer is a copy of a message's text, and goes if no message says that any more."""
+    answer = state.get(_ANSWER)
+    if not (answer and isinstance(answer, str) and _ANSWER in owned_in(state)):
+        return state
+    if any(_text(_fields(message)) == answer for message in _messages(state)):
+        return state
+    return state | {_ANSWER: None} if any(_text(fields) == answer for fields in _ever_in(history)) else state
+
+
+def _ever_in(history: Sequence[CheckpointTuple]) -> Iterator[dict[str, Any]]:
+    """Every version of every message. Each is in some record's patch, so no state need be built."""
+    for record in filter(None, map(record_in, history)):
+        yield from _within(record["patch"] and record["patch"][1].get(_FIELD))
+
+
+def _text(fields: dict[str, Any]) -> str:
+    parts = content if isinstance(content := fields.get("content", ""), list) else [content]
+    return "".join(str(part.get("text", "") if isinstance(part, dict) else part) for part in parts)
 
 
 def _messages(state: Plain) -> list[Any]:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from langgraph.store.base import BaseStore
+
 from schemakit.agent.base import AnyAgent, BaseAgent
 from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.loop import Loop
@@ -21,7 +23,8 @@ class Agent(BaseAgent[StateT, OutputT]):
 
     `state` is composed with the engines' inputs, the plugins' fields and the children's `Shared` fields, and the
     result is `.schema`. `checkpointer` is a SQLite path, a PostgreSQL URL or a LangGraph saver; without one, threads
-    live in memory. `max_steps` is the number of model calls that one run may make.
+    live in memory. `store` is a LangGraph store, for memory across threads.
+    `max_steps` is the number of model calls that one run may make.
     """
 
     def __init__(
@@ -35,6 +38,7 @@ class Agent(BaseAgent[StateT, OutputT]):
         subagents: Sequence[AnyAgent] = (),
         engines: Sequence[Engine[Any]] = (),
         checkpointer: Target | None = None,
+        store: BaseStore | None = None,
         max_steps: int = 50,
     ) -> None:
         if not isinstance(engine, Engine):
@@ -50,6 +54,7 @@ class Agent(BaseAgent[StateT, OutputT]):
             children=subagents,
             engines=[engine, *by_name(engines).values()],
             checkpointer=checkpointer,
+            store=store,
             max_steps=max_steps,
         )
 

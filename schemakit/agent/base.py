@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Self
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.store.base import BaseStore
 from typing_extensions import is_typeddict
 
 from schemakit.agent.build.assembly import Assembly
@@ -44,6 +45,7 @@ MAX_PARALLEL = 16
 """How many calls of one turn run at once, unless `config={"max_concurrency": n}` says otherwise."""
 
 _EVENTS: Values = {"stream_mode": "custom", "subgraphs": True}
+Point = str | Snapshot[Any] | None
 Names = str | Sequence[str] | None
 
 
@@ -68,6 +70,7 @@ class BaseAgent(Generic[StateT, OutputT]):
         children: Sequence[AnyAgent],
         engines: Sequence[Engine[Any]],
         checkpointer: Target | None,
+        store: BaseStore | None,
         max_steps: int,
     ) -> None:
         check_tool_name(name)
@@ -78,6 +81,9 @@ class BaseAgent(Generic[StateT, OutputT]):
             raise SchemaError(f"max_steps of {name!r} must be a whole number from 1, not {max_steps!r}.")
         if strangers := [child for child in children if not isinstance(child, BaseAgent)]:
             raise SchemaError(f"{strangers[0]!r} is not an agent. Call a graph from a tool, through keyed().")
+        if not isinstance(store, BaseStore | None):
+            raise SchemaError(f"store= takes a LangGraph store, such as InMemoryStore(), not a {type(store).__name__}.")
+        self.store = store
         refuse_duplicates([child.name for child in children], f"children of {name!r}")
         self.name, self.description, self.max_steps = name, description, max_steps
         self.children, self.plugins, self._state = list(children), list(plugins), state
@@ -225,12 +231,12 @@ class BaseAgent(Generic[StateT, OutputT]):
     async def aget_state(self, thread: str, *, child: Names = None, key: Names = None) -> StateT:
         return await state_of(ASYNC, self._root, self._store, thread, child, key)  # type: ignore[no-any-return]
 
-    def history(self, thread: str) -> list[Snapshot[StateT]]:
-        """The state after each step, newest first."""
-        return drive(history_of(SYNC, self._root, self._store, thread))
+    def history(self, thread: str, *, limit: int | None = None, before: Point = None) -> list[Snapshot[StateT]]:
+        """The state after each step, newest first. For the next page, pass the last `checkpoint` as `before`."""
+        return drive(history_of(SYNC, self._root, self._store, thread, limit, before))
 
-    async def ahistory(self, thread: str) -> list[Snapshot[StateT]]:
-        return await history_of(ASYNC, self._root, self._store, thread)
+    async def ahistory(self, thread: str, *, limit: int | None = None, before: Point = None) -> list[Snapshot[StateT]]:
+        return await history_of(ASYNC, self._root, self._store, thread, limit, before)
 
     def delete_thread(self, thread: str) -> None:
         """Remove a thread, with its children's memories."""
@@ -269,6 +275,7 @@ class BaseAgent(Generic[StateT, OutputT]):
         builder = GraphBuilder(self.schema)
         dispatcher = self._add_nodes(builder, assembly)
         definition = self.definition_class(builder)
+        definition.store = self.store
         definition.equip(assembly, dispatcher.from_code)
         definition.keeps_edits = self._state is not None and not issubclass(self._state, StateSchema)
         if is_typeddict(self._state):  # As in `create_agent`, a key is absent until something writes it.
@@ -276,7 +283,7 @@ class BaseAgent(Generic[StateT, OutputT]):
         if self.host:
             definition.inputs = definition.inputs | {name: definition.layout.held[name] for name in self.host.inputs}
         store = self._store if self._has_checkpointer and assembly.parent is None else None
-        graph = compiled(builder, definition, store, name=self.name)
+        graph = compiled(builder, definition, store, name=self.name, store=self.store)
         graph.config = {**assembly.limits, "max_concurrency": MAX_PARALLEL}
         return graph
 
@@ -293,7 +300,7 @@ class BaseAgent(Generic[StateT, OutputT]):
         return run.result(name)
 
     def _options(self) -> Values:
-        options = {name: getattr(self, name) for name in ("name", "description", "plugins", "max_steps")}
+        options = {name: getattr(self, name) for name in ("name", "description", "plugins", "store", "max_steps")}
         return options | {"state": self._state, "checkpointer": self._store if self._has_checkpointer else None}
 
     def _rebuild(self, **options: Any) -> None:

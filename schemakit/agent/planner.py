@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Annotated, Any, Literal
 
 from langchain_core.messages import ToolMessage
+from langgraph.store.base import BaseStore
 from typing_extensions import TypeVar
 
 from schemakit.agent.agent import Agent
@@ -75,6 +76,7 @@ class PlanAgent(Agent[StateT, OutputT]):
         subagents: Sequence[AnyAgent] = (),
         engines: Sequence[Engine[Any]] = (),
         checkpointer: Target | None = None,
+        store: BaseStore | None = None,
         max_steps: int = 50,
     ) -> None:
         if type(max_revisions) is not int or max_revisions < 0:
@@ -89,6 +91,7 @@ class PlanAgent(Agent[StateT, OutputT]):
             subagents=subagents,
             engines=engines,
             checkpointer=checkpointer,
+            store=store,
             max_steps=max_steps,
         )
 

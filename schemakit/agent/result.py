@@ -80,3 +80,5 @@ class Snapshot(Generic[StateT]):
     """The nodes that were to run next. Empty where a run ended."""
     pending: list[Pause] = field(default_factory=list)
     """The questions that wait for an answer. Only the newest snapshot has any."""
+    parent: str | None = None
+    """The checkpoint of the snapshot that this one follows. Two with the same parent are a fork."""

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import END, START
+from langgraph.store.base import BaseStore
 from langgraph.types import Command, Send
 from typing_extensions import TypeVar
 
@@ -76,6 +77,7 @@ class MultiAgent(BaseAgent[StateT, Any]):
         plugins: Sequence[object] = (),
         engines: Sequence[Engine[Any]] = (),
         checkpointer: Target | None = None,
+        store: BaseStore | None = None,
         max_steps: int = 50,
     ) -> None:
         if mode not in MODES:
@@ -95,6 +97,7 @@ class MultiAgent(BaseAgent[StateT, Any]):
             children=agents,
             engines=engines,
             checkpointer=checkpointer,
+            store=store,
             max_steps=max_steps,
         )
 

@@ -78,7 +78,13 @@ async def state_of(mode: Mode, assembly: Assembly, store: Store, thread: str, ch
     return graph.definition.state_of(values)
 
 
-async def history_of(mode: Mode, assembly: Assembly, store: Store, thread: str) -> list[Snapshot[Any]]:
+async def history_of(
+    mode: Mode, assembly: Assembly, store: Store, thread: str, limit: int | None, before: object
+) -> list[Snapshot[Any]]:
+    if limit is not None and (type(limit) is not int or limit < 0):
+        raise UpdateError(f"limit= takes a whole number from 0, or None for all, not {limit!r}.")
+    if not isinstance(before := getattr(before, "checkpoint", before), str | None):
+        raise UpdateError(f"before= takes a snapshot or its checkpoint, not a {type(before).__name__}.")
     graph: Any = assembly.graph
     config = graph.on_thread(store, thread_key(thread), {"configurable": {"checkpoint_ns": ""}})
     return [
@@ -89,6 +95,7 @@ async def history_of(mode: Mode, assembly: Assembly, store: Store, thread: str) 
             saved.checkpoint["ts"],
             tuple(due),
             [as_pause(pause, assembly.name) for pause in pauses],
+            parent,
         )
-        for saved, values, due, pauses in await graph.steps(mode, config)
+        for saved, values, due, pauses, parent in await graph.steps(mode, config, limit, before)
     ]

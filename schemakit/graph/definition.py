@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple, Union
 
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
+from langgraph.store.base import BaseStore
 from langgraph.types import Durability, Interrupt
 from pydantic import BaseModel, create_model
 
@@ -64,6 +65,8 @@ class GraphDefinition:
     durability: Durability | None = None
     after_update: Mapping[str, str] = {}
     """For nodes that route themselves, where the graph goes after `update_state` has written as one of them."""
+    store: BaseStore | None = None
+    """One that goes before a parent's."""
     runs_alone = False
     """Whether a node that an edge starts is always the only task of its step."""
     salvage: Salvage | None = None

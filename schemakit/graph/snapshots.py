@@ -14,6 +14,7 @@ from schemakit.errors import StoredStateError, UpdateError, suggest
 from schemakit.graph.calls.names import filed_name
 from schemakit.graph.checkpoints.cache import Writes, WritesCache
 from schemakit.graph.checkpoints.codec import Codec
+from schemakit.graph.checkpoints.history import history_page
 from schemakit.graph.checkpoints.memory import Visit, parts_of, pointer_in, unstamped, without_labels
 from schemakit.graph.checkpoints.reader import due_nodes, opened
 from schemakit.graph.checkpoints.saver import Saver, ThreadSaver
@@ -28,7 +29,7 @@ from schemakit.schema.layout import MEMORY, Values
 from schemakit.schema.lending.loan import LazyValues
 from schemakit.storage.backends.store import Store
 from schemakit.storage.backends.targets import open_store
-from schemakit.storage.format.records import STATE, listed
+from schemakit.storage.format.records import STATE
 from schemakit.writes.step import combine
 
 
@@ -39,6 +40,7 @@ class StoredStep(NamedTuple):
     values: Values
     next: list[str]
     pauses: list[Interrupt]
+    parent: str | None
 
 
 class StoredGraph(Compiled):
@@ -114,13 +116,16 @@ class StoredGraph(Compiled):
         waiting = saver.opened.finished or list(filter(None, [saved.checkpoint["channel_values"].get(START)]))
         return combine(definition.layout, values, waiting, definition.salvage) if waiting and unfinished else values
 
-    async def steps(self, mode: Mode, config: RunnableConfig) -> list[StoredStep]:
+    async def steps(
+        self, mode: Mode, config: RunnableConfig, limit: int | None = None, before: str | None = None
+    ) -> list[StoredStep]:
         """Newest first. A checkpoint that holds a run's input repeats the state before it, and is left out."""
-        steps = []
-        for at, saved in enumerate(await listed(mode, self.reader(config), without_saver(config))):
+        saver = self.reader(config)
+        found, steps = await history_page(mode, saver, without_saver(config), limit, before), []
+        for at, (saved, parent) in enumerate(found):
             if START not in (channels := saved.checkpoint["channel_values"]):
-                pauses = [] if at else opened(self.definition, saved)[1].pauses
-                steps.append(StoredStep(saved, channels[STATE], due_nodes(channels.items()), pauses))
+                pauses = [] if at or before else opened(self.definition, saved)[1].pauses
+                steps.append(StoredStep(saved, channels[STATE], due_nodes(channels.items()), pauses, parent))
         return steps
 
     async def locate(

@@ -31,6 +31,7 @@ from langgraph.pregel._task_status import read_task_statuses
 from langgraph.pregel._write import ChannelWrite
 from langgraph.pregel.protocol import StreamProtocol
 from langgraph.runtime import Runtime
+from langgraph.store.base import BaseStore
 from langgraph.types import Interrupt, PregelTask, Send, StateSnapshot, StateUpdate, _interrupt_id
 
 from schemakit.modes import ASYNC, SYNC, Mode, drive
@@ -90,6 +91,12 @@ class Surroundings:
         is_here &= found.get("checkpoint_ns") == self.task.context.namespace_of_call(0, lasting=False)
         counter = getattr(found.get(keys.CONFIG_KEY_SCRATCHPAD), "subgraph_counter", None)
         return is_here and counter is not None and not isinstance(counter, _Seated)
+
+    def with_store(self, config: RunnableConfig, store: BaseStore | None) -> RunnableConfig:
+        """LangGraph gives a child its parent's store in place of its own, even if the parent has none."""
+        if store is None or not isinstance(runtime := self.configurable.get(keys.CONFIG_KEY_RUNTIME), Runtime):
+            return config
+        return configured(config, {keys.CONFIG_KEY_RUNTIME: runtime.override(store=store)})
 
     def foreign_channels(self) -> Mapping[str, object]:
         """Those of the plain LangGraph graph whose task this is. Empty anywhere else."""

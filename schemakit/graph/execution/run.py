@@ -120,7 +120,8 @@ class GraphRun:
         self.around = around = Surroundings(merged)
         if around.in_task and around.run:
             self.parent, self.given = around.run, dict(around.run.given)
-        return around.for_run(config or {}, self, StreamView(self.definition).shown)
+        config = around.with_store(config or {}, self.definition.store)
+        return around.for_run(config, self, StreamView(self.definition).shown)
 
     def enter(self, input: object, context: object) -> object:
         """The input as LangGraph is given it: free of live values, and validated once the thread has been read."""

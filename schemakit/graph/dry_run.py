@@ -1,12 +1,12 @@
 """Opening what a thread has stored as its next run would, with nothing run and nothing written."""
 
+import re
 from contextlib import suppress
 
 from schemakit.errors import StoredStateError, UpdateError
 from schemakit.graph.definition import Graph, Opened
 from schemakit.graph.snapshots import StoredGraph
 from schemakit.graph.threads.tree import Reached
-from schemakit.graph.upstream import with_saver, without_task_ids
 from schemakit.modes import Mode
 from schemakit.storage.backends.store import Store
 
@@ -14,14 +14,14 @@ from schemakit.storage.backends.store import Store
 async def open_stored(mode: Mode, graph: StoredGraph, store: Store, reached: Reached) -> Opened:
     """Raises what a run would raise on reading the checkpoint."""
     where = dict(reached.saved.config["configurable"])
-    config = with_saver({"configurable": where if reached.caller else {"thread_id": where["thread_id"]}}, store)
+    config = graph.on_thread(store, where["thread_id"], {"configurable": where if reached.caller else {}})
     await (saver := graph.reader(config)).on_get_tuple(mode, config)
     return saver.opened or Opened()
 
 
 def child_graph(root: StoredGraph, parent: StoredGraph, reached: Reached, name: str | None) -> Graph | None:
     """The child that stored a checkpoint. None for one that only a node's own code knows of."""
-    own = without_task_ids(reached.namespace).rpartition("|")[2]
+    own = re.sub(r"\|\d+$", "", reached.namespace).rpartition("|")[2].partition(":")[0]
     with suppress(StoredStateError, UpdateError):
         return root.reader_of(parent, name or own.partition("~")[0])
     node = parent.nodes.get(own) if name is None else None

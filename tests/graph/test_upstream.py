@@ -16,12 +16,13 @@ from langgraph.cache.memory import InMemoryCache
 from langgraph.channels import LastValue
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.config import get_stream_writer
+from langgraph.config import get_store, get_stream_writer
 from langgraph.constants import START
 from langgraph.errors import NodeTimeoutError, is_invalid_resume
 from langgraph.graph import StateGraph
 from langgraph.managed.is_last_step import RemainingStepsManager
 from langgraph.prebuilt import ToolNode, ToolRuntime
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, RetryPolicy, Send, StateUpdate, interrupt
 from typing_extensions import TypedDict
 
@@ -407,3 +408,15 @@ def test_a_run_takes_the_plain_way_if_the_loop_has_changed(monkeypatch):
     upstream.PregelLoop(other).save_in_line()
     upstream.PregelLoop(other).let_go()
     assert vars(other) == {"renamed": 1}
+
+
+def test_with_store_gives_a_child_a_store_in_place_of_its_parents():
+    own, parents, seen = InMemoryStore(), InMemoryStore(), []
+    child = StateGraph(dict).add_node("n", lambda state: seen.append(get_store())).set_entry_point("n")
+
+    def node(state, config):
+        for given in (config, upstream.Surroundings(config).with_store(config, own)):
+            child.compile(store=own).invoke({}, given)
+
+    StateGraph(dict).add_node(node).set_entry_point("node").compile(store=parents).invoke({})
+    assert seen == [parents, own]

@@ -96,6 +96,11 @@ def restated_step(codec: Codec, saved: CheckpointTuple, link: Link) -> Restated 
     return restated(layout, link, stored, [(batch.author, batch.changes) for batch in batches])
 
 
+def stored_batches(saved: CheckpointTuple) -> list[tuple[bytes, bool]]:
+    """The packed writes to the state that wait at a checkpoint, each with whether it is input and no task's."""
+    return [(write[2], is_from_input(write)) for write in saved.pending_writes or () if write[1] == STATE]
+
+
 def due_nodes(channels: Iterable[tuple[str, Any]]) -> list[str]:
     """The nodes that these channels' values, or writes to them, will start. A `Send` may be in its stored form."""
     nodes, sends = [], []

@@ -8,10 +8,10 @@ from langgraph.constants import START
 
 from schemakit.errors import StoredStateError
 from schemakit.graph.checkpoints.memory import GIVEN, RECEIPT
+from schemakit.graph.checkpoints.reader import stored_batches
 from schemakit.graph.threads.erasures import Erasures, without_erased_answer
 from schemakit.graph.threads.listing import due_at
 from schemakit.graph.threads.tree import CheckpointTree, Reached, is_lasting
-from schemakit.graph.upstream import is_from_input
 from schemakit.modes import Mode
 from schemakit.schema.codec.containers import pack, unpack
 from schemakit.schema.layout import OUTBOX
@@ -52,7 +52,7 @@ async def survivors_of(mode: Mode, tree: CheckpointTree) -> list[Survivor]:
 
 def _with_edits(saved: CheckpointTuple, link: Link) -> tuple[Plain, set[str]]:
     """The state with the updates that wait beside a paused step, and the fields whose updates it now holds."""
-    batches = [unpack(write[2]) for write in saved.pending_writes or () if write[1] == STATE and is_from_input(write)]
+    batches = [unpack(batch) for batch, is_input in stored_batches(saved) if is_input]
     if any(version != link.version for version, _, _ in batches):
         return link.plain, set()
     edited: Plain = {}
@@ -68,11 +68,9 @@ def _with_edits(saved: CheckpointTuple, link: Link) -> tuple[Plain, set[str]]:
 
 def _revised(saved: CheckpointTuple, link: Link, applied: set[str]) -> Iterator[tuple[bytes, bytes | None]]:
     """The pending writes of a checkpoint whose state changes, since they may be patches on that state."""
-    for write in saved.pending_writes or ():
-        if write[1] == STATE:
-            yield write[2], _unpatched(write[2], link, applied if is_from_input(write) else set())
-        elif write[1] == STEP:
-            yield write[2], None
+    for batch, is_input in stored_batches(saved):
+        yield batch, _unpatched(batch, link, applied if is_input else set())
+    yield from ((note, None) for _, channel, note in saved.pending_writes or () if channel == STEP)
 
 
 def _unpatched(batch: bytes, link: Link, without: set[str]) -> bytes:

@@ -11,12 +11,12 @@ from typing import Any
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 
 from schemakit.graph.checkpoints.memory import RECEIPT, parts_of, pointer_in, without_labels
-from schemakit.graph.upstream import is_from_input
+from schemakit.graph.checkpoints.reader import stored_batches
 from schemakit.modes import Mode
 from schemakit.schema.codec.containers import unpack
 from schemakit.schema.layout import MEMORY
 from schemakit.storage.format.damage import refusing_damage
-from schemakit.storage.format.records import STATE, Link, RecordReader, listed
+from schemakit.storage.format.records import Link, RecordReader, listed
 from schemakit.storage.format.writes import unpatched
 
 
@@ -112,11 +112,11 @@ def _memories(holder: Reached) -> Iterator[tuple[str, str]]:
     if holder.link is None:
         return
     slots, written = dict(holder.link.plain.get(MEMORY.name) or {}), []
-    for pending in holder.saved.pending_writes or ():
-        for write in unpack(pending[2])[2] if pending[1] == STATE else ():
+    for batch, is_input in stored_batches(holder.saved):
+        for write in unpack(batch)[2]:
             if write[0] == MEMORY.name:
                 moved = unpatched(write, holder.link.plain or holder.link.lent)[2]
-                slots.update(moved) if is_from_input(pending) else written.append(moved)
+                slots.update(moved) if is_input else written.append(moved)
     for moved in ({}, *written):
         slots |= moved
         for child, key in map(parts_of, moved or slots):

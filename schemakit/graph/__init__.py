@@ -14,9 +14,25 @@ from schemakit.graph.definition import (
     GraphDefinition as GraphDefinition,
     Opened as Opened,
 )
+from schemakit.graph.dry_run import child_graph as child_graph, open_stored as open_stored
 from schemakit.graph.execution.body import TaskNode as TaskNode
 from schemakit.graph.execution.input import Inheritance as Inheritance
 from schemakit.graph.execution.masking import hiding_secrets as hiding_secrets
 from schemakit.graph.execution.run import GraphRun as GraphRun
 from schemakit.graph.execution.task import BadAnswer as BadAnswer, Task as Task
 from schemakit.graph.sends import checked_key as checked_key
+from schemakit.graph.threads.listing import (
+    Filters as Filters,
+    ThreadInfo as ThreadInfo,
+    due_at as due_at,
+    matching as matching,
+    page as page,
+    status_at as status_at,
+)
+from schemakit.graph.threads.retention import (
+    compact_thread as compact_thread,
+    expire_thread as expire_thread,
+    is_idle as is_idle,
+)
+from schemakit.graph.threads.threads import Threads as Threads
+from schemakit.graph.threads.tree import CheckpointTree as CheckpointTree, Reached as Reached

@@ -8,6 +8,7 @@ from langgraph.errors import GraphBubbleUp
 from pydantic import ValidationError
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
+from schemakit.errors import InvalidModel
 from schemakit.writes.mask import Mask
 
 _BUILT_IN_TEXTS = ("strerror", "filename", "filename2", "msg", "text", "reason", "__notes__")
@@ -47,7 +48,8 @@ def _without_text(error: BaseException, mask: Mask) -> BaseException:
     if not _shows_secret(error, mask):
         return error
     if isinstance(error, ValidationError):
-        return _validation_error(error, mask)
+        masked = _validation_error(error, mask)
+        return InvalidModel.of(mask(error.message), masked) if isinstance(error, InvalidModel) else masked
     text, shown = (mask(_shown(show, error)) for show in (str, repr))
     _assign(error, "args", tuple(_masked_argument(argument, mask) for argument in error.args))
     for name in (*_BUILT_IN_TEXTS, *vars(error)):

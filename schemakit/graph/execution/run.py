@@ -136,7 +136,8 @@ class GraphRun:
             self.standing = around.run.standing
         elif not around.in_task:
             config = around.with_answers(config or {}, self.standing.by_id)
-        return around.for_run(config or {}, self, StreamView(self.definition).shown)
+        config = around.with_store(config or {}, self.definition.store)
+        return around.for_run(config, self, StreamView(self.definition).shown)
 
     def enter(self, input: object, context: object) -> object:
         """The input as LangGraph is given it: free of live values, and validated once the thread has been read."""

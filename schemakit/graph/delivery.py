@@ -63,7 +63,7 @@ class Delivery:
         digest = fingerprint(self.run_id, input, ())
         if own and own[0].metadata.get(_MARK) != digest:  # The caller uses one id for several runs.
             return input
-        self.saver.marks = {_MARK: digest}
+        self.saver.run_marks = {_MARK: digest}
         if own:
             return None
         return await self._within_step(input, latest, str(uuid5(NAMESPACE_OID, digest))) if latest else input

@@ -48,8 +48,8 @@ def _without_text(error: BaseException, mask: Mask) -> BaseException:
     if not _shows_secret(error, mask):
         return error
     if isinstance(error, ValidationError):
-        masked = _validation_error(error, mask)
-        return InvalidModel.of(mask(error.message), masked) if isinstance(error, InvalidModel) else masked
+        plain = _validation_error(error, mask)
+        return InvalidModel.of(mask(error.message), plain) if isinstance(error, InvalidModel) else plain
     text, shown = (mask(_shown(show, error)) for show in (str, repr))
     _assign(error, "args", tuple(_masked_argument(argument, mask) for argument in error.args))
     for name in (*_BUILT_IN_TEXTS, *vars(error)):

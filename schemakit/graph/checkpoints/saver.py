@@ -79,7 +79,7 @@ class ThreadSaver(Bridge):
         self.codec = codec
         self.opened: Opened | None = None
         """What the first read found."""
-        self.marks: Values = {}
+        self.run_marks: Values = {}
         """What is added to the metadata of each of the graph's checkpoints."""
         self._cache = saver if isinstance(saver, Store) and saver.exclusive else None
         """The store that remembers the thread's latest state."""
@@ -121,7 +121,7 @@ class ThreadSaver(Bridge):
         with self.storage.noting_failure(), keeping(self.serde):
             if self.failure:
                 raise self.failure
-            metadata = cast(CheckpointMetadata, {**stamped(put.metadata, put.config), **self.marks})
+            metadata = cast(CheckpointMetadata, {**stamped(put.metadata, put.config), **self.run_marks})
             return await self._put(mode, put._replace(metadata=metadata))
 
     async def on_put_writes(self, mode: Mode, *parts: Any) -> None:

@@ -112,7 +112,7 @@ class GraphBuilder(Builder):
         for at in (at for at, route in enumerate(routes) if not is_edge(route)):
             branch = next(branches)
             sees = definition.view(branch.input_schema or schema)
-            routes[at] = gated_router(routes[at], branch.path, sees, f"node {name!r}")
+            routes[at] = gated_router(routes[at], branch.path, sees, f"node {name!r}", is_open=not branch.input_schema)
         runner = NodeRunner(NodeFunction(name, function, view), routes, kind, node.trace_policy)
         return Node.like(node, writers=[EditGate(runner), *routes, EditSeal(name)], **changes)
 

@@ -42,8 +42,7 @@ def shown(update: object, lend: Lend) -> Any:
 
 def is_listed(definition: GraphDefinition, node: str, batch: Batch) -> bool:
     """Whether a task's writes show one by one, as in LangGraph when a node has written a field more than once."""
-    is_foreign = definition.layout.is_plain and node not in definition.subgraphs
-    return len(batch.writes) > len(batch) and (is_foreign or not batch.is_whole)
+    return len(batch.writes) > len(batch) and definition.layout.is_plain and node not in definition.subgraphs
 
 
 def shown_result(definition: GraphDefinition, node: str, result: Any, lend: Lend) -> Any:

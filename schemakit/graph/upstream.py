@@ -19,13 +19,14 @@ from langgraph._internal import _constants as keys
 from langgraph._internal._config import ensure_config, recast_checkpoint_ns
 from langgraph._internal._runnable import RunnableCallable, RunnableSeq
 from langgraph._internal._typing import MISSING
-from langgraph.channels import BaseChannel
+from langgraph.channels import BaseChannel, LastValue
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, PendingWrite
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.errors import _mark_invalid_resume
 from langgraph.graph.state import CompiledStateGraph, StateGraph
 from langgraph.pregel import _loop, main
 from langgraph.pregel._algo import task_path_str
+from langgraph.pregel._messages import ensure_message_ids
 from langgraph.pregel._read import PregelNode
 from langgraph.pregel._task_status import read_task_statuses
 from langgraph.pregel._write import ChannelWrite
@@ -77,6 +78,11 @@ class Surroundings:
         self.context = getattr(found.get(keys.CONFIG_KEY_RUNTIME), "context", None)
 
     @property
+    def resumes_strictly(self) -> bool:
+        """Whether LangGraph itself refuses an answer that no pause waits for, with an error that its server knows."""
+        return bool(self.configurable.get(keys.CONFIG_KEY_STRICT_RESUME))
+
+    @property
     def in_own_task(self) -> bool:
         """Whether the innermost task is `task`, and not one of a plain LangGraph graph inside it."""
         return self.task is not None and self.task.id == self.configurable.get(keys.CONFIG_KEY_TASK_ID)
@@ -114,6 +120,13 @@ class Surroundings:
         if parent := self.configurable.get(keys.CONFIG_KEY_STREAM):
             more[keys.CONFIG_KEY_STREAM] = StreamProtocol(lambda it: parent((*it[:2], show(*it[1:]))), parent.modes)
         return configured(config, more)
+
+
+def with_message_ids(name: str, channel: object, value: object, held: object, run_id: Any) -> object:
+    """A write with the ids that LangGraph gives its messages. Those in a run's input come from its `run_id`, if any."""
+    writes, saved = [(name, value)], {name: LastValue[object](object).from_checkpoint(held)} if run_id else None
+    ensure_message_ids({name: channel}, writes, input_run_id=run_id, saved=saved)
+    return writes[0][1]
 
 
 def with_saver(config: RunnableConfig, saver: object) -> RunnableConfig:

@@ -26,7 +26,7 @@ from schemakit.schema.lending.parts import is_same
 from schemakit.schema.lending.replica import Replica, items_of
 from schemakit.schema.limits import check_size
 from schemakit.schema.readonly import kind_of, read_only, writable
-from schemakit.schema.reducers import Reducer, add, append, as_messages, empty_of, merge, messages, with_ids
+from schemakit.schema.reducers import Reducer, add, append, as_messages, empty_of, merge, messages
 from schemakit.schema.validators import Check
 
 Op = Literal["set", "overwrite", "reduce", "reduce unchecked"]
@@ -56,6 +56,8 @@ class Change:
     reducer: Any = None
     outcome: Any = None
     """For a write that is `NOT_PLAIN`, the field's value after it, which is stored in its place."""
+    written: Any = None
+    """A copy of what was written, if streams show that and not `value`."""
 
     @property
     def shape(self) -> Shape:
@@ -273,7 +275,7 @@ def _copied(shape: Shape, value: Any) -> tuple[Any, Any]:
 
 
 def _messages(spec: FieldSpec, value: Any, state: Mapping[str, Any], trusted: bool, *, removals: bool) -> Any:
-    found = as_messages(value if spec.channel is None else with_ids(value))
+    found = as_messages(value)
     if not removals and any(type(message) is RemoveMessage for message in found):
         raise Misfit("a RemoveMessage cannot be part of a whole value")
     # A message validated itself when it was made, so only a narrower item type has anything to add.
@@ -285,8 +287,6 @@ def _messages(spec: FieldSpec, value: Any, state: Mapping[str, Any], trusted: bo
 def _custom_change(spec: FieldSpec, value: Any, state: Mapping[str, Any], trusted: bool) -> Change:
     """A write of the field's own type is validated now. Any other is known only by what the reducer makes of it."""
     op: Op = "reduce" if trusted else "reduce unchecked"
-    if isinstance(spec.reducer, Batched):
-        value = with_ids(value)
     if not (trusted or spec.lenient or isinstance(spec.reducer, ByChannel)):
         with suppress(ValidationError, TypeError):  # LangChain's union of messages raises the second.
             checked = spec.validate_items(value, state)

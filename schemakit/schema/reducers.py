@@ -154,13 +154,8 @@ def as_messages(value: Any) -> list[BaseMessage]:
     return found
 
 
-def with_ids(value: Any) -> Any:
-    """A write in which each message has an id. As in LangGraph, a message object is given its id in place."""
-    if isinstance(value, BaseMessage) and not value.id:
-        value.id = new_id()
-    elif type(value) is dict and not value.get("id") and "content" in value and value.keys() & {"role", "type"}:
-        return value | {"id": new_id()}
-    return list(map(with_ids, value)) if type(value) is list else value
+def is_message_list(value: object) -> bool:
+    return type(value) is list and all(isinstance(item, BaseMessage) for item in value)
 
 
 def _add_messages(old: Any, new: list[BaseMessage]) -> Any:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -18,9 +18,10 @@ from schemakit.schema.codec.base import Misfit
 from schemakit.schema.codec.objects import keeping, noting_misses
 from schemakit.schema.fields import FieldSpec
 from schemakit.schema.layout import EDITS, OUTBOX, Layout, Values
+from schemakit.schema.lending.copies import clone
 from schemakit.schema.lending.loan import Loan, Replicas
 from schemakit.schema.lending.parts import is_same
-from schemakit.schema.reducers import Reducer, append, merge, union
+from schemakit.schema.reducers import Reducer, append, is_message_list, merge, messages, union
 from schemakit.storage.format.writes import outbox_entry
 from schemakit.writes.live import given_live
 from schemakit.writes.mask import Mask
@@ -35,15 +36,13 @@ _ANY = object()
 class Batch(dict[str, Any]):
     """One task's validated writes. As a dict, it is the update that streams and callbacks show."""
 
-    __slots__ = ("author", "changes", "draft", "is_whole", "writes")
+    __slots__ = ("author", "changes", "draft", "writes")
 
     def __init__(self, author: str, changes: Sequence[Change], draft: Draft | None = None) -> None:
         self.author, self.changes, self.draft = author, changes, draft
         self.writes: list[tuple[str, Any]] = []
         """The writes as they show, one by one."""
-        self.is_whole = True
-        """False if a field has several writes that only its reducer could join, so that the dict lacks some."""
-        echoes = draft.echoes.copy() if draft else {}
+        echoes, joined = draft.echoes.copy() if draft else {}, Values()
         edits = {id(change) for _, each in edits_in(changes) for change in each}
         for change in changes:
             name, value, reducer = change.spec.name, change.value, change.reducer
@@ -52,18 +51,27 @@ class Batch(dict[str, Any]):
             if id(change) in edits:  # As in LangGraph, it shows only if it was returned.
                 echoes |= {name: value} if name in echoes else {}
                 continue
-            self.writes.append((name, value := Overwrite(value) if change.spec.reducer and not reducer else value))
-            if reducer and name in self:
-                if isinstance(reducer, Reducer) and not isinstance(self[name], Overwrite):
-                    value = self[name] + value if isinstance(value, list) else reducer(self[name], value)
-                else:
-                    self.is_whole = False
-            self[name] = value
+            value = Overwrite(value) if change.spec.reducer and not reducer else value
+            self.writes.append((name, shown := value if change.written is None else change.written))
+            joined[name] = _joined(joined[name], change) if reducer and name in joined else value
+            self[name] = joined[name] if name in self else shown
         for name in echoes.keys() - self.keys():
             self.writes.append((name, self.setdefault(name, echoes[name])))
 
     def __reduce__(self) -> Any:
         return dict, (dict(self),)
+
+
+def _joined(first: Any, change: Change) -> Any:
+    """Two writes to a field as one. If only the field's own reducer could join them, the value that they came to."""
+    if isinstance(change.reducer, Reducer):
+        is_whole, value = isinstance(first, Overwrite), change.value
+        first = first.value if is_whole else first
+        value = first + value if isinstance(value, list) and not is_whole else change.reducer(first, value)
+        return Overwrite(value) if is_whole else value
+    if change.outcome is None:
+        return change.value
+    return change.outcome if change.spec.channel else Overwrite(change.outcome)
 
 
 def edits_in(changes: Sequence[Change]) -> list[tuple[int, Sequence[Change]]]:
@@ -81,6 +89,8 @@ class Workspace:
     """The serializer of the run's saver. With None nothing is stored, and any object is a fine value."""
     pool: Replicas = field(default_factory=Replicas)
     redact: Redact | None = None
+    identify: Callable[[Draft, FieldSpec, Any], Any] = lambda draft, spec, value: value
+    """Gives ids to the messages in a write to a plain class's field."""
 
 
 class Draft:
@@ -92,6 +102,8 @@ class Draft:
         self.changes: list[Change] = []
         self.echoes: Values = {}
         """Fields that were returned as they were given. They change nothing, and show in the update."""
+        self.dropped: Values = {}
+        """What was written to keys that the state lacks."""
         if not base:
             self.values = {}
             layout.fill_defaults(self.values, derived=False)
@@ -115,11 +127,7 @@ class Draft:
                 continue
             try:
                 with keeping(self.workspace.serde), noting_misses() as misses:
-                    change = change_for(spec, value, self.values, loan.find(spec.name) if loan else None)
-                    if type(value) is Amend:
-                        change = as_addition(change, self.values.get(spec.name))
-                    if self.workspace.redact and spec.name == "messages":
-                        change = redacted(change, self.workspace.redact, self.values.get("messages", ()))
+                    change = self._change(spec, value, loan)
                     values = self._with(change)
             except Misfit as misfit:
                 raise self._refusal(f"{author} wrote an invalid value to {misfit}.", misfit) from misfit.__cause__
@@ -128,6 +136,19 @@ class Draft:
                 warn(f"{author} wrote a value that misses its hint, and is kept: {miss}.")
             self.values = values
             self.changes.append(change)
+
+    def _change(self, spec: FieldSpec, value: Any, loan: Loan | None) -> Change:
+        if is_direct := spec.channel and spec.reducer and not isinstance(value, Replace | Validated):
+            with suppress(Exception):  # The gate refuses a malformed message, and says who wrote it.
+                value = self.workspace.identify(self, spec, value)
+        change = change_for(spec, value, self.values, loan.find(spec.name) if loan else None)
+        if is_direct and change.reducer is messages and not is_message_list(value):
+            change.written = clone(value)
+        if type(value) is Amend:
+            change = as_addition(change, self.values.get(spec.name))
+        if self.workspace.redact and spec.name == "messages":
+            change = redacted(change, self.workspace.redact, self.values.get("messages", ()))
+        return change
 
     def edit(self, edits: Mapping[str, Any], order: int, owner: str | None, loan: Loan | None) -> Values:
         """Write shared values as they were changed in place, and give them. The task's other writes go on top."""
@@ -221,6 +242,7 @@ class Draft:
         spec = layout.fields.get(name) or layout.fields.get(layout.aliases.get(name, ""))
         if spec is None:
             self._drop(name, author, others)
+            self.dropped[name] = value
             return None
         if spec.live:
             problem = "is Live and never stored. Pass it through context="

@@ -1,11 +1,13 @@
 """TypedDicts, dataclasses and plain models get the checks that they promise, and LangGraph's habits."""
 
+import copy
 import dataclasses
 import enum
 import logging
 import operator
 import pickle
 import threading
+import uuid
 import warnings
 from typing import Annotated
 
@@ -13,9 +15,10 @@ import pytest
 from langchain_core.messages import HumanMessage
 from langgraph import graph as langgraph
 from langgraph.channels import DeltaChannel, Topic, UntrackedValue
+from langgraph.channels.transcript import TranscriptChannel
 from langgraph.constants import START
-from langgraph.errors import InvalidUpdateError
-from langgraph.types import Send
+from langgraph.errors import InvalidUpdateError, UnknownInterruptError
+from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, computed_field, model_validator
 from typing_extensions import TypedDict
 
@@ -44,6 +47,10 @@ class AsModel(BaseModel):
 class AsSchema(StateSchema):
     qty: Qty = 0
     label: str = ""
+
+
+class Transcribed(TypedDict):
+    messages: Annotated[list, TranscriptChannel]
 
 
 lenient = pytest.mark.parametrize("state", [AsDict, AsDataclass])
@@ -166,6 +173,44 @@ def test_a_message_gets_an_id():
     graph = chain(langgraph.MessagesState, a=writes(messages="hello")).compile()
     first, second = graph.invoke({"messages": [HumanMessage("hi", id="1")]})["messages"]
     assert (first.id, second.content, len(second.id)) == ("1", "hello", 36)
+
+
+@pytest.mark.parametrize(
+    "written", ["hi", ("user", "hi"), [{"role": "user", "content": "hi"}], HumanMessage("hi", id=None)]
+)
+@pytest.mark.parametrize("state", [langgraph.MessagesState, Transcribed])
+def test_messages_have_the_ids_and_stream_in_the_form_that_langgraph_gives_them(state, written):
+    def observed(kind):
+        graph = saved(chain(state, kind=kind, a=lambda _: {"messages": copy.deepcopy(written)}))
+        config = {"configurable": {"thread_id": "t", "run_id": str(uuid.UUID(int=7))}}
+        (update,) = graph.stream({"messages": copy.deepcopy(written)}, config)
+        first, second = graph.get_state(THREAD).values["messages"]
+        return first.id, repr(update).replace(second.id, "")
+
+    assert observed(StateGraph) == observed(langgraph.StateGraph)
+
+
+def test_a_router_without_a_schema_sees_the_unknown_keys_that_its_node_wrote():
+    builder = chain(AsDict, a=writes(following="b")).add_node("b", writes(qty=2))
+    with pytest.warns(SchemaWarning, match="'following'"):
+        assert builder.add_conditional_edges("a", lambda state: state["following"]).compile().invoke({}) == {"qty": 2}
+
+
+def test_a_subgraphs_update_is_one_dict_whatever_its_reducer():
+    class Joining(TypedDict):
+        text: Annotated[str, lambda old, new: old + new]
+
+    child = chain(Joining, a=writes(text="a"), b=writes(text="b")).compile()
+    assert list(chain(Joining, child=child).compile().stream({"text": "-"})) == [{"child": {"text": "-ab"}}]
+
+
+def test_a_strict_resume_is_refused_with_langgraphs_error():
+    graph = saved(chain(AsDict, a=lambda _: {"label": interrupt("?")}))
+    config = {"configurable": {"thread_id": "t", "__pregel_strict_resume": True}}
+    graph.invoke({}, config)
+    with pytest.raises(UnknownInterruptError):
+        graph.invoke(Command(resume={"0" * 32: "lost"}), config)
+    assert graph.invoke(Command(resume="yes"), config) == {"label": "yes"}
 
 
 def test_an_enum_names_a_node():

@@ -19,17 +19,18 @@ from schemakit.schema.lending.loan import Loan, Replicas
 from schemakit.storage.format.records import STATE
 
 
-def gated_router(writer: AnyRunnable, path: AnyRunnable, view: View, author: str) -> AnyRunnable:
+def gated_router(writer: AnyRunnable, path: AnyRunnable, view: View, author: str, *, is_open: bool) -> AnyRunnable:
     """Live values join after callbacks have been shown the input, and leave before they are shown the output."""
+    given = partial(_given, view, is_open)
     if (functions := functions_of(path)) is None:
-        return with_path(writer, partial(_given, view), Router(path, path, partial(_taken, author)))
+        return with_path(writer, given, Router(path, path, partial(_taken, author)))
     func, afunc = functions
 
     def call(_: object, **injected: object) -> object:
-        return _taken(author, func(_given(view, config := get_config()), **injected), config)
+        return _taken(author, func(given(config := get_config()), **injected), config)
 
     async def acall(_: object, **injected: object) -> object:
-        return _taken(author, await afunc(_given(view, config := get_config()), **injected), config)
+        return _taken(author, await afunc(given(config := get_config()), **injected), config)
 
     traced, untraced = (with_functions(path, func and call, afunc and acall, trace=trace) for trace in (True, False))
     return with_path(writer, partial(_shown, view), Router(traced, untraced, lambda targets, config: targets))
@@ -52,10 +53,10 @@ def _shown(view: View, config: RunnableConfig) -> object:
     return view.shown(_values(around), around.run.watched.show) if is_observed(config) else _NOTHING
 
 
-def _given(view: View, config: RunnableConfig) -> object:
+def _given(view: View, is_open: bool, config: RunnableConfig) -> object:
     around = Surroundings(config)
     if around.in_own_task:
-        return around.task.give(view, _values(around))
+        return around.task.give(view, _values(around), is_open=is_open)
     return view.given(_values(around), around.run.live, Loan(Replicas()))
 
 

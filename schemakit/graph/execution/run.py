@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -22,8 +23,9 @@ from schemakit.graph.definition import GraphDefinition, Opened
 from schemakit.graph.execution.input import Inheritance, answers_in, is_by_id, split_live
 from schemakit.graph.sends import refuse_repeated_keys, sealed
 from schemakit.graph.streams import StreamView
-from schemakit.graph.upstream import PregelLoop, Surroundings, TaskContext
+from schemakit.graph.upstream import PregelLoop, Surroundings, TaskContext, with_message_ids
 from schemakit.modes import Mode
+from schemakit.schema.fields import FieldSpec
 from schemakit.schema.layout import Values
 from schemakit.schema.lending.commons import Commons
 from schemakit.schema.lending.copies import clone
@@ -162,7 +164,8 @@ class GraphRun:
             self._release = await saver.take(mode, self.thread)
         serde = saver.serde if isinstance(saver, BaseCheckpointSaver) else None
         pool = Replicas(stored=serde is not None, as_is=self.layout.unstored)
-        self.workspace = Workspace(self.live, serde, pool, self.definition.redact)
+        run_id = None if self.around.in_task else self.around.configurable.get("run_id")
+        self.workspace = Workspace(self.live, serde, pool, self.definition.redact, partial(_identified, run_id))
         for send in targets_of(self._command) if self._command else ():
             if isinstance(send, Send):
                 sealed(send, self.definition, INPUT, serde)
@@ -193,6 +196,8 @@ class GraphRun:
             )
         if answers is None and resume is not None and is_root and not at:
             answers = answers_in(resume, opened)
+        if answers and self.around.resumes_strictly and not answers.keys() <= {pause.id for pause in opened.pauses}:
+            return None
         if answers:
             self.check_answers(opened.pauses, answers)
         if command and command.update:
@@ -320,3 +325,8 @@ class GraphRun:
         kept, live = split_live(self.layout, update)
         self.given |= live
         return kept
+
+
+def _identified(run_id: object, draft: Draft, spec: FieldSpec, value: object) -> object:
+    held = draft.values.get(spec.name)
+    return with_message_ids(spec.name, spec.channel, value, held, run_id if draft.author == INPUT else None)

@@ -109,9 +109,14 @@ class Task:
         """The state with this task's writes so far."""
         return self.definition.view(self.layout.cls).given(self.draft.values, self.live, self.loan)
 
-    def give(self, view: View, values: Values) -> object:
-        """The state for the node or a router. What that assigns to it is found when it returns."""
+    def give(self, view: View, values: Values, *, is_open: bool = False) -> object:
+        """The state for the node or a router. What that assigns to it is found when it returns.
+
+        As in LangGraph, a router that `is_open`, with no schema of its own, sees the unknown keys that its node wrote.
+        """
         state = view.given(values, self.live, self.loan)
+        if is_open and self.draft.dropped and type(state) is dict:
+            state = self.draft.dropped | state
         self._given = view, state, view.fields_of(state)
         return state
 

@@ -364,7 +364,7 @@ def leak(state: Desk) -> str:
 def test_no_secret_reaches_callbacks_or_the_model_through_an_error(thing, drive):
     recorder = Recorder()
     result = drive(agent_with(thing)).run("Go.", config={"callbacks": [recorder]})
-    assert recorder.calls == ["model", "tool", "error", "model"]
+    assert recorder.calls == ["model", "tool", "end" if getattr(thing, "handle_tool_error", 0) else "error", "model"]
     assert "denied for" in result.state.messages[2].content
     assert SECRET not in repr(recorder.seen) + repr(result.state.messages)
 

@@ -164,7 +164,7 @@ class GraphRun:
             self._release = await saver.take(mode, self.thread)
         serde = saver.serde if isinstance(saver, BaseCheckpointSaver) else None
         pool = Replicas(stored=serde is not None, as_is=self.layout.unstored)
-        run_id = None if self.around.in_task else self.around.configurable.get("run_id")
+        run_id = None if self.around.in_task or self._command else self.around.configurable.get("run_id")
         self.workspace = Workspace(self.live, serde, pool, self.definition.redact, partial(_identified, run_id))
         for send in targets_of(self._command) if self._command else ():
             if isinstance(send, Send):

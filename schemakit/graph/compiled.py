@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing
+from time import monotonic
 from types import SimpleNamespace
 from typing import Any
 
@@ -89,7 +90,9 @@ class CompiledGraph(StoredGraph):
                 input, reshape = drive(self._start(SYNC, run, input, config, merged, options))
                 with closing(super().stream(input, own, **options)) as chunks:  # type: ignore[type-var]
                     for chunk in chunks:
+                        seat.unread_since = monotonic()
                         yield reshape(chunk) if reshape else chunk
+                        seat.unread_since = None
             except ParentCommand as raised:
                 raise with_all_commands(raised, run.latest_step.to_parent) from None
             finally:
@@ -103,7 +106,9 @@ class CompiledGraph(StoredGraph):
                 input, reshape = await self._start(ASYNC, run, input, config, merged, options)
                 async with aclosing(super().astream(input, own, **options)) as chunks:  # type: ignore[type-var]
                     async for chunk in chunks:
+                        seat.unread_since = monotonic()
                         yield reshape(chunk) if reshape else chunk
+                        seat.unread_since = None
             except ParentCommand as raised:
                 raise with_all_commands(raised, run.latest_step.to_parent) from None
             finally:

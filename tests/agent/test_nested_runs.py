@@ -1,5 +1,6 @@
 """Agents and models that a tool, node or hook runs by itself."""
 
+import asyncio
 from functools import partial, wraps
 
 import pytest
@@ -223,3 +224,53 @@ def test_guards_leave_a_descendants_other_tools_alone():
     child = scripted(after_calling(call("send"), call("pay")), partial(send, method="GET"), Till().pay, name="child")
     script = after_calling(call("child", task="go"))
     assert scripted(script, *ours, subagents=[child], plugins=[Guard(["send", "pay"])]).run("go").output == "GET | paid"
+
+
+@pytest.mark.parametrize("on_threads", [False, True])
+@pytest.mark.parametrize("caller", ["node", "tool", "tool of a sync run"])
+def test_agents_that_are_gathered_each_do_their_approved_work_once(caller, on_threads):
+    paid = []
+
+    async def pay(to: str) -> str:
+        paid.append(to)
+        await asyncio.sleep(0.1)
+        return to
+
+    def script(prompt):
+        return prompt[-1].text if prompt[-1].type == "tool" else call("pay", to=prompt[-1].text)
+
+    clerk = scripted(script, pay, plugins=[Approval(["pay"])], name="clerk")
+
+    async def work() -> str:
+        run = partial(asyncio.to_thread, clerk.run) if on_threads else clerk.arun
+        return "".join(result.output for result in await asyncio.gather(*map(run, "abc")))
+
+    async def node(state):
+        return {"label": await work()}
+
+    if caller == "node":
+        graph, input, field = chain(Plain, a=node).compile(":memory:"), {}, "label"
+    else:
+        graph = scripted(after_calling(call("work")), work, checkpointer=":memory:").graph
+        input, field = {"messages": "go"}, "final_output"
+
+    async def main():
+        invoke = partial(asyncio.to_thread, graph.invoke) if "sync" in caller else graph.ainvoke
+        result = await invoke(input, THREAD)
+        for _ in "abc":
+            result = await invoke(Command(resume={result["__interrupt__"][0].id: APPROVE}), THREAD)
+        return result[field]
+
+    assert (asyncio.run(main()), sorted(paid)) == ("abc", ["a", "b", "c"])
+
+
+def test_a_childs_pause_does_not_wait_for_a_stream_that_its_caller_left_open():
+    talker = chain(Plain, a=lambda state: {"label": "a"}, b=lambda state: {"label": "b"}).compile()
+    asker = scripted(after_calling(call("ask", question="ok?")), ask)
+
+    async def node(state):
+        async for _ in talker.astream({}):
+            await asyncio.gather(asker.arun("go"))
+
+    graph = chain(Plain, a=node).compile(":memory:")
+    assert asyncio.run(asyncio.wait_for(graph.ainvoke({}, THREAD), 10))["__interrupt__"]

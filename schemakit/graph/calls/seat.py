@@ -24,6 +24,9 @@ from schemakit.storage.run_storage import OpenMemory, RunStorage
 class Seat(ExitStack):
     """One call of a child, from before it starts until it has stored its last checkpoint."""
 
+    unread_since: float | None = None
+    """Since when the child's stream has waited for its reader."""
+
     async def take(
         self,
         mode: Mode,
@@ -44,6 +47,9 @@ class Seat(ExitStack):
         here: str = config["configurable"]["checkpoint_ns"]
         where: dict[str, object] = {"checkpoint_ns": here, **stamp_of(None)}
         number, resuming, storage = 0, None, task.run.saver and task.run.saver.storage
+        if storage:
+            with task.lock:
+                self.enter_context(task.open_calls.holding(self))
         if key is not None:
             self.enter_context(_claimed(task, name, key))
         if storage and key is not None:

@@ -59,6 +59,7 @@ class NodeFunction(Body):
             raise
         except Exception as error:
             task.run.mask_error(error)
+            await task.open_calls.finish(mode)
             raise
 
 

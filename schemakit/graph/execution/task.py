@@ -18,6 +18,7 @@ from schemakit.errors import UpdateError, log_refusal
 from schemakit.graph.checkpoints.answers import note_refusal
 from schemakit.graph.checkpoints.run_saver import RunSaver
 from schemakit.graph.checkpoints.saver import TaskWrites
+from schemakit.graph.execution.open_calls import OpenCalls
 from schemakit.graph.execution.returns import Given, returned_writes
 from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.sends import Envelope, arrived, refuse_repeated_keys, sealed, without_live
@@ -96,6 +97,10 @@ class Task:
     def calls(self) -> Counter[str]:
         """How often the task has made each call of a child."""
         return Counter()
+
+    @cached_property
+    def open_calls(self) -> OpenCalls:
+        return OpenCalls()
 
     @cached_property
     def live(self) -> Mapping[str, object]:

@@ -290,3 +290,16 @@ def test_a_cached_child_is_filed_by_the_live_values_that_only_it_declares(contex
     graph = cached(Seen, child, context_schema=context_schema)
     contexts = [Context(FIRST, 1), Context(RENEWED, 2), Context(FIRST, 3)]
     assert [graph.invoke({"seen": ""}, context=context)["seen"] for context in contexts] == runs
+
+
+def test_a_plain_childs_chunks_reach_its_next_node_whole_and_the_events_with_no_live_value():
+    child = plain_child(lambda state: {"seen": state["token"][-1]})
+    graph = sending(Dict, child, lambda state: state, None)
+
+    async def events():
+        return [event async for event in graph.astream_events({}, context={"token": FIRST}, version="v2")]
+
+    found = asyncio.run(events())
+    assert ("on_chain_stream", "echo") in [(each["event"], each["name"]) for each in found]
+    assert found[-1]["data"]["output"] == {"seen": "1"}
+    assert not shows_secret(found)

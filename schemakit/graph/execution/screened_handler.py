@@ -1,9 +1,11 @@
 """A callback handler that is shown no live value, though a chain or a plain LangGraph child is given one."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import lru_cache, partial
 from inspect import iscoroutinefunction
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 
@@ -35,6 +37,8 @@ class ScreenedHandler:
         found = getattr(handler, name)
         if name == "copy_with_metadata_defaults":  # LangChain goes on with a copy of LangSmith's tracer.
             return lambda **options: screened(found(**options), screen)
+        if name in _TAPS:
+            return partial(_TAPS[name], found, screen)
         if name not in _EVENTS:
             return found
         return partial(_anotify if iscoroutinefunction(found) else _notify, found, screen)
@@ -77,3 +81,32 @@ def _notify(event: Callable[..., Any], screen: Screen, /, *args: object, **detai
 
 async def _anotify(event: Callable[..., Any], screen: Screen, /, *args: object, **details: object) -> object:
     return await _notify(event, screen, *args, **details)
+
+
+class _Chunks:
+    """A stream on its way past a handler. That is shown each chunk screened, and the reader gets the real one."""
+
+    def __init__(self, screen: Screen) -> None:
+        self._screen, self._real = screen, deque[object]()
+
+    def shown(self, chunk: object) -> object:
+        self._real.append(chunk)
+        return self._screen.shown(chunk)
+
+    def real(self, shown: object) -> object:
+        return self._real.popleft() if self._real else shown
+
+
+def _tap(tap: Callable[..., Iterator[object]], screen: Screen, run_id: UUID, output: Iterator[object]) -> object:
+    chunks = _Chunks(screen)
+    return (chunks.real(each) for each in tap(run_id, map(chunks.shown, output)))
+
+
+def _atap(
+    tap: Callable[..., AsyncIterator[object]], screen: Screen, run_id: UUID, output: AsyncIterator[object]
+) -> object:
+    chunks = _Chunks(screen)
+    return (chunks.real(each) async for each in tap(run_id, (chunks.shown(each) async for each in output)))
+
+
+_TAPS: dict[str, Callable[..., object]] = {"tap_output_iter": _tap, "tap_output_aiter": _atap}

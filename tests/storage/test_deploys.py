@@ -232,3 +232,38 @@ def test_a_paused_subgraphs_writes_are_migrated_between_states_that_existed(chec
     graph(Old).invoke({"euros": 10}, on("t"))
     assert graph(New).invoke(Command(resume="yes"), on("t")) == {"euros": 1200, "status": "PAID"}
     assert seen == {(10, "new"), (12, "paid")}
+
+
+def joined(old, new):
+    return sorted({*old, *new})
+
+
+class Tagged(StateSchema):
+    euros: Annotated[int, add] = 0
+    status: str = "new"
+    tags: Annotated[list[str], joined] = []
+
+
+class Labelled(StateSchema, version=2):
+    cents: Annotated[int, add] = 0
+    status: str = "new"
+    labels: Annotated[list[str], joined] = []
+
+    @migration(to=2)
+    def renamed(cls, old):
+        return {"cents": old["euros"] * 100, "status": old["status"], "labels": old["tags"]}
+
+
+def test_a_paused_thread_that_was_edited_and_compacted_is_migrated(tmp_path):
+    def build(state):
+        builder = StateGraph(state).add_node("tag", lambda _: {"tags": ["a"]})
+        builder.add_node("ask", lambda _: {"cents": interrupt("how much?")})
+        return builder.add_edge(START, "tag").add_edge(START, "ask").compile(tmp_path / "t.db")
+
+    old = build(Tagged)
+    old.invoke({"euros": 1}, on("t"))
+    old.update_state(on("t"), {"status": "an erased remark", "tags": ["b"]})
+    old.update_state(on("t"), {"status": "vip"})
+    old.threads.compact("t")
+    assert b"an erased remark" not in (tmp_path / "t.db").read_bytes()
+    assert build(Labelled).invoke(Command(resume=5), on("t")) == {"cents": 105, "status": "vip", "labels": ["a", "b"]}

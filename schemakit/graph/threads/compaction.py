@@ -1,6 +1,5 @@
 """A thread without its history: the checkpoints that stay, each stored whole and free of what was removed."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
@@ -21,7 +20,7 @@ from schemakit.storage.format.marks import DEFAULTS, OWNED, defaults_in, marks_f
 from schemakit.storage.format.metadata import DELTA_COUNTERS, unmarked
 from schemakit.storage.format.outcomes import UNKNOWN, outcome_of
 from schemakit.storage.format.records import APART, STATE, Link, Plain, next_record
-from schemakit.storage.format.steps import STEP
+from schemakit.storage.format.steps import STEP, revised_note
 from schemakit.storage.format.upgrades import WHOLE
 from schemakit.storage.format.writes import unpatched
 
@@ -44,7 +43,8 @@ async def survivors_of(mode: Mode, tree: CheckpointTree) -> list[Survivor]:
             if each.child and state.get(OUTBOX.name) and not due_at(each.saved):  # Its caller has these writes.
                 state = state | {OUTBOX.name: state[OUTBOX.name][:1]}
             erasures[at] = above.with_those_of(history, state)
-            revised = dict(_revised(each.saved, each.link, applied)) if state != each.link.plain or not state else {}
+            is_changed = state != each.link.plain or not state
+            revised = _revised(each.saved, each.link, state, applied) if is_changed else {}
             checkpoint = _whole(each.saved, each.link, state)
         survivors.append(Survivor(each.namespace, checkpoint, _metadata(tree, each), revised))
     return survivors
@@ -66,11 +66,12 @@ def _with_edits(saved: CheckpointTuple, link: Link) -> tuple[Plain, set[str]]:
     return state | edited | marks_for(owned_in(link.plain), defaults_in(link.plain) - edited.keys()), set(edited)
 
 
-def _revised(saved: CheckpointTuple, link: Link, applied: set[str]) -> Iterator[tuple[bytes, bytes | None]]:
+def _revised(saved: CheckpointTuple, link: Link, state: Plain, applied: set[str]) -> dict[bytes, bytes | None]:
     """The pending writes of a checkpoint whose state changes, since they may be patches on that state."""
-    for batch, is_input in stored_batches(saved):
-        yield batch, _unpatched(batch, link, applied if is_input else set())
-    yield from ((note, None) for _, channel, note in saved.pending_writes or () if channel == STEP)
+    batches = {old: _unpatched(old, link, applied if is_input else set()) for old, is_input in stored_batches(saved)}
+    changed = applied | {name for name, value in link.plain.items() if state.get(name) != value}
+    notes = [note for _, channel, note in saved.pending_writes or () if channel == STEP]
+    return {**batches, **{note: revised_note(note, link.version, batches, changed) for note in notes}}
 
 
 def _unpatched(batch: bytes, link: Link, without: set[str]) -> bytes:

@@ -4,7 +4,7 @@ A run that leaves such a step stores it once more if need be: all at one version
 write. A migration can then be given the states that existed, whatever has become of those reducers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from hashlib import blake2b
 from itertools import islice
 from typing import Any, NamedTuple
@@ -62,6 +62,19 @@ def restated(layout: Layout, link: Link, stored: list[bytes], batches: list[Auth
     covers = [_digest(batch) for batch in stored]
     task = UUID(bytes=blake2b(pack([covers, layout.version]), digest_size=16).digest())
     return Restated(str(task), pack([layout.version, covers, tasks]))
+
+
+def revised_note(note: bytes, version: int, batches: Mapping[bytes, bytes], changed: Collection[str]) -> bytes | None:
+    """The note for a step whose `batches` are rewritten, on a state of that `version` with some fields `changed`."""
+    noted, covers, tasks = unpack(note)
+    by_digest = {_digest(old): new for old, new in batches.items()}
+    if noted != version or not by_digest.keys() >= set(covers):
+        return None
+    kept = [
+        [unpack(by_digest[digest])[2], {name: patch for name, patch in outcomes.items() if name not in changed}]
+        for digest, (_, outcomes) in zip(covers, tasks, strict=True)
+    ]
+    return pack([version, [_digest(by_digest[digest]) for digest in covers], kept])
 
 
 def load_batches(layout: Layout, stored: list[bytes], link: Link | None, notes: list[bytes]) -> list[Authored]:

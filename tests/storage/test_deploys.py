@@ -267,3 +267,22 @@ def test_a_paused_thread_that_was_edited_and_compacted_is_migrated(tmp_path):
     old.threads.compact("t")
     assert b"an erased remark" not in (tmp_path / "t.db").read_bytes()
     assert build(Labelled).invoke(Command(resume=5), on("t")) == {"cents": 105, "status": "vip", "labels": ["a", "b"]}
+
+
+@pytest.mark.parametrize("later", [0, 7], ids=["before the deploy", "and after it"])
+def test_the_edits_of_a_paused_child_are_migrated_and_reach_its_parent_once(checkpointer, later):
+    def build(state):
+        child = StateGraph(state).add_node("fee", lambda _: {"euros": 2})
+        child.add_node("ask", lambda _: {"cents": interrupt("how much?")}).add_edge(START, "fee").add_edge("fee", "ask")
+        return StateGraph(state).add_node("child", child.compile()).add_edge(START, "child").compile(checkpointer)
+
+    def edit_child(graph, values):
+        graph.update_state(graph.get_state(on("t"), subgraphs=True).tasks[0].state.config, values)
+
+    old, new = build(Tagged), build(Labelled)
+    old.invoke({"euros": 1}, on("t"))
+    edit_child(old, {"euros": 20})
+    edit_child(old, {"euros": 300, "tags": ["a"]})
+    if later:
+        edit_child(new, {"cents": later})
+    assert new.invoke(Command(resume=5), on("t")) == {"cents": 32305 + later, "status": "new", "labels": ["a"]}

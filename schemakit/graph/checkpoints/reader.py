@@ -1,10 +1,10 @@
 """Reading stored checkpoints as today's graph sees them: typed, migrated, or moved in from another library."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.base import CheckpointTuple, PendingWrite
 from langgraph.checkpoint.serde.types import RESUME, TASKS
 from langgraph.constants import END
 from langgraph.types import Interrupt
@@ -16,6 +16,7 @@ from schemakit.graph.checkpoints.foreign import moved_in
 from schemakit.graph.definition import GraphDefinition, Opened
 from schemakit.graph.upstream import is_from_input, node_started_by, pauses_in
 from schemakit.modes import Mode
+from schemakit.schema.changes import DEFERRED, Change
 from schemakit.schema.codec.containers import unpack
 from schemakit.schema.layout import OUTBOX, Values
 from schemakit.storage.format.damage import refusing_damage
@@ -25,9 +26,9 @@ from schemakit.storage.format.records import APART, STATE, Link, RecordReader, l
 from schemakit.storage.format.standalone import Apart
 from schemakit.storage.format.steps import Restated, restated
 from schemakit.storage.format.values import lacking, load_values
-from schemakit.storage.format.writes import is_lost, migrated_outbox, needs_start
+from schemakit.storage.format.writes import is_lost, migrated_outbox, needs_start, outbox_entry
 from schemakit.storage.run_storage import RunStorage
-from schemakit.writes.draft import EMPTY
+from schemakit.writes.draft import EMPTY, Batch
 from schemakit.writes.step import combine
 
 
@@ -62,6 +63,7 @@ async def read_to_continue(
                 f"a child that is unfinished has writes for its parent at version {link.version}, and migrating them "
                 "needs the checkpoint that it started from, which is not stored. Finish the run under that version."
             )
+        saved = saved._replace(pending_writes=list(_with_edits_added(outbox, saved.pending_writes or ())))
     saved, found = opened(definition, saved)
     awaits_input = runs and not waiting
     new = lacking(layout, head.link, found.values) if head and not awaits_input else ()
@@ -71,6 +73,17 @@ async def read_to_continue(
             "Give the field a default, or raise the version and add a @migration that sets it."
         )
     return saved, head, found
+
+
+def _with_edits_added(outbox: list[Any], writes: Iterable[PendingWrite]) -> Iterator[PendingWrite]:
+    """An edit of a paused child holds the whole outbox as it was. It gets the migrated one, with its own writes."""
+    for write in writes:
+        task, channel, batch = write
+        if channel == STATE and is_from_input(write) and any(change.spec is OUTBOX for change in batch.changes):
+            own = [change for change in batch.changes if change.spec is not OUTBOX]
+            outbox = [*outbox, *(outbox_entry(c) for c in own if c.spec.name in outbox[0] and c.spec.stored)]
+            write = task, channel, Batch(batch.author, [*own, Change(OUTBOX, "set", outbox, DEFERRED)])
+        yield write
 
 
 async def _start_of_call(mode: Mode, saver: RunStorage, saved: CheckpointTuple) -> Link | None:

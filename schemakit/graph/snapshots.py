@@ -12,6 +12,7 @@ from langgraph.types import Interrupt, PregelTask, StateSnapshot
 
 from schemakit.errors import StoredStateError, UpdateError, suggest
 from schemakit.graph.calls.names import filed_name
+from schemakit.graph.checkpoints.answers import answers_at
 from schemakit.graph.checkpoints.cache import Writes, WritesCache
 from schemakit.graph.checkpoints.codec import Codec
 from schemakit.graph.checkpoints.history import history_page
@@ -168,9 +169,12 @@ class StoredGraph(Compiled):
         raise UpdateError(f"the graph does not know the child {name!r}, so editing its memory needs child= and key=.")
 
     async def amended(
-        self, mode: Mode, snapshot: StateSnapshot, saved: CheckpointTuple, saver: ThreadSaver, recurse: bool
+        self, mode: Mode, snapshot: StateSnapshot, saved: CheckpointTuple, saver: ThreadSaver, recurse: bool, live: bool
     ) -> StateSnapshot:
-        """Each task's result as a dict of fields, and its `state` where a keyed child keeps it."""
+        """Each task's result as a dict of fields, and its `state` where a keyed child keeps it.
+
+        A `live` snapshot, unlike one of the history, lists only the pauses that still wait for an answer.
+        """
         tasks, finished = [], finished_in(saved.pending_writes or []) if snapshot.tasks else ()
         for task in snapshot.tasks:
             if task.id in finished:
@@ -183,9 +187,11 @@ class StoredGraph(Compiled):
                     task = task._replace(state=await _snapshot(mode, self.nodes[task.name].subgraphs[0], config))
             tasks.append(task)
         values = snapshot.values.resolved(owned) if isinstance(snapshot.values, LazyValues) else snapshot.values
-        return snapshot._replace(
+        snapshot = snapshot._replace(
             values=values, tasks=tuple(tasks), metadata=snapshot.metadata and unstamped(snapshot.metadata)
         )
+        answers = answers_at(saved.pending_writes or ()) if live and snapshot.interrupts else {}
+        return _unanswered(snapshot, answers) if answers else snapshot
 
     def reader(self, config: RunnableConfig) -> ThreadSaver:
         if (saver := self.given_saver(config)) is None:
@@ -218,6 +224,19 @@ def pointer_to(values: Values | None, thread: str, child: str, key: object) -> t
         raise UpdateError(f"{child!r} has a memory for each key, so reading one needs key=.")
     advice = suggest(str(key), keys) if keys else "A child has one once a call of it has ended, if the call had a key."
     raise StoredStateError(f"thread {thread!r} has no memory of {child!r} for the key {key!r}. {advice}")
+
+
+def _unanswered(snapshot: StateSnapshot, answers: Values) -> StateSnapshot:
+    """The thread holds the answers to its children's pauses too."""
+
+    def waiting(pauses: Sequence[Interrupt]) -> tuple[Interrupt, ...]:
+        return tuple(pause for pause in pauses if pause.id not in answers)
+
+    tasks = []
+    for task in snapshot.tasks:
+        child = _unanswered(task.state, answers) if isinstance(task.state, StateSnapshot) else task.state
+        tasks.append(task._replace(interrupts=waiting(task.interrupts), state=child))
+    return snapshot._replace(tasks=tuple(tasks), interrupts=waiting(snapshot.interrupts))
 
 
 async def _snapshot(mode: Mode, child: object, config: RunnableConfig) -> StateSnapshot:

@@ -419,7 +419,7 @@ class Compiled(CompiledStateGraph[Any, Any, Any, Any]):
         raise NotImplementedError
 
     async def amended(
-        self, mode: Mode, snapshot: StateSnapshot, saved: CheckpointTuple, saver: Any, recurse: bool
+        self, mode: Mode, snapshot: StateSnapshot, saved: CheckpointTuple, saver: Any, recurse: bool, live: bool
     ) -> StateSnapshot:
         raise NotImplementedError
 
@@ -460,8 +460,12 @@ class Compiled(CompiledStateGraph[Any, Any, Any, Any]):
 
     def _prepare_state_snapshot(self, config: RunnableConfig, saved: Any, **options: Any) -> StateSnapshot:
         snapshot = super()._prepare_state_snapshot(config, saved, **options)
-        return drive(self.amended(SYNC, snapshot, saved, options["saver"], options.get("recurse", False)))
+        return drive(self.amended(SYNC, snapshot, saved, *_asked(**options)))
 
     async def _aprepare_state_snapshot(self, config: RunnableConfig, saved: Any, **options: Any) -> StateSnapshot:
         snapshot = await super()._aprepare_state_snapshot(config, saved, **options)
-        return await self.amended(ASYNC, snapshot, saved, options["saver"], options.get("recurse", False))
+        return await self.amended(ASYNC, snapshot, saved, *_asked(**options))
+
+
+def _asked(saver: Any, recurse: bool = False, live: bool = False, **_: object) -> tuple[Any, bool, bool]:
+    return saver, recurse, live

@@ -180,3 +180,23 @@ def test_a_jump_to_the_models_calls_asks_once(first):
     agent, paid = reviewed(after_calling(call("pay", amount=1)), Jumper(), first=first)
     [pause] = agent.run("go", thread="t").pending
     assert (agent.resume("t", {pause.id: {"decisions": [APPROVE]}}).output, paid) == ("paid", [1])
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_snapshot_lists_an_answered_pause_only_in_the_history(is_nested):
+    def pay(state):
+        interrupt("sure?")
+        interrupt("really?")
+        raise OSError("the bank is down")
+
+    builder = chain(Plain, pay=pay)
+    graph = (chain(Plain, child=builder.compile()) if is_nested else builder).compile(":memory:")
+    graph.invoke({}, THREAD)
+    graph.invoke(Command(resume=True), THREAD)
+    assert [pause.value for pause in graph.get_state(THREAD).interrupts] == ["really?"]
+    with pytest.raises(OSError, match="down"):
+        graph.invoke(Command(resume=True), THREAD)
+    for now in (graph.get_state(THREAD, subgraphs=True), asyncio.run(graph.aget_state(THREAD, subgraphs=True))):
+        assert now.next and now.interrupts == now.tasks[0].interrupts == ()
+        assert not (is_nested and now.tasks[0].state.interrupts)
+    assert [pause.value for pause in next(graph.get_state_history(THREAD)).interrupts] == ["really?"]

@@ -332,7 +332,7 @@ def test_compiled_is_asked_for_its_saver_its_cache_and_its_snapshots(drive):
             caches.append(cache)
             return cache
 
-        async def amended(self, mode, snapshot, saved, given, recurse):
+        async def amended(self, mode, snapshot, saved, given, recurse, live):
             return snapshot.values["qty"], saved.checkpoint["channel_values"]["qty"], given, recurse
 
     theirs = plain(a=writes(qty=1)).compile(cache=InMemoryCache())

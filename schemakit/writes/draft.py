@@ -16,7 +16,7 @@ from schemakit.schema.changes import Amend, Change, Replace, Validated, applied,
 from schemakit.schema.codec.anything import simplified
 from schemakit.schema.codec.base import Misfit
 from schemakit.schema.codec.objects import keeping, noting_misses
-from schemakit.schema.fields import FieldSpec
+from schemakit.schema.fields import Batched, FieldSpec
 from schemakit.schema.layout import EDITS, OUTBOX, Layout, Values
 from schemakit.schema.lending.copies import clone
 from schemakit.schema.lending.loan import Loan, Replicas
@@ -90,7 +90,7 @@ class Workspace:
     pool: Replicas = field(default_factory=Replicas)
     redact: Redact | None = None
     identify: Callable[[Draft, FieldSpec, Any], Any] = lambda draft, spec, value: value
-    """Gives ids to the messages in a write to a plain class's field."""
+    """Gives ids to the messages in a write to a field that has one of LangGraph's channels."""
 
 
 class Draft:
@@ -138,7 +138,8 @@ class Draft:
             self.changes.append(change)
 
     def _change(self, spec: FieldSpec, value: Any, loan: Loan | None) -> Change:
-        if is_direct := spec.channel and spec.reducer and not isinstance(value, Replace | Validated):
+        has_channel = spec.reducer and (spec.channel or isinstance(spec.reducer, Batched))
+        if is_direct := has_channel and not isinstance(value, Replace | Validated):
             with suppress(Exception):  # The gate refuses a malformed message, and says who wrote it.
                 value = self.workspace.identify(self, spec, value)
         change = change_for(spec, value, self.values, loan.find(spec.name) if loan else None)

@@ -190,6 +190,16 @@ def test_messages_have_the_ids_and_stream_in_the_form_that_langgraph_gives_them(
     assert observed(StateGraph) == observed(langgraph.StateGraph)
 
 
+@pytest.mark.parametrize("base", [TypedDict, StateSchema])
+def test_a_message_in_a_delta_channel_keeps_one_id(base):
+    class Chat(base):
+        messages: Annotated[list, DeltaChannel(lambda old, writes: old + [each for new in writes for each in new])]
+
+    graph = saved(chain(Chat, a=nothing))
+    (message,) = graph.invoke({"messages": [{"role": "user", "content": "hi"}]}, THREAD)["messages"]
+    assert len(message.id) == 36 and graph.get_state(THREAD).values["messages"] == [message]
+
+
 def test_a_router_without_a_schema_sees_the_unknown_keys_that_its_node_wrote():
     builder = chain(AsDict, a=writes(following="b")).add_node("b", writes(qty=2))
     with pytest.warns(SchemaWarning, match="'following'"):

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.constants import END
 from langgraph.errors import GraphInterrupt
@@ -328,5 +329,5 @@ class GraphRun:
 
 
 def _identified(run_id: object, draft: Draft, spec: FieldSpec, value: object) -> object:
-    held = draft.values.get(spec.name)
-    return with_message_ids(spec.name, spec.channel, value, held, run_id if draft.author == INPUT else None)
+    held, channel = draft.values.get(spec.name), spec.channel or DeltaChannel(spec.reducer.reducer)
+    return with_message_ids(spec.name, channel, value, held, run_id if draft.author == INPUT else None)

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import re
 import threading
+import uuid
 import weakref
 from contextlib import suppress
 from pathlib import Path
@@ -13,13 +14,13 @@ from typing import Annotated
 import pytest
 from langchain_core.runnables import RunnableLambda
 from langgraph.cache.memory import InMemoryCache
-from langgraph.channels import LastValue
+from langgraph.channels import BinaryOperatorAggregate, LastValue
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_store, get_stream_writer
 from langgraph.constants import START
 from langgraph.errors import NodeTimeoutError, is_invalid_resume
-from langgraph.graph import StateGraph
+from langgraph.graph import StateGraph, add_messages
 from langgraph.managed.is_last_step import RemainingStepsManager
 from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.store.memory import InMemoryStore
@@ -441,3 +442,15 @@ def test_with_store_gives_a_child_a_store_in_place_of_its_parents():
 
     StateGraph(dict).add_node(node).set_entry_point("node").compile(store=parents).invoke({})
     assert seen == [parents, own]
+
+
+def test_a_strict_resume_shows_in_the_config():
+    assert not upstream.Surroundings(THREAD).resumes_strictly
+    assert upstream.Surroundings({"configurable": {"__pregel_strict_resume": True}}).resumes_strictly
+
+
+def test_an_input_message_has_its_id_from_the_run_unless_the_thread_holds_that():
+    channel, run_id = BinaryOperatorAggregate(list, add_messages), uuid.UUID(int=1)
+    held = upstream.with_message_ids("chat", channel, ["hi"], [], run_id)
+    assert held[0].id == str(uuid.uuid5(run_id, "input:chat:0"))
+    assert upstream.with_message_ids("chat", channel, ["hi"], held, run_id)[0].id not in (None, held[0].id)

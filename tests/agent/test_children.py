@@ -49,7 +49,7 @@ def lead_of(*children, **options):
 def test_a_child_is_a_tool_with_its_brief_and_its_required_fields(run):
     class Job(LLMState):
         size: Annotated[int, Field(gt=0, description="How many.")]
-        path: Annotated[str, AfterValidator("/r/{}".format)]
+        path: Annotated[str, AfterValidator(lambda path: "/r/" + path)]
         optional: int = 0
 
     child = scripted(

@@ -82,7 +82,8 @@ def test_odd_files_are_findings_and_never_crashes(run, root):
     (root / "folder.py").mkdir()
     out = run()
     assert "4 findings in 6 modules" in out
-    expected = ("bom.py:3 bare-except", "latin.py:1 unreadable", "broken.py:2 syntax-error", "nul.py:1 syntax-error")
+    nul = "unreadable" if sys.version_info >= (3, 14) else "syntax-error"  # There `tokenize` refuses it already.
+    expected = ("bom.py:3 bare-except", "latin.py:1 unreadable", "broken.py:2 syntax-error", f"nul.py:1 {nul}")
     assert all(line in out for line in expected)
 
 

@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context, ContextVar, copy_context
 from functools import cache, partial
 from inspect import isawaitable, iscoroutinefunction
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
 
@@ -164,3 +164,25 @@ def _background_loop(depth: int) -> asyncio.AbstractEventLoop:
 
 if hasattr(os, "register_at_fork"):  # A forked process has none of its parent's threads.
     os.register_at_fork(after_in_child=_loops.clear)
+
+
+class Closing:
+    """An object with connections, whose `close` also serves `aclose`, `with` and `async with`."""
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    async def aclose(self) -> None:
+        await ASYNC.call(self.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.aclose()

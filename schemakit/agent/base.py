@@ -28,7 +28,7 @@ from schemakit.engine.tools.tool import Tool
 from schemakit.errors import SchemaError, suggest
 from schemakit.events import Event, Pause
 from schemakit.graph import CompiledGraph, GraphBuilder, Threads
-from schemakit.modes import ASYNC, SYNC, Mode, drive
+from schemakit.modes import ASYNC, SYNC, Closing, Mode, drive
 from schemakit.schema.compose.composer import SchemaComposer, engines_of
 from schemakit.schema.layout import Values
 from schemakit.schema.state import StateSchema, layout_of
@@ -49,7 +49,7 @@ Point = str | Snapshot[Any] | None
 Names = str | Sequence[str] | None
 
 
-class BaseAgent(Generic[StateT, OutputT]):
+class BaseAgent(Closing, Generic[StateT, OutputT]):
     """An agent or a team: its parts, its schema and its threads."""
 
     name: str
@@ -262,21 +262,6 @@ class BaseAgent(Generic[StateT, OutputT]):
     def close(self) -> None:
         """Release the connections that the agent opened. A saver that was passed in stays open."""
         self._store.close()
-
-    async def aclose(self) -> None:
-        await ASYNC.call(self.close)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *error: object) -> None:
-        await self.aclose()
 
     # The rest is for schemakit's own use.
 

@@ -6,18 +6,17 @@ import builtins
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
-from typing import Self
 
 from schemakit.errors import StoredStateError, ThreadBusy, UpdateError
 from schemakit.graph.threads.listing import Filters, ThreadInfo, matching, page
 from schemakit.graph.threads.retention import compact_thread, expire_thread
-from schemakit.modes import ASYNC, SYNC, Mode, drive
+from schemakit.modes import ASYNC, SYNC, Closing, Mode, drive
 from schemakit.storage.backends.catalog import Label
 from schemakit.storage.backends.store import Database, Target, listed_id, thread_key
 from schemakit.storage.backends.targets import open_store
 
 
-class Threads(Database):
+class Threads(Database, Closing):
     """The threads of a path, URL or saver.
 
     As `checkpointer=`, it promises that only schemakit deletes checkpoints there, so that each can hold just a change.
@@ -71,21 +70,6 @@ class Threads(Database):
     def close(self) -> None:
         """Release the connections to a path or URL. A saver that was passed in stays open."""
         self.store.close()
-
-    async def aclose(self) -> None:
-        await ASYNC.call(self.close)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *error: object) -> None:
-        await self.aclose()
 
     async def _list(self, mode: Mode, filters: Filters) -> builtins.list[ThreadInfo]:
         catalog = await self.store.catalog(mode)

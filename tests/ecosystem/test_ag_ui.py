@@ -1,0 +1,161 @@
+"""`ag-ui-langgraph` and CopilotKit's middleware give a front end the same from an agent as from `create_agent`."""
+
+import asyncio
+from uuid import uuid4
+
+import pytest
+from ag_ui.core import Context, RunAgentInput, Tool, ToolMessage, UserMessage
+from ag_ui_langgraph import LangGraphAgent
+from copilotkit import CopilotKitMiddleware, LangGraphAGUIAgent
+from langchain.agents import AgentState, create_agent
+from langchain.agents.middleware import AgentMiddleware
+from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import interrupt
+from typing_extensions import TypedDict
+
+from schemakit import Agent, Engine, LLMState
+from schemakit.testing import ScriptedModel
+
+THREAD = {"configurable": {"thread_id": "t"}}
+PAINT = Tool(name="paint", description="Paint the page.", parameters={"type": "object", "properties": {}})
+
+
+@tool
+def add(a: int, b: int) -> int:
+    """Add two numbers."""
+    return a + b
+
+
+@tool
+def confirm() -> str:
+    """Ask the user."""
+    return interrupt("Sure?")
+
+
+def calls(*names, text=""):
+    args = {"add": {"a": 1, "b": 2}}
+    return AIMessage(text, tool_calls=[{"name": name, "args": args.get(name, {}), "id": name} for name in names])
+
+
+def echo(prompt):
+    return " / ".join(message.text for message in prompt if message.type == "human")
+
+
+def control(model, middleware):
+    return create_agent(model, [add, confirm], middleware=middleware, checkpointer=InMemorySaver())
+
+
+def ours(model, middleware, **options):
+    engine = Engine(model, tools=[add, confirm])
+    return Agent(engine, plugins=middleware, checkpointer=InMemorySaver(), **options).graph
+
+
+class Page:
+    """A front end. It sends back the messages and the state that it was last sent."""
+
+    def __init__(self, build, script, middleware=(), adapter=LangGraphAgent, **options):
+        self.model = ScriptedModel(script)
+        self.graph = build(self.model, list(middleware), **options)
+        self.adapter = adapter(name="agent", graph=self.graph)
+        self.messages, self.state, self.events = [], {}, []
+
+    def say(self, text, **request):
+        self.messages.append(UserMessage(id=str(uuid4()), content=text))
+        return self.send(**request)
+
+    def send(self, **request):
+        request = {"tools": [], "context": [], "forwarded_props": {}, **request}
+        input = RunAgentInput(thread_id="t", run_id=str(uuid4()), messages=self.messages, state=self.state, **request)
+
+        async def collect():
+            return [event async for event in self.adapter.clone().run(input)]
+
+        self.events = asyncio.run(collect())
+        for event in self.events:
+            assert event.type != "RUN_ERROR", event.message
+            if event.type == "MESSAGES_SNAPSHOT":
+                self.messages = list(event.messages)
+            elif event.type == "STATE_SNAPSHOT":
+                self.state = event.model_dump(mode="json")["snapshot"]
+        return self
+
+    @property
+    def shown(self):
+        return [
+            (message.role, message.content or "", *(c.function.name for c in getattr(message, "tool_calls", ()) or ()))
+            for message in self.messages
+        ]
+
+    def streamed(self, kind, field):
+        return [getattr(event, field) for event in self.events if event.type == kind]
+
+
+@pytest.fixture(params=[control, ours])
+def build(request):
+    return request.param
+
+
+def test_a_page_is_sent_calls_results_and_tokens_turn_after_turn(build):
+    page = Page(build, [calls("add"), "It is 3.", "Bye."]).say("Sum?")
+    assert page.streamed("TOOL_CALL_START", "tool_call_name") == ["add"]
+    assert page.streamed("TOOL_CALL_RESULT", "content") == ["3"]
+    assert "".join(page.streamed("TEXT_MESSAGE_CONTENT", "delta")) == "It is 3."
+    assert page.streamed("TEXT_MESSAGE_START", "message_id") == [page.messages[-1].id]
+    assert page.say("Thanks.").shown == [
+        ("user", "Sum?"),
+        ("assistant", "", "add"),
+        ("tool", "3"),
+        ("assistant", "It is 3."),
+        ("user", "Thanks."),
+        ("assistant", "Bye."),
+    ]
+
+
+def test_forwarded_props_that_are_no_fields_are_dropped(build):
+    page = Page(build, echo).say("Hi", forwarded_props={"streamSubgraphs": True, "theme": "dark"})
+    assert page.shown == [("user", "Hi"), ("assistant", "Hi")]
+    assert "theme" not in page.graph.get_state(THREAD).values
+
+
+@pytest.mark.parametrize("turn", [0, 1, 2])
+def test_an_edited_message_is_answered_in_place_of_all_that_followed_it(build, turn):
+    page = Page(build, echo).say("a").say("b").say("c")
+    page.messages[2 * turn :] = [UserMessage(id=page.messages[2 * turn].id, content="edited")]
+    asked = [*"abc"[:turn], "edited"]
+    assert page.send().shown[2 * turn :] == [("user", "edited"), ("assistant", " / ".join(asked))]
+    assert page.say("d").shown[-1] == ("assistant", " / ".join([*asked, "d"]))
+
+
+def test_a_pause_is_answered_by_a_later_request(build):
+    page = Page(build, [calls("confirm"), "Done."]).say("Go.")
+    assert "on_interrupt" in page.streamed("CUSTOM", "name")
+    assert page.send(forwarded_props={"command": {"resume": "yes"}}).shown[2:] == [("tool", "yes"), ("assistant", "Done.")]
+
+
+@pytest.mark.parametrize("text", ["", "Painting."])
+def test_a_reply_whose_call_the_front_end_takes_ends_the_run(build, text):
+    page = Page(build, [calls("paint", text=text), "It is red."], [CopilotKitMiddleware()], LangGraphAGUIAgent)
+    page.say("Paint it.", tools=[PAINT], context=[Context(description="Colour", value="red")])
+    assert page.shown == [("user", "Paint it."), ("assistant", text, "paint")]
+    page.messages.append(ToolMessage(id="result", tool_call_id="paint", content="painted"))
+    assert page.send(tools=[PAINT]).shown[2:] == [("tool", "painted"), ("assistant", "It is red.")]
+
+
+def test_the_servers_calls_run_beside_the_front_ends(build):
+    page = Page(build, [calls("paint", "add"), "Both."], [CopilotKitMiddleware()], LangGraphAGUIAgent)
+    assert page.say("Go.", tools=[PAINT]).shown[1:] == [("assistant", "", "paint", "add"), ("tool", "3"), ("assistant", "Both.")]
+
+
+def test_middleware_reads_a_key_that_is_no_identifier(build):
+    seen = []
+
+    class Reader(AgentMiddleware):
+        state_schema = TypedDict("Front", {"ag-ui": dict})
+
+        def before_model(self, state, runtime):
+            seen.append([each["name"] for each in state["ag-ui"]["tools"]])
+
+    Page(build, echo, [Reader()]).say("Hi", tools=[PAINT], context=[Context(description="Colour", value="red")])
+    assert seen == [["paint"]]

@@ -241,7 +241,7 @@ class Loop:
 
     async def _review(self, turn: Turn) -> Next:
         """Decide what the reply calls for."""
-        jump = self.host and await self.host.run(turn, "after_model")
+        jump = self.host and await self._ask_middleware(self.host, turn)
         if stop := await turn.run_hooks("after_model", self.hooks.after_model):
             if self._ends(stop) or turn.values["run_record"].limit:
                 return await self.finish(turn, stop.reason)
@@ -266,6 +266,14 @@ class Loop:
                 turn, f"Give your answer by calling the tool {' or '.join(expected)}, not as text."
             )
         return await self.on_prose(turn, answer_in(reply))
+
+    @staticmethod
+    async def _ask_middleware(host: MiddlewareHost, turn: Turn) -> str | None:
+        """Middleware that takes all of a reply's calls, as for a front end to run, ends the run."""
+        before = _new_reply(turn)
+        jump, after = await host.run(turn, "after_model"), _new_reply(turn)
+        is_taken = before and after and after.id == before.id and calls_of(before) and not calls_of(after)
+        return jump or ("end" if is_taken else None)
 
     async def _ask_again(self, turn: Turn, complaint: str) -> Next:
         reason = turn.values["run_record"].limit or self.count_bad_output(turn)

@@ -35,7 +35,7 @@ class StateChannel(BaseChannel[Values, Batch, Values]):
 
     @property
     def UpdateType(self) -> type:
-        return self.definition.layout.input_model
+        return self.definition.input_model
 
     def from_checkpoint(self, checkpoint: object) -> Self:
         return type(self)(self.definition, checkpoint if isinstance(checkpoint, dict) else EMPTY)

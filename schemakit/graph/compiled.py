@@ -59,9 +59,7 @@ class CompiledGraph(StoredGraph):
     def InputType(self) -> type:
         given = self.builder.input_schema
         return (
-            self.definition.layout.input_model
-            if given is self.definition.state and issubclass(given, StateSchema)
-            else given
+            self.definition.input_model if given is self.definition.state and issubclass(given, StateSchema) else given
         )
 
     @property

@@ -12,7 +12,7 @@ from langgraph.store.base import BaseStore
 from langgraph.types import Durability, Interrupt
 from pydantic import BaseModel, create_model
 
-from schemakit.errors import SchemaError, StoredStateError, UpdateError, quoted, suggest
+from schemakit.errors import SchemaError, StoredStateError, UpdateError, is_slip, quoted, suggest
 from schemakit.graph.outline import Outline
 from schemakit.graph.views import View, view_of
 from schemakit.schema.codec.anything import Anything
@@ -147,8 +147,29 @@ class GraphDefinition:
 
     def _is_echo(self, spec: FieldSpec, value: object, draft: Draft, update: Mapping[str, object]) -> bool:
         """Whether an input has a field of the runtime's only because it is a run's output, or a state that was read."""
-        owned = (name for name, each in self.outputs.items() if each.owner)
-        return draft.holds(spec, value) or all(name in update for name in owned)
+        return draft.holds(spec, value) or self._is_whole(update)
+
+    def _is_whole(self, update: Mapping[str, object]) -> bool:
+        return all(name in update for name, spec in self.outputs.items() if spec.owner)
+
+    @property
+    def editor(self) -> str | None:
+        """Whose fields `update_state` and libraries may write."""
+        return self.library_owner or self.owner
+
+    def as_edit(self, update: Mapping[str, object], draft: Draft) -> Values:
+        """What `update_state` writes. A client sends back the state that it read, often with keys of its own."""
+        layout, is_whole = self.layout, self._is_whole(update)
+
+        def is_meant(name: str, value: object) -> bool:
+            if (spec := layout.fields.get(layout.aliases.get(name, name))) is None:
+                ignores = layout.extra == "ignore" and not layout.is_plain
+                return not ignores or any(is_slip(str(name), field) for field in layout.held)
+            if spec.live or spec.owner in (None, self.owner):
+                return not (spec.live and spec.owner)
+            return not draft.holds(spec, value) and (spec.owner == self.editor or not is_whole)
+
+        return {name: value for name, value in update.items() if is_meant(name, value)}
 
     def check_complete(self, values: Values) -> None:
         if missing := [name for name in self.demanded if name not in values]:
@@ -212,6 +233,12 @@ class GraphDefinition:
         if schema in self.state.__mro__ and not self.layout.is_plain:
             schema = self.state
         return self._views.get(schema) or self._views.setdefault(schema, view_of(schema, self.layout))
+
+    @cached_property
+    def input_model(self) -> type[BaseModel]:
+        """The fields that a run takes, with any that an owner has opened to input."""
+        is_wider = not self.inputs.keys() <= self.layout.inputs.keys()
+        return self.layout.projection("Input", self.inputs) if is_wider else self.layout.input_model
 
     @cached_property
     def payloads(self) -> Anything:

@@ -40,7 +40,7 @@ async def edit_within_step(
         return None
     draft = Draft(definition.layout, opened.values, _EDITOR, run.workspace)
     for each in updates_of(command, _EDITOR, plain=definition.layout.is_plain):
-        draft.write(each, owner=definition.owner)
+        draft.write(definition.as_edit(each, draft), owner=definition.editor)
     if draft.changes:
         draft.check()
         _refuse_clashes(definition, draft, opened)

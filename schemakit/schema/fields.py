@@ -24,7 +24,7 @@ from schemakit.schema.codec.infer import Inference, fixed_default
 from schemakit.schema.codec.unions import one_of
 from schemakit.schema.codec.wrappers import Constraints
 from schemakit.schema.hints import VALIDATORS, annotated as annotated, constraints_in, members_of, unwrapped
-from schemakit.schema.markers import Key, Live, Marker, Owned, Private, Progress, Shared, Source, Tally
+from schemakit.schema.markers import Key, Lenient, Live, Marker, Owned, Private, Progress, Shared, Source, Tally
 from schemakit.schema.reducers import Reducer, messages, twin_of, unfit_for
 from schemakit.schema.validators import Check, checker, rule_of, rules_in
 from schemakit.signatures import signature_of
@@ -68,6 +68,7 @@ class FieldSpec:
         for item in metadata:
             self._read(item)
         self.validators += self.decorators
+        self.lenient |= Lenient in self.markers
         if self.channel is not None and not self.markers:  # LangGraph says which of the callables is the reducer.
             self.reducer = twin_of(reducer_in(self.channel), self.bare)
         self.lifetime: Lifetime = self._find_lifetime()

@@ -217,13 +217,14 @@ class Layout:
 
     @cached_property
     def input_model(self) -> type[BaseModel]:
-        return self._projection("Input", self.inputs)
+        return self.projection("Input", self.inputs)
 
     @cached_property
     def output_model(self) -> type[BaseModel]:
-        return self._projection("Output", self.outputs)
+        return self.projection("Output", self.outputs)
 
-    def _projection(self, suffix: str, fields: Mapping[str, FieldSpec]) -> type[BaseModel]:
+    def projection(self, suffix: str, fields: Mapping[str, FieldSpec]) -> type[BaseModel]:
+        """A model of only these fields."""
         declared: dict[str, Any] = {}
         for name, spec in fields.items():
             info = copy(spec.info)

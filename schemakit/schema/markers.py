@@ -31,6 +31,9 @@ Key = Marker("Key")
 PerRun = Marker("PerRun")
 """An agent sets the field back to its default when a run starts, but not when one resumes."""
 
+Lenient = Marker("Lenient")
+"""The field is checked as in a TypedDict state: a value that misses its hint is kept, with a warning."""
+
 
 @dataclass(frozen=True)
 class Tally:

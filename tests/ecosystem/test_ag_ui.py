@@ -1,24 +1,32 @@
 """`ag-ui-langgraph` and CopilotKit's middleware give a front end the same from an agent as from `create_agent`."""
 
 import asyncio
+import json
 from uuid import uuid4
 
 import pytest
 from ag_ui.core import Context, RunAgentInput, Tool, ToolMessage, UserMessage
+from ag_ui.encoder import EventEncoder
 from ag_ui_langgraph import LangGraphAgent
 from copilotkit import CopilotKitMiddleware, LangGraphAGUIAgent
-from langchain.agents import AgentState, create_agent
-from langchain.agents.middleware import AgentMiddleware
+from langchain.agents import create_agent
+from langchain.agents.middleware import AgentMiddleware, TodoListMiddleware
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import interrupt
 from typing_extensions import TypedDict
 
-from schemakit import Agent, Engine, LLMState
+from schemakit import Agent, Engine, LLMState, UpdateError
 from schemakit.testing import ScriptedModel
 
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::langgraph.warnings.LangGraphDeprecationWarning",
+    "ignore:.*misses its hint:schemakit.SchemaWarning",
+    "error:Pydantic serializer warnings",
+)
 THREAD = {"configurable": {"thread_id": "t"}}
+WITH_COPILOT = [CopilotKitMiddleware()], LangGraphAGUIAgent
 PAINT = Tool(name="paint", description="Paint the page.", parameters={"type": "object", "properties": {}})
 
 
@@ -47,9 +55,13 @@ def control(model, middleware):
     return create_agent(model, [add, confirm], middleware=middleware, checkpointer=InMemorySaver())
 
 
-def ours(model, middleware, **options):
+class Tolerant(LLMState, extra="ignore"):
+    pass
+
+
+def ours(model, middleware, state=Tolerant):
     engine = Engine(model, tools=[add, confirm])
-    return Agent(engine, plugins=middleware, checkpointer=InMemorySaver(), **options).graph
+    return Agent(engine, plugins=middleware, state=state, checkpointer=InMemorySaver()).graph
 
 
 class Page:
@@ -75,10 +87,11 @@ class Page:
         self.events = asyncio.run(collect())
         for event in self.events:
             assert event.type != "RUN_ERROR", event.message
+            sent = json.loads(EventEncoder().encode(event).removeprefix("data: "))
             if event.type == "MESSAGES_SNAPSHOT":
                 self.messages = list(event.messages)
             elif event.type == "STATE_SNAPSHOT":
-                self.state = event.model_dump(mode="json")["snapshot"]
+                self.state = sent["snapshot"]
         return self
 
     @property
@@ -119,9 +132,22 @@ def test_forwarded_props_that_are_no_fields_are_dropped(build):
     assert "theme" not in page.graph.get_state(THREAD).values
 
 
+def test_without_extra_ignore_a_forwarded_prop_is_refused_by_name():
+    page = Page(ours, echo, state=None).say("Hi")
+    with pytest.raises(AssertionError, match="the input wrote 'theme'"):
+        page.say("Again", forwarded_props={"theme": "dark"})
+
+
+@pytest.mark.parametrize("copilot", [False, True])
+def test_a_page_goes_on_from_a_node_that_it_names(build, copilot):
+    page = Page(build, echo, *WITH_COPILOT if copilot else ()).say("a")
+    assert page.say("b", forwarded_props={"nodeName": "tools"}).shown[-1] == ("assistant", "a / b")
+
+
+@pytest.mark.parametrize("copilot", [False, True])
 @pytest.mark.parametrize("turn", [0, 1, 2])
-def test_an_edited_message_is_answered_in_place_of_all_that_followed_it(build, turn):
-    page = Page(build, echo).say("a").say("b").say("c")
+def test_an_edited_message_is_answered_in_place_of_all_that_followed_it(build, turn, copilot):
+    page = Page(build, echo, *WITH_COPILOT if copilot else ()).say("a").say("b").say("c")
     page.messages[2 * turn :] = [UserMessage(id=page.messages[2 * turn].id, content="edited")]
     asked = [*"abc"[:turn], "edited"]
     assert page.send().shown[2 * turn :] == [("user", "edited"), ("assistant", " / ".join(asked))]
@@ -131,21 +157,30 @@ def test_an_edited_message_is_answered_in_place_of_all_that_followed_it(build, t
 def test_a_pause_is_answered_by_a_later_request(build):
     page = Page(build, [calls("confirm"), "Done."]).say("Go.")
     assert "on_interrupt" in page.streamed("CUSTOM", "name")
-    assert page.send(forwarded_props={"command": {"resume": "yes"}}).shown[2:] == [("tool", "yes"), ("assistant", "Done.")]
+    assert page.send(forwarded_props={"command": {"resume": "yes"}}).shown[2:] == [
+        ("tool", "yes"),
+        ("assistant", "Done."),
+    ]
 
 
 @pytest.mark.parametrize("text", ["", "Painting."])
 def test_a_reply_whose_call_the_front_end_takes_ends_the_run(build, text):
-    page = Page(build, [calls("paint", text=text), "It is red."], [CopilotKitMiddleware()], LangGraphAGUIAgent)
+    page = Page(build, [calls("paint", text=text), "It is red."], *WITH_COPILOT)
     page.say("Paint it.", tools=[PAINT], context=[Context(description="Colour", value="red")])
     assert page.shown == [("user", "Paint it."), ("assistant", text, "paint")]
+    assert page.model.offered == [["add", "confirm", "paint"]]
+    assert '"value": "red"' in page.model.prompts[0][0].text
     page.messages.append(ToolMessage(id="result", tool_call_id="paint", content="painted"))
     assert page.send(tools=[PAINT]).shown[2:] == [("tool", "painted"), ("assistant", "It is red.")]
 
 
 def test_the_servers_calls_run_beside_the_front_ends(build):
-    page = Page(build, [calls("paint", "add"), "Both."], [CopilotKitMiddleware()], LangGraphAGUIAgent)
-    assert page.say("Go.", tools=[PAINT]).shown[1:] == [("assistant", "", "paint", "add"), ("tool", "3"), ("assistant", "Both.")]
+    page = Page(build, [calls("paint", "add"), "Both."], *WITH_COPILOT)
+    assert page.say("Go.", tools=[PAINT]).shown[1:] == [
+        ("assistant", "", "paint", "add"),
+        ("tool", "3"),
+        ("assistant", "Both."),
+    ]
 
 
 def test_middleware_reads_a_key_that_is_no_identifier(build):
@@ -159,3 +194,13 @@ def test_middleware_reads_a_key_that_is_no_identifier(build):
 
     Page(build, echo, [Reader()]).say("Hi", tools=[PAINT], context=[Context(description="Colour", value="red")])
     assert seen == [["paint"]]
+
+
+def test_an_edit_writes_a_middlewares_field_but_not_a_misspelt_one():
+    graph = ours(ScriptedModel(echo), [TodoListMiddleware()])
+    graph.invoke({"messages": "Hi"}, THREAD)
+    todos = [{"content": "Reply", "status": "pending"}]
+    graph.update_state(THREAD, {"todos": todos, "theme": "dark"})
+    assert graph.get_state(THREAD).values["todos"] == todos
+    with pytest.raises(UpdateError, match="Did you mean 'todos'"):
+        graph.update_state(THREAD, {"todo": []})

@@ -8,6 +8,7 @@ from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain.agents.middleware.types import OmitFromSchema
 from langchain_core.messages import SystemMessage
 from langgraph.types import Command
+from pydantic import SerializeAsAny
 from typing_extensions import get_type_hints, is_typeddict
 
 from schemakit.agent.middleware.redaction import Redaction
@@ -24,7 +25,7 @@ from schemakit.engine.tools.tool import Tool
 from schemakit.errors import SchemaError, UpdateError
 from schemakit.schema.compose.sources import declaration, unqualified
 from schemakit.schema.fields import FieldSpec, annotated, reducer_in
-from schemakit.schema.markers import MIDDLEWARE, Owned, Private
+from schemakit.schema.markers import MIDDLEWARE, Lenient, Owned, Private
 from schemakit.schema.reducers import empty_of, union
 from schemakit.signatures import signature_of
 from schemakit.writes.commands import writes_of
@@ -123,7 +124,9 @@ class MiddlewareHost:
                 continue
             bare, metadata = unqualified(hint)
             omitted = [item for item in metadata if isinstance(item, OmitFromSchema)]
-            marks = [Owned(MIDDLEWARE), *([Private] if any(item.output for item in omitted) else ())]
+            marks: list[object] = [Owned(MIDDLEWARE), *([Private] if any(item.output for item in omitted) else ())]
+            if is_typeddict(bare):  # Hooks and clients each write only the keys that they know.
+                marks += [Lenient, SerializeAsAny()]
             default = empty_of(bare) if any(map(reducer_in, metadata)) else None
             annotation = annotated(bare if default is not None else bare | None, *metadata, *marks)
             self.fields.append(declaration(field_for(key), annotation, default, source=source))

@@ -134,8 +134,9 @@ class EditGate(Body):
 
     async def call(self, mode: Mode, input: object, config: RunnableConfig) -> object:
         task = Task(mode, config, _editor(self.node))
+        task.owner = task.definition.editor
         try:
-            output = task.admit(input)
+            output = task.admit(task.definition.as_edit(input, task.draft) if type(input) is dict else input)
             task.commit()
         except Exception as error:
             task.fail(error)

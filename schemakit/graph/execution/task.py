@@ -64,6 +64,8 @@ class Task:
         self.draft = Draft(self.layout, base, author, self.run.workspace)
         self.loan = SharedLoan(commons, self.context.path, was_sent=self.context.was_sent) if commons else Loan(pool)
         """The copies of the state's values that the task's code holds."""
+        self.owner = self.definition.owner
+        """Whose fields the task may write."""
         self.input: object = None
         self.lock = threading.RLock()
         """Guards the draft, since a node may call children and tools from several threads."""
@@ -191,12 +193,12 @@ class Task:
             refuse_dropped(sent, updates, draft.author)
         if not loan.is_lent and not (updates and loan.is_shared):
             for update in updates:
-                draft.write(update, owner=self.definition.owner)
+                draft.write(update, owner=self.owner)
             return
         with loan.settling():
             updates = with_edits(draft, loan, updates, draft.author, keeps=keeps)
-            edited = write_shared(draft, loan, updates, self.definition.owner) if isinstance(loan, SharedLoan) else {}
-            write_all(draft, loan, updates, draft.author, self.definition.owner)
+            edited = write_shared(draft, loan, updates, self.owner) if isinstance(loan, SharedLoan) else {}
+            write_all(draft, loan, updates, draft.author, self.owner)
             draft.check()
             loan.give_back(edited)
 
@@ -298,7 +300,7 @@ class Task:
                 if self.vet:
                     self.vet(channel)
                 with self.lock:
-                    self.draft.write({channel: value}, owner=self.definition.library_owner or self.definition.owner)
+                    self.draft.write({channel: value}, owner=self.definition.editor)
             elif channel == RESUME:
                 self.context.write([(channel, value)])
             else:

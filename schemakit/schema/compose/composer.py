@@ -55,6 +55,8 @@ class SchemaComposer(Generic[StateT]):
         description: str | None = None,
     ) -> Self:
         given: dict[str, Any] = {"default_factory": default_factory, "description": description}
+        if not name.isidentifier() or keyword.iskeyword(name):
+            raise SchemaError(f"{name!r} cannot name a field. Use a public identifier.")
         if default_factory and default is not PydanticUndefined:
             raise SchemaError(f"{name!r} has both a default and a default_factory. Keep one.")
         if reducer is not None and not callable(reducer):
@@ -113,7 +115,7 @@ class SchemaComposer(Generic[StateT]):
                     inherited[spec.name].append(spec)
         added: dict[str, list[FieldSpec]] = defaultdict(list)
         for spec in (*self._added, *self._final_output(inherited)):
-            if not spec.name.isidentifier() or spec.name.startswith("_") or keyword.iskeyword(spec.name):
+            if spec.name.startswith(("_", "$")):  # Pydantic's names, and the layout's hidden ones.
                 raise SchemaError(f"{spec.name!r} in {spec.sources[0]} cannot name a field. Use a public identifier.")
             if spec not in added[spec.name] and spec not in inherited[spec.name]:
                 added[spec.name].append(spec)
@@ -133,9 +135,15 @@ class SchemaComposer(Generic[StateT]):
             engines = by_name([*engines_of(self._bases[0]).values(), *self._engines])
             annotation = annotated(StateSchema.model_fields["engines"].annotation, Live, ByRuntime)
             fields["engines"] = (annotation, Field(default_factory=engines.copy))
-        module = self._bases[0].__module__
+        # Pydantic takes a setting from the last base that has it, and every `StateSchema` has this one.
+        ignores = any(base.model_config.get("extra") == "ignore" for base in self._bases)
         built: type[StateT] = create_model(
-            self.name, __base__=tuple(self._bases), __module__=module, __validators__=self._validators(), **fields
+            self.name,
+            __base__=tuple(self._bases),
+            __module__=self._bases[0].__module__,
+            __validators__=self._validators(),
+            __cls_kwargs__={"extra": "ignore"} if ignores else None,
+            **fields,
         )
         return built
 

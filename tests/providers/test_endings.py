@@ -3,13 +3,16 @@
 import json
 
 import pytest
+from langchain_aws import ChatBedrock
 from langchain_core.caches import InMemoryCache
-from langchain_core.messages import HumanMessage
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage, HumanMessage
 
 from schemakit import Agent, Engine
 from tests.providers.playback import (
     CALLING,
     SAYING,
+    candidate,
     chunk,
     completion,
     events_of,
@@ -46,10 +49,46 @@ def test_a_reply_that_its_provider_does_not_call_finished_is_no_answer(server, w
     assert (engine.invoke({"messages": [HumanMessage("Go.")]}).tool_calls, wiped) == ([], [])
 
 
-@pytest.mark.parametrize("reason", ["eos", "eos_token", "end_turn", "COMPLETE", None])
+@pytest.mark.parametrize("reason", ["eos", "eos_token", "end_turn", "COMPLETE"])
 def test_a_compatible_servers_own_word_for_finished_is_understood(server, reason):
     server.bodies += [completion("Done.", reason)]
     assert Agent(Engine(server.chat())).run("Go.").output == "Done."
+
+
+@pytest.mark.parametrize("api", ["chat", "mistral", "anthropic", "gemini", "bedrock"])
+def test_a_whole_reply_with_no_reason_is_no_answer(server, wipe, wiped, api):
+    server.bodies += [SAYING[api]("Half", None), CALLING[api]("wipe", None), SAYING[api]("Done.", None)]
+    agent = Agent(Engine(getattr(server, api)(), tools=[wipe]))
+    assert ([agent.run("Go.").stop_reason for _ in range(2)], wiped) == (["truncated"] * 2, [])
+    assert Agent(Engine(getattr(server, api)(require_finish_signal=False))).run("Go.").output == "Done."
+
+
+def test_a_cache_plays_a_reply_again_with_its_ending(server):
+    server.bodies += [completion("Half", None), completion("Done.")]
+    agent = Agent(Engine(server.chat(cache=InMemoryCache())))
+    assert [agent.run(text).stop_reason for text in "abab"] == ["truncated", "completed"] * 2
+
+
+@pytest.mark.parametrize(
+    ("about", "outcome"),
+    [
+        ({}, "completed"),
+        ({"model_provider": "mine"}, "completed"),
+        ({"finish_reason": None}, "truncated"),
+        ({"finish_reason": "stop", "stop_reason": None}, "completed"),
+        ({"done": True, "done_reason": None}, "completed"),
+    ],
+)
+def test_any_other_model_must_give_a_reason_only_if_it_has_the_notion(about, outcome):
+    model = GenericFakeChatModel(messages=iter([AIMessage("Hi.", response_metadata=about)]))
+    assert Agent(Engine(model)).run("Go.").stop_reason == outcome
+
+
+def test_bedrocks_older_client_drops_some_models_reasons_and_is_not_refused(server):
+    server.bodies += [{"outputs": [{"text": "Done.", "stop_reason": "stop"}]}]
+    keys = {"aws_access_key_id": "mock", "aws_secret_access_key": "mock", "region": "us-east-1"}
+    model = ChatBedrock(model="mistral.mistral-7b-instruct-v0:2", endpoint_url=server.url, **keys)
+    assert Agent(Engine(model)).run("Go.").output == "Done."
 
 
 @pytest.mark.parametrize(
@@ -111,12 +150,21 @@ def test_a_reasoning_item_is_sent_only_with_the_item_that_followed_it(server, wi
 
 
 @pytest.mark.parametrize("streams", [False, True])
-@pytest.mark.parametrize("version", ["responses/v1", "v1"])
-def test_commentary_is_not_the_output(server, streams, version):
+@pytest.mark.parametrize("version", ["responses/v1", "v1", "v0"])
+def test_commentary_is_not_the_output(server, drive, streams, version):
     first, second = (output_text("Let me look.", number, phase="commentary") for number in (1, 2))
     bodies = [response(first), response(second, output_text("Tea.", 3, phase="final_answer"), number=2)]
     server.bodies += map(events_of, bodies) if streams else bodies
-    assert Agent(Engine(server.responses(streaming=streams, output_version=version))).run("Go.").output == "Tea."
+    agent = drive(Agent(Engine(server.responses(streaming=streams, output_version=version))))
+    assert agent.run("Go.").output == "Tea."
+
+
+def test_a_streamed_reply_keeps_the_older_form_that_was_asked_for(server, drive, wipe):
+    body = response(REASONING, output_text("Let me look."), function_call("wipe"))
+    server.bodies += [events_of(body)] * 2
+    model = server.responses(streaming=True, output_version="v0")
+    theirs, ours = model.invoke("Go."), drive(Engine(model, tools=[wipe])).invoke({"messages": [HumanMessage("Go.")]})
+    assert (ours.id, ours.content, ours.additional_kwargs) == (theirs.id, theirs.content, theirs.additional_kwargs)
 
 
 def test_the_items_of_a_response_reach_another_provider_as_text_and_calls(server, wipe):
@@ -207,3 +255,9 @@ def test_an_image_in_a_result_reaches_each_provider_in_a_form_that_it_takes(serv
         server.bodies += [CALLING[api]("look"), SAYING[api]("Done.")]
         assert agent.run("Go.").state.messages[2].content[1] == image
         assert FOUND_AT[api](server.requests[-1]), server.requests[-1]
+
+
+def test_geminis_speech_is_an_answer(server):
+    server.bodies += [candidate({"inlineData": {"mimeType": "audio/L16", "data": "ZG90cw=="}})]
+    result = Agent(Engine(server.gemini())).run("Speak.")
+    assert (result.output, result.state.last_ai_message.additional_kwargs["audio"][-4:]) == ("", b"dots")

@@ -8,7 +8,7 @@ from schemakit import Agent, Engine, SchemaError
 from schemakit.plugins import Budget
 from schemakit.testing import ScriptedModel, check_agent
 from tests.providers import mock
-from tests.providers.playback import CLAUDE, SAYING, completion, conversation, message, output_text, response
+from tests.providers.playback import CLAUDE, SAYING, candidate, completion, conversation, message, output_text, response
 
 
 def cost_of(model, **options):
@@ -103,3 +103,18 @@ def test_a_cache_hit_costs_nothing(server):
     server.bodies += [body := completion()]
     model = server.chat(cache=InMemoryCache())
     assert [cost_of(model), cost_of(model)] == [listed(body, "openai", "chat"), 0]
+
+
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize("cached", [0, 2000])
+def test_geminis_audio(server, drive, streams, cached):
+    def split(text, audio):
+        return [{"modality": "TEXT", "tokenCount": text}, {"modality": "AUDIO", "tokenCount": audio}]
+
+    body = candidate({"text": "Done."}) | {"modelVersion": "gemini-3-flash-preview"}
+    body["usageMetadata"] |= {"promptTokensDetails": split(3000, 6000), "cachedContentTokenCount": cached}
+    body["usageMetadata"] |= {"cacheTokensDetails": split(cached // 2, cached // 2)}
+    server.bodies += [[candidate({"text": "So. "}, None), body] if streams else body, SAYING["gemini"]("Done.")]
+    agent = drive(Agent(Engine(server.gemini()), plugins=[Budget(cost=100)]))
+    assert (agent.stream("Go.")[-1] if streams else agent.run("Go.")).usage.cost == listed(body, "google")
+    assert agent.run("Go.").usage.cost == listed(SAYING["gemini"]("Done."), "google", model="gemini-2.5-flash")

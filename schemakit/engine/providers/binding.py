@@ -8,6 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
+from schemakit.engine.providers.audio import AudioTokens
 from schemakit.engine.providers.calls import signed
 from schemakit.engine.providers.chunks import as_sent
 from schemakit.engine.providers.clients import api_of, configured, is_configurable, name_of_model, ready_to_stream
@@ -20,7 +21,6 @@ Options = Mapping[str, Any]
 
 _ABOUT_TOOLS = ("tool_choice", "parallel_tool_calls", "strict")
 _OFFERING = ("tools", "tool_choice", "tool_config")
-_GIVE_REASONS = ("chat", "responses", "anthropic", "google_genai", "amazon_bedrock", "mistral")
 _FUNCTION_KEYS = {"function", "parameters", "input_schema", "properties", "toolSpec", "function_declarations"}
 
 
@@ -66,10 +66,10 @@ class Endpoint(Runnable[Any, AIMessage]):
     """One client with its tools. It is sent each prompt in the form that its API takes."""
 
     def __init__(self, client: Any, offer: Offer, options: Options) -> None:
-        self.client = client
-        self.bound, self.kwargs = _bound(ready_to_stream(client), offer, options)
+        self.client, self._audio = client, AudioTokens()
+        self.bound, self.kwargs = _bound(self._audio.watching(ready_to_stream(client)), offer, options)
         self.api, self.model_name = api_of(client, self.kwargs), self.kwargs.get("model") or name_of_model(client, "")
-        self._needs_reason = self.api in _GIVE_REASONS and getattr(client, "require_finish_signal", None) is not False
+        self._needs_reason = getattr(client, "require_finish_signal", None) is not False
         if self.api == "chat" and "response_format" in offer.settings:
             # As an argument, it makes OpenAI's SDK refuse tools that are not strict, and raise on a cut reply.
             body = self.kwargs.get("extra_body") or client.extra_body or {}
@@ -88,7 +88,8 @@ class Endpoint(Runnable[Any, AIMessage]):
         reply: AIMessage = await mode.method(self.bound, "invoke", sent, config, **self.kwargs)
         if not isinstance(reply, AIMessage):
             return reply
-        return signed(as_sent(marked_if_unfinished(reply) if self._needs_reason else reply), self.model_name)
+        reply = marked_if_unfinished(reply, self.api) if self._needs_reason else reply
+        return signed(as_sent(self._audio.added_to(reply)), self.model_name)
 
 
 class ConfigurableEndpoint(Endpoint):

@@ -1,6 +1,6 @@
 """What an engine needs to know about chat model clients. The one module that uses their private names."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -30,7 +30,30 @@ def ready_to_stream(model: Any) -> Any:
         return generation
 
     vars(twin)[_READ_CHUNK] = read_with_refusal
+    if twin.output_version == "v0":
+        _keep_phases(twin)
     return twin
+
+
+def _keep_phases(twin: Any) -> None:
+    """A stream in the form "v0" does not say which text is commentary. One that is converted to that form does."""
+    from langchain_openai.chat_models._compat import _convert_to_v03_ai_message
+
+    newer = twin.model_copy(update={"output_version": None})  # The default form, which forces neither API.
+
+    def converted(chunk: Any, seen: set[str]) -> Any:
+        seen.update(_convert_to_v03_ai_message(chunk.message, has_reasoning="reasoning" in seen).additional_kwargs)
+        return chunk
+
+    def stream(*args: Any, **kwargs: Any) -> Iterator[object]:
+        seen: set[str] = set()
+        return (converted(chunk, seen) for chunk in newer._stream(*args, **kwargs))
+
+    def astream(*args: Any, **kwargs: Any) -> AsyncIterator[object]:
+        seen: set[str] = set()
+        return (converted(chunk, seen) async for chunk in newer._astream(*args, **kwargs))
+
+    vars(twin).update(_stream=stream, _astream=astream)
 
 
 def is_configurable(model: object) -> bool:

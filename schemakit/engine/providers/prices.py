@@ -57,6 +57,7 @@ def _amounts(reply: AIMessage, usage: Usage, prompt: Sequence[BaseMessage]) -> d
     if written and not (brief or lasting) and _caches_for_an_hour(prompt):  # A stream does not say for how long.
         lasting = written
     total = max(usage.input_tokens, usage.cached_tokens + written, audio)
+    cached_audio = max(detail_of(sent, "cache_read_audio"), usage.cached_tokens + written + audio - total)
     amounts = {
         "input_tokens": total,
         "cache_read_tokens": usage.cached_tokens,
@@ -64,7 +65,7 @@ def _amounts(reply: AIMessage, usage: Usage, prompt: Sequence[BaseMessage]) -> d
         "cache_write_5m_tokens": brief,
         "cache_write_1h_tokens": lasting,
         "input_audio_tokens": audio,
-        "cache_audio_read_tokens": max(0, min(usage.cached_tokens, usage.cached_tokens + written + audio - total)),
+        "cache_audio_read_tokens": min(usage.cached_tokens, cached_audio),
         "output_tokens": usage.output_tokens,
         "output_reasoning_tokens": min(usage.reasoning_tokens, usage.output_tokens),
         "output_audio_tokens": detail_of(received, "audio"),

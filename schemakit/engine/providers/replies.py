@@ -8,6 +8,9 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 _NORMALISED = "normalized_finish_reason"
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+_GIVE_REASONS = ("chat", "responses", "anthropic", "google_genai", "amazon_bedrock", "mistral")
+_MAY_OMIT_REASON = (None, "bedrock")
+"""A reply that a patch or a seeded cache made up, and `ChatBedrock`, which reads the reasons of only some models."""
 
 # A server may repeat its reason in a stream, and LangChain then joins the copies.
 _is_finished = re.compile(
@@ -39,14 +42,14 @@ def cut_short(reply: AIMessage) -> Literal["truncated", "refused"] | None:
     return None if all(map(_is_finished, reasons)) else "truncated"
 
 
-def marked_if_unfinished(reply: AIMessage) -> AIMessage:
-    """A stream that ends before its provider's reason for stopping has been cut, though no error says so."""
+def marked_if_unfinished(reply: AIMessage, api: str) -> AIMessage:
+    """A reply that lacks the reason for stopping which its provider should give has been cut, though no error says so.
+
+    A model that has no such notion, such as a fake, names no provider that we know and has no `finish_reason` key.
+    """
     about = reply.response_metadata
-    if "model_provider" not in about or about.keys() & {
-        _NORMALISED,
-        "object",
-        *_REASON_KEYS,
-    }:
+    is_due = "finish_reason" in about or (api in _GIVE_REASONS and about.get("model_provider") not in _MAY_OMIT_REASON)
+    if not is_due or any(map(about.get, (_NORMALISED, *_REASON_KEYS))) or about.get("status") == "completed":
         return reply
     return reply.model_copy(update={"response_metadata": {**about, _NORMALISED: "other"}})
 
@@ -60,7 +63,8 @@ def is_suspended(reply: BaseMessage) -> bool:
 def answer_in(reply: AIMessage) -> str:
     """A reply's text without its commentary, which is what a model says of its work on the way to an answer."""
     if isinstance(reply.content, str):
-        return reply.content or str((reply.additional_kwargs.get("audio") or {}).get("transcript") or "")
+        audio = reply.additional_kwargs.get("audio")  # Gemini's is bytes, with no transcript.
+        return reply.content or str((isinstance(audio, dict) and audio.get("transcript")) or "")
     return str(AIMessage([part for part in reply.content if not is_commentary(part)]).text)
 
 

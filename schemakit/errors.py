@@ -70,6 +70,9 @@ class Refused(SchemakitError):
 class ThreadBusy(SchemakitError):
     """Another run is writing to the thread."""
 
+    thread: str | None = None
+    """The id under which that thread is stored."""
+
 
 class RunStopped(SchemakitError):
     """The output of a run that did not complete was asked for."""

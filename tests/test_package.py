@@ -21,6 +21,7 @@ PUBLIC = {
     "schemakit.plugins": """
         Approval Ask BatchCalls Blueprint Budget Call Deny Guard Keys LoopGuard ModelCall PerRun Plugin Price Remember
         ReplanTrigger StallGuard Stop Tally Timeout WrapUp""",
+    "schemakit.serving": "Run Runs",
     "schemakit.testing": "ScriptedModel call check_agent check_schema states updates",
 }
 

@@ -126,7 +126,7 @@ class MiddlewareHost:
             omitted = [item for item in metadata if isinstance(item, OmitFromSchema)]
             marks: list[object] = [Owned(MIDDLEWARE), *([Private] if any(item.output for item in omitted) else ())]
             if is_typeddict(bare):  # Hooks and clients each write only the keys that they know.
-                marks += [Lenient, SerializeAsAny()]
+                marks += [Lenient, SerializeAsAny()]  # type: ignore[type-arg]
             default = empty_of(bare) if any(map(reducer_in, metadata)) else None
             annotation = annotated(bare if default is not None else bare | None, *metadata, *marks)
             self.fields.append(declaration(field_for(key), annotation, default, source=source))

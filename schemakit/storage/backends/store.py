@@ -239,4 +239,6 @@ def digest(*parts: object) -> str:
 
 
 def busy(thread: str) -> ThreadBusy:
-    return ThreadBusy(f"thread {thread!r} is in use by another run. Try again when that run has ended.")
+    error = ThreadBusy(f"thread {thread!r} is in use by another run. Try again when that run has ended.")
+    error.thread = thread
+    return error

@@ -30,14 +30,15 @@ def _setter(name: str) -> Any:
     return getattr(vars(BaseModel).get(name), "__set__", by_name)
 
 
+_set_values, _set_given = _setter("__dict__"), _setter("__pydantic_fields_set__")
 _set_extra, _set_private = _setter("__pydantic_extra__"), _setter("__pydantic_private__")
 
 
 def new_model(cls: Any, values: dict[str, Any], given: set[str], extra: Any = None, private: Any = None) -> Any:
     """A pydantic instance around values that are known to be valid."""
     model = object.__new__(cls)
-    _set(model, "__dict__", values)
-    _set(model, "__pydantic_fields_set__", given)
+    _set_values(model, values)
+    _set_given(model, given)
     _set_extra(model, extra)
     _set_private(model, private)
     return model

@@ -5,6 +5,7 @@ from collections import ChainMap, UserDict, UserList, UserString, deque
 from collections.abc import Collection, ItemsView, Iterator, KeysView, ValuesView
 from dataclasses import fields, is_dataclass
 from enum import Enum
+from functools import lru_cache
 from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
@@ -37,6 +38,10 @@ def check_size(value: Any, *, iterators: bool = False) -> int:
             elif kind not in _ATOMS and ((kind is not list and kind is not dict) or item):
                 if kind is list or kind is dict:
                     parts = item if kind is list else [*item, *item.values()]
+                elif _is_model(kind):
+                    parts = item.__dict__.values()
+                    if (extra := item.__pydantic_extra__) or item.__pydantic_private__:
+                        parts = [*parts, extra, item.__pydantic_private__]
                 elif kind.__module__ == "numpy" and is_numpy(item):
                     size, parts = size + item.nbytes, item.ravel() if item.dtype.hasobject else ()
                 else:
@@ -52,10 +57,12 @@ def check_size(value: Any, *, iterators: bool = False) -> int:
     raise Misfit(f"a write may be nested at most {MAX_DEPTH} deep, and may not contain itself")
 
 
+@lru_cache(maxsize=4096)
+def _is_model(kind: type) -> bool:
+    return issubclass(kind, BaseModel) and not is_client(kind)
+
+
 def _parts(item: Any, iterators: bool) -> Collection[Any]:
-    if isinstance(item, BaseModel):
-        others = (item.__pydantic_extra__, item.__pydantic_private__)
-        return () if is_client(type(item)) else [*item.__dict__.values(), *filter(None, others)]
     if isinstance(item, _MAPPINGS):
         return [*item, *item.values()]
     if isinstance(item, Iterator) and not iterators:

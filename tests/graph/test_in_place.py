@@ -1,6 +1,7 @@
 """A change in place is a validated write, or is refused and undone."""
 
 import asyncio
+import contextlib
 import dataclasses
 import operator
 import threading
@@ -51,6 +52,7 @@ class AsSchema(StateSchema):
 
 
 PLAIN = [AsDict, AsDataclass, AsModel]
+EAGERLY = ["updates", "custom"]  # With "custom", LangGraph yields each chunk as soon as it is there.
 any_class = pytest.mark.parametrize("state", [*PLAIN, AsSchema])
 plain_class = pytest.mark.parametrize("state", PLAIN)
 
@@ -175,11 +177,56 @@ def test_a_task_that_ends_beside_one_that_fails_runs_once_and_keeps_what_it_retu
 
     graph = saved(fan(AsDict, bad=bad, good=good))
     with pytest.raises(ConnectionError):
-        for _ in graph.stream(given(), THREAD, durability=durability):
+        for _ in graph.stream(given(), THREAD, durability=durability, stream_mode=EAGERLY):
             ended.set()
     assert "no unreturned change in place to 'notes'" in caplog.text
     assert graph.invoke(None, THREAD) == given() | {"notes": {"a": ["good"] * returns}, "log": ["in", "good"]}
     assert runs == [True]
+
+
+@plain_class
+@pytest.mark.parametrize("pauses", [False, True])
+def test_a_task_that_ends_after_a_sibling_has_broken_off_stores_its_own_change_alone(state, pauses):
+    started, broke_off = threading.Event(), threading.Event()
+
+    def first(state):
+        started.wait(10)
+        field(state, "lines")[0].qty -= 1
+        if not broke_off.is_set():
+            interrupt("Go on?") if pauses else 1 / 0
+
+    def second(state):
+        started.set()
+        broke_off.wait(10)
+        field(state, "notes")["a"].append("second")
+
+    never = RetryPolicy(retry_on=lambda error: broke_off.set())
+    graph = saved(fan(state, second=second).add_node(first, retry_policy=never).add_edge(START, "first"))
+    with contextlib.suppress(ZeroDivisionError):
+        for _ in graph.stream(given(), THREAD, stream_mode=EAGERLY):
+            broke_off.set()
+    assert graph.invoke(None, THREAD) == given() | {"lines": [Line(qty=2)], "notes": {"a": ["second"]}}
+
+
+def test_a_retry_beside_a_running_sibling_says_what_it_could_not_undo(caplog):
+    started, done, attempts = threading.Event(), threading.Event(), []
+
+    def flaky(state):
+        started.wait(10)
+        attempts.append(state["lines"][0].qty)
+        if len(attempts) == 1:
+            state["lines"][0].qty -= 1
+            raise ConnectionError
+        done.set()
+
+    def slow(state):
+        started.set()
+        done.wait(10)
+
+    builder = fan(AsDict, slow=slow).add_node(flaky, retry_policy=RetryPolicy(initial_interval=0, jitter=False))
+    builder.add_edge(START, "flaky").compile().invoke(given())
+    assert attempts == [3, 2]
+    assert "is retried, and finds 'lines' changed in place" in caplog.text
 
 
 class Merging(PlainMessages):

@@ -244,6 +244,8 @@ class GraphRun:
         return Commons(self.workspace.pool, base or self.layout.starting(), edited, edits[-1][0] if edits else 0)
 
     async def end(self, mode: Mode) -> None:
+        if commons := self.latest_step.commons:
+            commons.close()
         try:
             if self.saver:
                 await self.saver.flush(mode)

@@ -244,7 +244,8 @@ class Task:
         with self.loan.settling():
             if self.loan.is_lent:  # A sibling may have left its changes to this task since.
                 self.settle()
-            self._end()
+            self.ended, self._given = True, None
+            self.loan.close()
         if len(draft.changes) > len(self._batch.changes if self._batch is not None else ()):
             self._batch = draft.batch()
         if (
@@ -262,7 +263,8 @@ class Task:
         elif isinstance(error, ParentCommand) and self._batch is not None:
             self.step.finished[self.context.path] = self._batch
         log_refusal(error, self.run.mask)
-        self._end()
+        self.ended, self._given = True, None
+        self.loan.break_off()
         self.run.mask_error(error)
 
     def refuse_answer(self, error: Exception) -> None:
@@ -271,10 +273,6 @@ class Task:
             keep_the_pause(error)
             note_refusal(error, pause)
             self.context.take_back_answer()
-
-    def _end(self) -> None:
-        self.ended, self._given = True, None
-        self.loan.close()
 
     async def save(self, mode: Mode) -> None:
         """A task that a `Send` started stores its writes as soon as it ends."""

@@ -23,6 +23,7 @@ def is_client(cls: type) -> bool:
     return hasattr(cls, "embed_query") or (hasattr(cls, "invoke") and bool(is_open or hasattr(cls, "ainvoke")))
 
 
+@lru_cache(maxsize=1024)
 def is_data_class(cls: Any) -> bool:
     """Whether an instance can be rebuilt from its fields or its value."""
     if issubclass(cls, Enum) or (issubclass(cls, tuple) and hasattr(cls, "_fields")):

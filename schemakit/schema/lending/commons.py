@@ -2,14 +2,17 @@
 
 Nobody can tell which of two running tasks made a change. So changes are written by a task that ends alone. One that
 ends beside others writes only what it returns, which is all that LangGraph would keep if the step then broke off.
+The same goes for a field that a task may have changed before it failed or paused, until that task runs again.
 """
 
 import logging
 import threading
 from collections.abc import Callable, Container, Hashable, Mapping
+from itertools import filterfalse
 from typing import Any
 
 from schemakit.errors import quoted
+from schemakit.schema.lending.copies import ATOMS
 from schemakit.schema.lending.loan import Loan, Replicas
 from schemakit.schema.lending.replica import Replica
 
@@ -27,6 +30,8 @@ class Commons:
         self.defaults: dict[str, object] = {}
         self.left: list[str] = []
         """The fields with changes that a task has left behind as it ended."""
+        self.disputed: dict[Hashable, list[str]] = {}
+        """For each task that has failed or paused beside others, the fields that had been changed by then."""
         self.is_mixed = False
         """Whether several tasks have held the copies since these were last known to be unchanged."""
 
@@ -34,14 +39,20 @@ class Commons:
         original = self.edited.get(name, self.base.get(name, self.defaults.get(name)))
         if (replica := self.replicas.get(name)) is None:
             replica = self.replicas[name] = self.pool.take(name, original)
-        replica.follow(original)
+        else:
+            replica.follow(original)
         return replica
+
+    def is_disputed(self, name: str) -> bool:
+        return any(name in names for names in self.disputed.values())
 
     def next_edit(self) -> int:
         self.edits += 1
         return self.edits
 
     def close(self) -> None:
+        if self.left:
+            log.warning("a step broke off, and stores no unreturned change in place to %s", quoted(self.left))
         for replica in self.replicas.values():
             self.pool.give_back(replica)
         self.replicas = {}
@@ -60,6 +71,8 @@ class SharedLoan(Loan):
         """Whether the task could have changed a copy that it was not lent itself."""
         with commons.lock:
             commons.holders[task] = self
+            if disputed := commons.disputed.pop(task, None):
+                log.warning("a task is retried, and finds %s changed in place, by itself or another", quoted(disputed))
             commons.is_mixed |= len(commons.holders) > 1
             for name in commons.pool.idle.keys() & commons.base.keys() if was_sent else ():
                 commons.replica_of(name)  # The argument of a `Send` may hold what a router was lent.
@@ -69,6 +82,8 @@ class SharedLoan(Loan):
         return len(self.commons.holders) == 1 and self.commons.holders.get(self._task) is self
 
     def lend(self, name: str, original: Any) -> Any:
+        if type(original) in ATOMS:
+            return original
         with self.commons.lock:
             return super().lend(name, original)
 
@@ -91,14 +106,18 @@ class SharedLoan(Loan):
 
     def check(self, exact: Container[int] = ()) -> list[Replica]:
         commons, self.is_checked, self._exact = self.commons, True, exact
-        own = [replica for replica in self.held if not self.shares(replica) and replica.check(exact)]
-        changed = [replica for replica in commons.replicas.values() if replica.check(exact)]
-        self.left = () if self.is_alone else changed
+        mine, self.left = [], []
+        for name, replica in commons.replicas.items():
+            if replica.check(exact):
+                (mine if self.is_alone and not commons.is_disputed(name) else self.left).append(replica)
         if self.left:
-            commons.left = [replica.name for replica in changed]
-            return own
-        commons.is_mixed = len(commons.holders) > 1
-        return changed + own
+            commons.left = [replica.name for replica in self.left]
+        else:
+            commons.is_mixed = len(commons.holders) > 1
+        for replica in self.held:
+            if not self.shares(replica) and replica.check(exact):
+                mine.append(replica)
+        return mine
 
     def give_back(self, kept: Mapping[str, object] | None = None) -> None:
         commons = self.commons
@@ -108,14 +127,18 @@ class SharedLoan(Loan):
                 for name, replica in commons.replicas.items():
                     if not self.is_checked or name in (kept or ()):
                         replica.check(self._exact)
-                    replica.adopt(kept[name]) if kept and name in kept else replica.undo()
+                    if replica not in self.left:
+                        replica.adopt(kept[name]) if kept and name in kept else replica.undo()
                 commons.edited |= kept or {}
-                commons.left = []
-            elif self.is_alone and commons.left:
-                log.warning("a step broke off, and stores no unreturned change in place to %s", quoted(commons.left))
-            self.held = [replica for replica in self.held if not self.shares(replica)]
+                commons.left = [replica.name for replica in self.left] if self.left else []
+            self.held = list(filterfalse(self.shares, self.held))
             super().give_back(kept)
             self.is_checked = self._may_hold = False
+
+    def break_off(self) -> None:
+        with self.commons.lock:
+            self.close()
+            self.commons.disputed[self._task] = [name for name, each in self.commons.replicas.items() if each.check()]
 
     def close(self) -> None:
         with self.commons.lock:
@@ -127,8 +150,9 @@ class SharedLoan(Loan):
 
     def _take(self, name: str, original: object) -> Replica:
         commons = self.commons
-        if any(name in each and each[name] is original for each in (commons.base, commons.edited, commons.defaults)):
-            return commons.replica_of(name)
+        for values in (commons.base, commons.edited, commons.defaults):
+            if values.get(name, self) is original:
+                return commons.replica_of(name)
         if self.is_alone and not commons.left and name in commons.replicas:  # It is nearly the copy that is needed.
             self.pool.give_back(commons.replicas.pop(name))
         return self.pool.take(name, original)

@@ -73,7 +73,7 @@ def set_attributes(record: object, attributes: Mapping[str, object]) -> None:
 
 def _copy_dict(value: dict[Any, Any], objects: bool) -> dict[Any, Any]:
     twin = value.copy() if type(value) is dict else copy(value)
-    for key, item in tuple(twin.items()):
+    for key, item in twin.items() if type(value) is dict else tuple(twin.items()):
         if (kind := type(item)) not in ATOMS:
             twin[key] = kind() if kind in _EMPTY and not item else _way_to_copy(kind)(item, objects)
     return twin

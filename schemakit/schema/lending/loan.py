@@ -98,7 +98,10 @@ class Loan:
         return make()
 
     def find(self, name: str) -> Replica | None:
-        return next((replica for replica in reversed(self.held) if replica.name == name), None)
+        for replica in reversed(self.held):
+            if replica.name == name:
+                return replica
+        return None
 
     def shares(self, replica: Replica) -> bool:
         """Whether the other tasks of the step hold this copy too."""
@@ -131,6 +134,10 @@ class Loan:
             replica.undo() if kept is None else replica.abandon()
             self.pool.give_back(replica)
         self.held, self._tails = [], []
+
+    def break_off(self) -> None:
+        """The task has failed or paused."""
+        self.close()
 
     def close(self) -> None:
         """The task is over. What it has changed since it last gave its copies back is undone."""

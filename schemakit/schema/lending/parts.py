@@ -4,10 +4,11 @@ While nothing has changed, the two lists hold the very same objects, so comparin
 """
 
 import pickle
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from copy import copy
-from operator import is_
+from itertools import chain, compress, count, repeat
+from operator import is_, not_
 from typing import Any
 
 from pydantic import ValidationError
@@ -48,25 +49,20 @@ def parts_of(value: object, *, objects: bool) -> list[Any]:
     waiting: list[Any] = [value]
     seen: set[int] = set()
     for each in waiting:
-        inside: Iterable[object] = ()
-        if (kind := type(each)) is dict or kind is list:
-            if not each:
-                parts.append(each)
-                continue
-            structure: str = kind.__name__
-        else:
-            structure = structure_of(kind)
-        if id(each) in seen:
+        if (place := id(each)) in seen:
             continue
-        seen.add(id(each))
-        if structure in ("dict", "list", "set"):
+        seen.add(place)
+        inside: Iterable[Any] = ()
+        if (structure := structure_of(type(each))) == "model":
+            parts.append(held := each.__dict__)
+            inside = (*held.values(), each.__pydantic_extra__, each.__pydantic_private__)
+            if each.model_config.get("validate_assignment"):
+                parts.append(Attributes(each))
+        elif structure in ("dict", "list", "set"):
             parts.append(each)
             inside = each.values() if structure == "dict" else each if structure == "list" else ()
         elif structure == "tuple":
             inside = each
-        elif structure == "model":
-            inside = [each.__dict__, each.__pydantic_extra__, each.__pydantic_private__]
-            parts += [Attributes(each)] if each.model_config.get("validate_assignment") else ()
         elif structure == "record":
             parts.append(attributes := Attributes(each))
             inside = attributes.copy().values()
@@ -74,7 +70,9 @@ def parts_of(value: object, *, objects: bool) -> list[Any]:
             with suppress(Exception):
                 (opaque := Opaque(each)).copy()
                 parts.append(opaque)
-        waiting += [item for item in inside if type(item) not in ATOMS]
+        for item in inside:
+            if (kind := type(item)) not in ATOMS:
+                (parts if (kind is dict or kind is list) and not item else waiting).append(item)
     return parts
 
 
@@ -85,16 +83,29 @@ def is_same(one: object, other: object) -> bool:
         return False
 
 
-def are_identical(parts: list[Any], snapshots: list[Any]) -> bool:
-    """Whether each list and dict holds the very same items as its snapshot, in the same order."""
-    if not is_same(parts, snapshots):
-        return False
-    for part, old in zip(parts, snapshots, strict=True):
-        if type(part) is list and not all(map(is_, part, old)):
-            return False
-        if type(part) is dict and part and not (list(part) == list(old) and all(map(is_, part.values(), old.values()))):
-            return False
-    return True
+def are_identical(parts: Iterable[Any], snapshots: Iterable[Any]) -> bool:
+    """Whether lists and dicts that equal their snapshots also hold the very same items, in the same order."""
+    kinds = list(map(type, parts := list(parts)))
+    are_lists, are_dicts = (list(map(is_, kinds, repeat(kind))) for kind in (list, dict))
+
+    def contents(among: list[Any]) -> Iterator[object]:
+        dicts = list(filter(None, compress(among, are_dicts)))
+        return chain(*compress(among, are_lists), *dicts, *map(dict.values, dicts))
+
+    return all(map(is_, contents(parts), contents(list(snapshots))))
+
+
+def changed_items(parts: list[Any], snapshots: list[Any], *, exact: bool) -> list[int]:
+    """The places of the items whose parts differ from their snapshots. If `exact`, 0 also differs from False."""
+    changed = [] if is_same(parts, snapshots) else list(compress(count(), map(not_, map(is_same, parts, snapshots))))
+    if not exact:
+        return changed
+    others = [True] * len(parts)
+    for at in changed:
+        others[at] = False
+    if are_identical(chain(*compress(parts, others)), chain(*compress(snapshots, others))):
+        return changed
+    return [at for at, is_equal in enumerate(others) if not (is_equal and are_identical(parts[at], snapshots[at]))]
 
 
 def restore(part: Any, snapshot: Any) -> None:

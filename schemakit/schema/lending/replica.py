@@ -1,7 +1,8 @@
 """A working copy of one field, which follows the field from step to step at the cost of what changed."""
 
-from collections.abc import Callable, Container
+from collections.abc import Container, Sequence
 from contextlib import suppress
+from operator import methodcaller
 from typing import Any
 
 from pydantic import ValidationError
@@ -10,10 +11,11 @@ from schemakit.errors import problems
 from schemakit.schema.codec.base import Misfit
 from schemakit.schema.codec.containers import changed_places
 from schemakit.schema.lending.copies import ATOMS, clone
-from schemakit.schema.lending.parts import Opaque, are_identical, is_same, parts_of, restore, revalidate
+from schemakit.schema.lending.parts import Opaque, are_identical, changed_items, is_same, parts_of, restore, revalidate
 from schemakit.schema.readonly import kind_of
 
 _STALE = object()
+_shallow = methodcaller("copy")
 
 
 def items_of(value: Any) -> list[Any]:
@@ -56,7 +58,7 @@ class Replica:
     def follow(self, original: Any) -> Any:
         """Become a copy of this value. Items that it shares with the last one are not copied again."""
         if original is not self.original:
-            self._become(original, lambda at, item: clone(item, objects=self._objects))
+            self._become(original)
             self.value = self._outline.copy() if kind_of(original) in (list, dict) else self.items[0]
         return self.value
 
@@ -64,14 +66,8 @@ class Replica:
         """Stand for the value that the changes to this copy have made, and keep the objects that others may hold."""
         changed, value = items_of(self.value), self.value
         self.abandon()
-
-        def copy_of(at: int, item: object) -> object:
-            return (
-                changed[at] if at < len(changed) and is_same(changed[at], item) else clone(item, objects=self._objects)
-            )
-
         if kind_of(original) is type(value) or kind_of(original) not in (list, dict):
-            self._become(original, copy_of)
+            self._become(original, changed)
             if kind_of(original) in (list, dict):
                 restore(value, self._outline)
             else:
@@ -79,11 +75,11 @@ class Replica:
 
     def check(self, exact: Container[int] = ()) -> bool:
         """Whether the copy has been changed. If its id is in `exact`, also to something equal, such as 0 to False."""
-        same = are_identical if id(self.value) in exact else is_same
-        self.reshaped = kind_of(self.original) in (list, dict) and not same([self.value], [self._outline])
-        pairs = enumerate(zip(self._parts, self._snapshots, strict=True))
-        is_clean = same is is_same and is_same(self._parts, self._snapshots)
-        self.dirty = [] if is_clean else [at for at, (parts, old) in pairs if parts and not same(parts, old)]
+        is_exact = id(self.value) in exact
+        self.reshaped = kind_of(self.original) in (list, dict) and not (
+            is_same(self.value, self._outline) and (not is_exact or are_identical([self.value], [self._outline]))
+        )
+        self.dirty = changed_items(self._parts, self._snapshots, exact=is_exact)
         return self.reshaped or bool(self.dirty)
 
     def undo(self) -> None:
@@ -94,8 +90,10 @@ class Replica:
             for part, snapshot in zip(self._parts[at], self._snapshots[at], strict=True):
                 if not is_same(part, snapshot):
                     restore(part, snapshot)
-        self.dirty, self.reshaped = [at for at in self.dirty if Opaque in map(type, self._parts[at])], False
-        self.abandon()
+        self.reshaped = False
+        if self.dirty:
+            self.dirty = [at for at in self.dirty if Opaque in map(type, self._parts[at])]
+            self.abandon()
 
     def abandon(self) -> None:
         """Leave what `check` found changed to whoever holds it. The next `follow` copies those items afresh."""
@@ -137,21 +135,25 @@ class Replica:
                 steps = [list(self._outline)[at]] if type(self._outline) is dict else [at] * (type(self.value) is list)
                 raise Misfit(problems(error, self.name, *steps)) from None
 
-    def _become(self, original: Any, copy_of: Callable[[int, object], object]) -> None:
-        originals = items_of(original)
+    def _become(self, original: Any, offered: Sequence[object] = ()) -> None:
+        """An item that is `offered` at its place serves as the copy, if it is equal."""
+        originals, objects = items_of(original), self._objects
         left, filled = changed_places(self.originals, originals)
-        spare = {id(self.originals[at]): (self.items[at], self._parts[at], self._snapshots[at]) for at in left}
+        parts, snapshots = self._parts, self._snapshots
+        spare = {id(self.originals[at]): (self.items[at], parts[at], snapshots[at]) for at in left} if left else None
         added = originals[len(self.items) :]
         self.items = items = self.items[: len(originals)] + added
-        for column in (self._parts, self._snapshots):
-            column[len(items) :] = ()
-            column += [()] * len(added)
+        parts[len(items) :] = snapshots[len(items) :] = [()] * len(added)
         for at in filled if left or not ATOMS.issuperset(map(type, added)) else ():
-            known = spare.pop(id(originals[at]), None)
-            items[at], self._parts[at], self._snapshots[at] = known or self._watched(copy_of(at, originals[at]))
+            item = originals[at]
+            if spare and (known := spare.pop(id(item), None)):
+                items[at], parts[at], snapshots[at] = known
+            elif type(item) in ATOMS:
+                items[at], parts[at], snapshots[at] = item, (), ()
+            else:
+                is_offered = at < len(offered) and is_same(offered[at], item)
+                items[at] = twin = offered[at] if is_offered else clone(item, objects=objects)
+                parts[at] = found = parts_of(twin, objects=objects)
+                snapshots[at] = list(map(_shallow, found))
         self.original, self.originals = original, originals
         self._outline = dict(zip(original, items, strict=True)) if kind_of(original) is dict else items
-
-    def _watched(self, item: object) -> tuple[object, Any, Any]:
-        parts = () if type(item) in ATOMS else parts_of(item, objects=self._objects)
-        return item, parts, parts and [part.copy() for part in parts]

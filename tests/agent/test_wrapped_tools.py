@@ -109,6 +109,49 @@ def test_a_wrapper_on_the_object_itself_keeps_an_update():
     assert (state.notes, texts(results(state))) == (["milk"], ["ok"])
 
 
+@pytest.mark.parametrize("method", ["invoke", "run"])
+def test_a_wrapper_on_the_object_itself_shows_no_secret_or_state(drive, method):
+    traces, seen, both = Traces(), [], threading.Barrier(2, timeout=5)
+    thing = StructuredTool.from_function(note, callbacks=[traces])
+    real = getattr(thing, method)
+
+    def wrapper(*args, **kwargs):
+        seen.append(args[0])
+        both.wait()
+        return real(*args, **kwargs)
+
+    vars(thing)[method] = wrapper
+    before = thing.model_copy()
+    script = [[call("note", text="milk"), call("note", text="")], "done"]
+    state = drive(scripted(script, thing, state=Notes)).run("go", context=KEY).state
+    assert sorted(traces.inputs, key=lambda input: input["text"]) == [{"text": ""}, {"text": "milk"}]
+    assert (traces.errors, state.notes) == (["bad key **********"], ["milk"])
+    assert len(seen) == 2 and "state" not in str(seen)
+    assert (type(thing), thing) == (StructuredTool, before)
+
+
+def test_a_wrapper_on_an_async_tool_itself_shows_no_state(drive):
+    async def later(text: str, state: Notes) -> Update:
+        """Take a note."""
+        return note(text, state)
+
+    thing, traces = tool(later), Traces()
+    vars(thing)["arun"] = functools.partial(thing.arun)
+    agent = drive(scripted([call("later", text="milk"), "done"], thing, state=Notes))
+    state = agent.run("go", context=KEY, config={"callbacks": [traces]}).state
+    assert (state.notes, traces.inputs) == (["milk"], [{"text": "milk"}])
+
+
+def test_a_wrapped_tool_is_itself_for_a_caller_that_it_meets_during_a_call():
+    def count(n: int) -> str:
+        """Count down."""
+        return f"{n} {thing.invoke({'n': str(n - 1)})}" if n else "0"
+
+    thing = tool(count)
+    vars(thing)["run"] = functools.partial(thing.run)
+    assert texts(results(scripted([call("count", n=2), "done"], thing).run("go").state)) == ["2 1 0"]
+
+
 def pay(amounts: list[int], user: Annotated[str, InjectedToolArg] = "nobody") -> str:
     """Pay."""
     return f"{user} paid {amounts}"

@@ -1,0 +1,106 @@
+"""Giving a LangChain tool other methods for one call, while all its other callers get the usual ones."""
+
+import threading
+from abc import ABCMeta
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import Any
+
+from pydantic import BaseModel
+
+Methods = Mapping[str, Callable[..., object]]
+
+_ENTRIES = ("invoke", "ainvoke", "run", "arun")
+_current: ContextVar[tuple[object, Methods]] = ContextVar("current", default=(None, {}))
+"""The wrapped tool that is being called here, with its methods for that call."""
+_calls: Counter[int] = Counter()
+"""How many calls each wrapped tool is in, by its id."""
+_counting = threading.Lock()
+
+
+def _method(name: str) -> property:
+    def find(twin: Any) -> Any:
+        called, methods = _current.get()
+        own = methods if called is twin else getattr(twin, "_methods", {})
+        return own.get(name) or vars(twin).get(name) or getattr(super(Twin, twin), name)
+
+    return property(find)
+
+
+class Twin:
+    """A tool as one call sees it. A copy that is made of a twin acts as a copy of the tool."""
+
+    __slots__ = ()
+    _run, _arun, _to_args_and_kwargs = map(_method, ("_run", "_arun", "_to_args_and_kwargs"))
+
+    def __init_subclass__(cls) -> None:
+        """The tool's class is not told of this subclass, which it might register or refuse."""
+
+
+@contextmanager
+def for_one_call(tool: Any, methods: Methods) -> Iterator[Any]:
+    """Gives what to invoke: an object that shares the tool's attributes, and has these methods.
+
+    A wrapper that is set on the object is bound to it, and would never reach another. Such a tool is its own twin
+    for as long as any call lasts.
+    """
+    cls = _class_of(tool)
+    if vars(tool).keys().isdisjoint(_ENTRIES):
+        twin = _alias(tool, _twin_class(cls, ("_methods",)))
+        object.__setattr__(twin, "_methods", methods)
+        yield twin
+        return
+    with _counting:
+        _calls[id(tool)] += 1
+        object.__setattr__(tool, "__class__", _twin_class(cls, ()))
+    try:
+        with _calling(tool, methods):
+            yield tool
+    finally:
+        with _counting:
+            _calls[id(tool)] -= 1
+            if not _calls[id(tool)]:
+                del _calls[id(tool)]
+                object.__setattr__(tool, "__class__", cls)
+
+
+def as_usual() -> AbstractContextManager[None]:
+    """For a tool's own work, which may call the same tool again."""
+    return _calling(None, {})
+
+
+def without_twin(tool: Any) -> Any:
+    """The tool with its usual methods, whichever calls it is in."""
+    return tool if vars(tool).keys().isdisjoint(_ENTRIES) else _alias(tool, _class_of(tool))
+
+
+@contextmanager
+def _calling(tool: object, methods: Methods) -> Iterator[None]:
+    token = _current.set((tool, methods))
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def _class_of(tool: object) -> type:
+    cls = tool.__class__
+    return cls.__bases__[1] if issubclass(cls, Twin) else cls
+
+
+def _alias(tool: object, cls: type) -> object:
+    alias: object = object.__new__(cls)
+    for name in BaseModel.__slots__:
+        object.__setattr__(alias, name, getattr(tool, name))
+    return alias
+
+
+@lru_cache(maxsize=256)
+def _twin_class(cls: type, slots: tuple[str, ...]) -> type:
+    """It has no fields of its own, so pydantic need not build it."""
+    about = {"__slots__": slots, "__module__": cls.__module__, "__qualname__": cls.__qualname__}
+    metaclass: Any = type(cls)
+    return ABCMeta.__new__(metaclass, cls.__name__, (Twin, cls), about)  # type: ignore[no-any-return]

@@ -5,7 +5,8 @@ from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from schemakit.writes.secrets import Secret, secrets_in
+from schemakit.writes.secrets import Secret
+from schemakit.writes.suspects import PLAIN_RUN, Suspects
 
 STARS = "**********"
 Span = tuple[int, int]
@@ -20,7 +21,6 @@ _URL_SAFE = str.maketrans("+/", "-_")
 _BASE64_END = re.compile(r"[\w+/-]?(?:=|%3[Dd]){0,2}", re.ASCII)
 _SHORTEST_PIECE = 8
 _ENCODED_RUN = re.compile(r"[\w+/%\\-]+", re.ASCII)
-_PLAIN_RUN = re.compile(r"[0-9A-Za-z]+")
 
 
 class Mask:
@@ -37,7 +37,8 @@ class Mask:
             return text
         kept, end = [], 0
         room = max(map(len, _ENCODED_RUN.findall(text)), default=0)
-        for start, stop in sorted(span for secret in self._secrets for span in _spans(secret, text, room)):
+        secrets = self._suspects.for_text(text)
+        for start, stop in sorted(span for secret in secrets for span in _spans(secret, text, room)):
             if start >= end:  # Secrets that overlap become one mark, so that no part of either is left.
                 kept += [text[end:start], STARS]
             end = max(end, stop)
@@ -57,8 +58,8 @@ class Mask:
         return value if masked is value or masked == value else masked
 
     @cached_property
-    def _secrets(self) -> set[Secret]:
-        return secrets_in(self._values)
+    def _suspects(self) -> Suspects:
+        return Suspects(self._values)
 
 
 def _spans(secret: Secret, text: str, room: int) -> Iterator[Span]:
@@ -83,7 +84,7 @@ def _spans(secret: Secret, text: str, room: int) -> Iterator[Span]:
 
 def _spelled(secret: str, text: str, *, as_word: bool = False) -> Iterator[Span]:
     """Where the text has the secret, with any of its characters URL-encoded or escaped as in JSON or Python."""
-    if not all(map(text.__contains__, _PLAIN_RUN.findall(secret))):  # No encoding changes these.
+    if not all(map(text.__contains__, PLAIN_RUN.findall(secret))):
         return
     pattern = re.sub(r"\\+|[^0-9A-Za-z]", lambda found: _any_spelling(found[0][0]), secret)
     if as_word and re.match(_LETTER, secret):

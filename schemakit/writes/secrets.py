@@ -21,7 +21,7 @@ _PROCESS = (type, ModuleType, CodeType, FrameType, Logger, Thread, AbstractEvent
 """What leads to the rest of the process, or is part of the program."""
 _NAMES = "password|passwd|pwd|passphrase|secret|token|key|signature|sig|auth|authorization|credentials?"
 _is_credentials_name = re.compile(rf"(?:{_NAMES})$", re.I).search
-_may_hold_credentials = re.compile(r"[@=]|^\w+ \S+$").search
+may_hold_credentials = re.compile(r"[@=]|^(?i:bearer|basic|token) ").search
 _WITHIN = [
     re.compile(r"(?:://|^|,)[^/:@\s,]*:(?!//)([^@\s]+)@"),
     re.compile(r"://[^/:@\s]*:(\S+)@"),  # A password whose own @ was not encoded.
@@ -58,19 +58,28 @@ class Reach(IntEnum):
 
 
 def secrets_in(values: Iterable[object]) -> set[Secret]:
-    found: set[Secret] = set()
+    texts = texts_in(values).items()
+    return {secret for reach, each in texts for text in each for secret in (*wholes(text, reach), *credentials(text))}
+
+
+def texts_in(values: Iterable[object]) -> dict[Reach, set[str]]:
+    found: dict[Reach, set[str]] = {reach: set() for reach in Reach}
     seen: dict[tuple[int, Reach], object] = {}
     todo = [(v.value, Reach.DECLARED_ONLY) if isinstance(v, OnlyDeclared) else (v, Reach.DATA) for v in values]
     while todo:
         value, reach = todo.pop()
+        if type(value) is str:
+            found[reach].add(value)
+            continue
         if value is None or type(value) in (bool, float) or (id(value), reach) in seen:
             continue
         seen[id(value), reach] = value
         if (text := _text_of(value, reach)) is not None:
-            found.update(_secrets_of(text, reach) if reach else ())
+            found[reach].add(text)
         elif not issubclass(type(value), _PROCESS):
             with suppress(Exception):  # A proxy or a lazy mapping may raise, and must not hide the error being masked.
                 todo += _parts(value, reach)
+    del found[Reach.DECLARED_ONLY]
     return found
 
 
@@ -122,13 +131,18 @@ def _text_of(value: object, reach: Reach) -> str | None:
     return str(value) if kind is int and reach is Reach.SECRET else None
 
 
-def _secrets_of(text: str, reach: Reach) -> Iterator[Secret]:
+def wholes(text: str, reach: Reach) -> Iterator[Secret]:
+    """The text itself, if it counts as a secret."""
     for whole in {text, text.strip()} - {""}:
         if reach is Reach.SECRET:
             yield Secret(whole, len(whole) < 8)
         elif (is_random := looks_random(whole)) or (reach > Reach.CREDENTIALS and len(whole) >= _SHORTEST):
             yield Secret(whole, not is_random)
-    if len(text) < 4096 and _may_hold_credentials(text):  # A longer one is a document, and no address or header.
+
+
+def credentials(text: str) -> Iterator[Secret]:
+    """The passwords and tokens inside a URL, a connection string or a header. A long text is a document instead."""
+    if len(text) < 4096 and may_hold_credentials(text):
         for part in (match[match.lastindex or 0] for pattern in _WITHIN for match in pattern.finditer(text)):
             yield from (Secret(each, not looks_random(each)) for each in (part, unquote(part)))
 

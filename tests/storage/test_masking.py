@@ -26,7 +26,7 @@ from schemakit import Agent, Engine, Live, LLMState, Plugin, SchemaWarning, Stat
 from schemakit.cli import main
 from schemakit.plugins import Guard
 from schemakit.testing import ScriptedModel, call
-from schemakit.writes import mask
+from schemakit.writes import mask, suspects
 from tests.storage.support import agent_with, on, raw_bytes, said
 from tests.storage.test_secrets import MODES, SECRET, Spy, shows_secret
 
@@ -355,10 +355,36 @@ def test_the_command_prints_no_secret(tmp_path, capsys, monkeypatch):
 
 def test_no_value_is_searched_unless_there_is_both_a_secret_and_an_error(monkeypatch):
     searches = []
-    monkeypatch.setattr(mask, "secrets_in", lambda values: searches.append(values) or set())
+    monkeypatch.setattr(suspects, "texts_in", lambda values: searches.append(values) or {})
     config = {"callbacks": [Spy()]}
     agent_with(state=Keyed).run("go", context={"key": SECRET}, config=config)
     agent_with(call("missing")).run("go", config=config)
     assert searches == []
     agent_with(call("missing"), state=Keyed).run("go", context={"key": SECRET})
     assert searches
+
+
+CROWD = [f"entry {n:05}" for n in range(60)]
+SPELLINGS = [
+    str,
+    quote,
+    json.dumps,
+    lambda text: text.encode().hex(),
+    lambda text: quote(b64encode(f"user:{text}".encode()), safe=""),
+    lambda text: urlsafe_b64encode(f"u{text}!".encode()).decode(),
+    lambda text: b64encode(text.encode()).decode().replace("/", "\\/"),
+    lambda text: f"{text[:9]}...{text[-9:]}",
+]
+
+
+@given(st.text(min_size=4).map("sk-42{}".format) | st.text(min_size=8), st.sampled_from(SPELLINGS), st.text("a%/ "))
+def test_a_secret_among_many_is_masked_as_it_is_alone(secret, spell, before):
+    text = f"{before} {spell(secret)} was declined"
+    assert mask.Mask([SecretStr(secret), CROWD])(text) == mask.Mask([SecretStr(secret)])(text)
+
+
+def test_of_a_large_live_value_only_what_an_error_may_spell_is_looked_for(monkeypatch):
+    held, looked_for, spans = [f"customer {n:06}" for n in range(100_000)], set(), mask._spans
+    monkeypatch.setattr(mask, "_spans", lambda secret, *rest: looked_for.add(secret.text) or spans(secret, *rest))
+    assert masked("no mail for customer 054321 today", held) == f"no mail for {STARS} today"
+    assert looked_for == {"customer 054321"}

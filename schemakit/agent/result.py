@@ -1,8 +1,8 @@
 """What a run leaves behind."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Generic
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
 
@@ -82,3 +82,20 @@ class Snapshot(Generic[StateT]):
     """The questions that wait for an answer. Only the newest snapshot has any."""
     parent: str | None = None
     """The checkpoint of the snapshot that this one follows. Two with the same parent are a fork."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    if not TYPE_CHECKING:  # A type checker would take this to mean that any attribute exists.
+
+        def __getattr__(self, name: str) -> Any:
+            if name != "state" or "_build_state" not in vars(self):
+                return object.__getattribute__(self, name)
+            return vars(self).setdefault(name, self._build_state())
+
+
+def with_state_from(build: Callable[[], StateT], snapshot: Snapshot[Any]) -> Snapshot[StateT]:
+    """The same snapshot, whose state is built when it is first read."""
+    del vars(snapshot)["state"]
+    vars(snapshot)["_build_state"] = build
+    return snapshot

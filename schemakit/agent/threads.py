@@ -1,7 +1,8 @@
 """Running an agent on a thread, and reading the thread back."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
@@ -9,7 +10,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
 from schemakit.agent.build.assembly import Assembly
-from schemakit.agent.result import Snapshot
+from schemakit.agent.result import Snapshot, with_state_from
 from schemakit.agent.runtime.pauses import as_pause
 from schemakit.agent.runtime.run import AgentRun, new_run
 from schemakit.agent.runtime.tokens import Tokens
@@ -149,15 +150,13 @@ async def history_of(
         raise UpdateError(f"before= takes a snapshot or its checkpoint, not a {type(before).__name__}.")
     graph: Any = assembly.graph
     config = graph.on_thread(store, thread_key(thread), {"configurable": {"checkpoint_ns": ""}})
-    return [
-        Snapshot(
-            saved.checkpoint["id"],
-            graph.definition.state_of(values),
-            saved.metadata.get("step", 0),
-            saved.checkpoint["ts"],
-            tuple(due),
-            [as_pause(pause, assembly.name) for pause in pauses],
-            parent,
-        )
-        for saved, values, due, pauses, parent in await graph.steps(mode, config, limit, before)
-    ]
+
+    def state(values: Callable[[], Values]) -> Any:
+        return graph.definition.state_of(values())
+
+    snapshots = []
+    for saved, values, due, pauses, parent in await graph.steps(mode, config, limit, before):
+        at, pending = saved.checkpoint, [as_pause(pause, assembly.name) for pause in pauses]
+        snapshot = Snapshot(at["id"], None, saved.metadata.get("step", 0), at["ts"], tuple(due), pending, parent)
+        snapshots.append(with_state_from(partial(state, values), snapshot))
+    return snapshots

@@ -1,6 +1,6 @@
 """Reading a graph's threads, and the memories of its keyed children, whose namespaces LangGraph does not know of."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -15,12 +15,13 @@ from schemakit.graph.calls.names import filed_name
 from schemakit.graph.checkpoints.answers import answers_at
 from schemakit.graph.checkpoints.cache import Writes, WritesCache
 from schemakit.graph.checkpoints.codec import Codec
-from schemakit.graph.checkpoints.history import history_page
+from schemakit.graph.checkpoints.history import Unopened, history_page
 from schemakit.graph.checkpoints.memory import Visit, parts_of, pointer_in, unstamped, without_labels
 from schemakit.graph.checkpoints.reader import due_nodes, opened
 from schemakit.graph.checkpoints.saver import Saver, ThreadSaver
 from schemakit.graph.checkpoints.stranger import StrangerSaver
 from schemakit.graph.definition import Graph, GraphDefinition, Opened
+from schemakit.graph.past_snapshot import PastSnapshot
 from schemakit.graph.sends import Envelope
 from schemakit.graph.streams import owned, shown_result
 from schemakit.graph.threads.threads import Threads
@@ -38,7 +39,7 @@ class StoredStep(NamedTuple):
     """A thread after one step."""
 
     saved: CheckpointTuple
-    values: Values
+    values: Callable[[], Values]
     next: list[str]
     pauses: list[Interrupt]
     parent: str | None
@@ -122,12 +123,15 @@ class StoredGraph(Compiled):
     ) -> list[StoredStep]:
         """Newest first. A checkpoint that holds a run's input repeats the state before it, and is left out."""
         saver = self.reader(config)
-        found, steps = await history_page(mode, saver, without_saver(config), limit, before), []
-        for at, (saved, parent) in enumerate(found):
-            if START not in (channels := saved.checkpoint["channel_values"]):
-                now = Opened(channels[STATE]) if at or before else opened(self.definition, saved)[1]
-                steps.append(StoredStep(saved, now.values, due_nodes(channels.items()), now.unanswered, parent))
-        return steps
+        page = await history_page(mode, saver.storage, saver.codec, without_saver(config), limit, before)
+        return [self._step(*step) for step in page]
+
+    def _step(self, saved: CheckpointTuple, parent: str | None, is_latest: bool) -> StoredStep:
+        due = due_nodes((saved.stored if isinstance(saved, Unopened) else saved).checkpoint["channel_values"].items())
+        if isinstance(saved, Unopened):
+            return StoredStep(saved, lambda: saved.open().checkpoint["channel_values"][STATE], due, [], parent)
+        now = opened(self.definition, saved)[1] if is_latest else Opened(saved.checkpoint["channel_values"][STATE])
+        return StoredStep(saved, lambda: now.values, due, now.unanswered, parent)
 
     async def locate(
         self, mode: Mode, config: RunnableConfig, children: object, keys: object
@@ -175,6 +179,9 @@ class StoredGraph(Compiled):
 
         A `live` snapshot, unlike one of the history, lists only the pauses that still wait for an answer.
         """
+        if isinstance(saved, Unopened):
+            outline = snapshot._replace(metadata=unstamped(saved.metadata))
+            return PastSnapshot.of(outline, lambda: self.past_snapshot(saved.open(), saver))
         tasks, finished = [], finished_in(saved.pending_writes or []) if snapshot.tasks else ()
         for task in snapshot.tasks:
             if task.id in finished:

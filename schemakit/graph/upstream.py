@@ -471,6 +471,10 @@ class Compiled(CompiledStateGraph[Any, Any, Any, Any]):
         *before, cache, durability = super()._defaults(config, **options)
         return (*before, cache and self.cache_for(cache, config), durability)
 
+    def past_snapshot(self, saved: CheckpointTuple, saver: object) -> StateSnapshot:
+        """One snapshot as `get_state_history` makes it, which takes no I/O."""
+        return self._prepare_state_snapshot(saved.config, saved, saver=saver)
+
     def _prepare_state_snapshot(self, config: RunnableConfig, saved: Any, **options: Any) -> StateSnapshot:
         snapshot = super()._prepare_state_snapshot(config, saved, **options)
         return drive(self.amended(SYNC, snapshot, saved, *_asked(**options)))

@@ -454,3 +454,16 @@ def test_an_input_message_has_its_id_from_the_run_unless_the_thread_holds_that()
     held = upstream.with_message_ids("chat", channel, ["hi"], [], run_id)
     assert held[0].id == str(uuid.uuid5(run_id, "input:chat:0"))
     assert upstream.with_message_ids("chat", channel, ["hi"], held, run_id)[0].id not in (None, held[0].id)
+
+
+def test_past_snapshot_is_what_the_history_gives():
+    graph = (
+        schemakit.StateGraph(schemakit.MessagesState)
+        .add_node("n", lambda state: {})
+        .set_entry_point("n")
+        .compile(":memory:")
+    )
+    graph.invoke({"messages": ["hi"]}, config := {"configurable": {"thread_id": "t", "checkpoint_ns": ""}})
+    saver, expected = graph.reader(config), list(graph.get_state_history(config))[1]
+    assert graph.past_snapshot(next(saver.list(expected.config)), saver) == expected
+    assert expected.next == ("n",)

@@ -1,9 +1,8 @@
 """Reading stored checkpoints as today's graph sees them: typed, migrated, or moved in from another library."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple, PendingWrite
 from langgraph.checkpoint.serde.types import RESUME, TASKS
 from langgraph.constants import END
@@ -25,7 +24,7 @@ from schemakit.storage.format.payloads import MARK
 from schemakit.storage.format.records import APART, STATE, Link, RecordReader, listed
 from schemakit.storage.format.standalone import Apart
 from schemakit.storage.format.steps import Restated, restated
-from schemakit.storage.format.values import lacking, load_values
+from schemakit.storage.format.values import LoadedFields, lacking, load_values
 from schemakit.storage.format.writes import is_lost, migrated_outbox, needs_start, outbox_entry
 from schemakit.storage.run_storage import RunStorage
 from schemakit.writes.draft import EMPTY, Batch
@@ -47,7 +46,7 @@ async def read_to_continue(
     mode: Mode, saver: RunStorage, codec: Codec, saved: CheckpointTuple, link: Link | None, *, runs: bool, forks: bool
 ) -> tuple[CheckpointTuple, Head | None, Opened]:
     definition, layout = codec.definition, codec.definition.layout
-    saved, head = await _read(mode, saver, codec, saved, link, None)
+    saved, head = as_typed(codec, saved, link) if link else (await read_foreign(mode, saver, codec, saved), None)
     finished = [] if forks else [write[1:] for write in saved.pending_writes or ()]  # A fork runs its tasks again.
     waiting = set(due_nodes([*saved.checkpoint["channel_values"].items(), *finished]))
     if gone := sorted(waiting - definition.nodes - {END}):
@@ -156,40 +155,19 @@ def opened(definition: GraphDefinition, saved: CheckpointTuple) -> tuple[Checkpo
     return saved._replace(pending_writes=writes), Opened(values, list(finished.values()), pauses, True, answers)
 
 
-async def read_history(
-    mode: Mode,
-    saver: RunStorage,
-    codec: Codec,
-    config: RunnableConfig,
-    is_own: Callable[[RunnableConfig], bool],
-    options: Values,
-) -> list[CheckpointTuple]:
-    """Checkpoints of other namespaces stay as they are stored."""
-    found = await _matching(mode, saver, config, options)
-    reader, newer = RecordReader(saver, found), None
-    for at, saved in enumerate(found):
-        if is_own(saved.config):
-            found[at], newer = await _read(mode, saver, codec, saved, await reader.link(mode, saved), newer)
-    return found
+async def read_foreign(mode: Mode, saver: RunStorage, codec: Codec, saved: CheckpointTuple) -> CheckpointTuple:
+    """A checkpoint that another library wrote, as if this graph had."""
+    saved = saved._replace(pending_writes=codec.load_pending(saved.pending_writes or [], None))
+    saved = await moved_in(mode, saver, codec.definition, saved)
+    return saved._replace(metadata=unmarked(saved.metadata))
 
 
-async def _matching(mode: Mode, saver: RunStorage, config: RunnableConfig, options: Values) -> list[CheckpointTuple]:
-    wanted = dict(options.get("filter") or {})
-    if wanted.pop("source", None) != "loop":
-        return await listed(mode, saver, config, **options)
-    found = await listed(mode, saver, config, **options | {"filter": wanted, "limit": None})
-    return [saved for saved in found if unmarked(saved.metadata).get("source") == "loop"][: options.get("limit")]
-
-
-async def _read(
-    mode: Mode, saver: RunStorage, codec: Codec, saved: CheckpointTuple, link: Link | None, newer: Head | None
-) -> tuple[CheckpointTuple, Head | None]:
+def as_typed(
+    codec: Codec, saved: CheckpointTuple, link: Link, earlier: LoadedFields | None = None
+) -> tuple[CheckpointTuple, Head]:
+    """A checkpoint with its state, its other channels and its writes loaded."""
     layout, pending = codec.definition.layout, saved.pending_writes or []
-    if link is None:
-        saved = saved._replace(pending_writes=codec.load_pending(pending, None))
-        saved = await moved_in(mode, saver, codec.definition, saved)
-        return saved._replace(metadata=unmarked(saved.metadata)), None
-    values, known, filled = load_values(layout, link, newer and (newer.link.plain, newer.known))
+    values, known, filled = load_values(layout, link, earlier)
     with refusing_damage(link.id):
         channels = {
             name: (values or EMPTY) if name == STATE else codec.load(name, value, link)

@@ -21,8 +21,9 @@ from schemakit.graph.checkpoints.child_values import (
     writes_to_store,
 )
 from schemakit.graph.checkpoints.codec import Codec
+from schemakit.graph.checkpoints.history import History, matching
 from schemakit.graph.checkpoints.memory import stamped, unstamped
-from schemakit.graph.checkpoints.reader import Head, read_history, read_to_continue, restated_step
+from schemakit.graph.checkpoints.reader import Head, read_to_continue, restated_step
 from schemakit.graph.definition import Opened
 from schemakit.graph.upstream import Surroundings, Write, followed_after, without_mark, without_task_ids
 from schemakit.modes import Mode
@@ -109,9 +110,13 @@ class ThreadSaver(Bridge):
         )
 
     async def on_list(self, mode: Mode, config: RunnableConfig, **options: object) -> list[CheckpointTuple]:
-        with keeping(self.serde):
-            found = await read_history(mode, self.storage, self.codec, config, self._is_own, options)
-        return [saved if self._is_own(saved.config) else as_child_stored(saved, self.marks) for saved in found]
+        """Of the graph's own checkpoints, all but the first may be `Unopened`."""
+        found = await matching(mode, self.storage, config, options)
+        history = History(self.storage, self.codec, found)
+        return [
+            await history.entry(mode, saved) if self._is_own(saved.config) else as_child_stored(saved, self.marks)
+            for saved in found
+        ]
 
     async def on_put(self, mode: Mode, *parts: Any) -> RunnableConfig:
         put = Put(*parts)

@@ -13,9 +13,9 @@ from langchain_core.messages import AnyMessage, BaseMessage, RemoveMessage
 from pydantic import BaseModel
 
 from schemakit.schema.codec.arrays import dump_numpy, is_numpy, load_numpy
-from schemakit.schema.codec.base import LOOSE, TAG, Misfit, Shape, each, tag_of, tagged, unmarked
+from schemakit.schema.codec.base import LOOSE, TAG, Misfit, Shape, tag_of, tagged, unmarked
 from schemakit.schema.codec.classes import is_data_class
-from schemakit.schema.codec.containers import DICT_KINDS, Entries, Items, checksum
+from schemakit.schema.codec.containers import DICT_KINDS, Entries, Items, checksum, load_items
 from schemakit.schema.codec.objects import Held, as_builtin, dump_object, hold, is_holding, load_object, noting_misses
 from schemakit.schema.codec.references import INSTANCE, Instance, is_undeclared
 from schemakit.schema.codec.scalars import INTEGER, SCALARS, SPELLED, TEXT, Spelled
@@ -99,7 +99,7 @@ class Anything(Shape):
         if kind in _LOADED:
             return plain
         if kind is list:
-            return each(self.load, plain)
+            return load_items(self, plain)
         if kind is Held:
             return plain.value
         if kind is not dict:

@@ -3,6 +3,7 @@
 from collections import OrderedDict, UserDict, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from itertools import chain, compress, count, repeat
 from operator import is_, is_not
 from types import MappingProxyType
@@ -14,6 +15,12 @@ import ormsgpack
 from schemakit.schema.codec.base import TAG, Misfit, Shape, each, tag_of, tagged, unmarked
 from schemakit.schema.codec.objects import Held, dump_subclass, hold, load_held
 from schemakit.schema.readonly import kind_of
+
+LoadedLists = dict[Shape, tuple[list[Any], list[Any]]]
+"""For a shape of items, the last list that it loaded: its plain form and its values."""
+
+reusing: ContextVar[LoadedLists | None] = ContextVar("reusing", default=None)
+"""Set while one state after another is loaded, so that an item which they share is loaded once."""
 
 
 def pack(plain: Any) -> bytes:
@@ -51,7 +58,7 @@ class Items(Shape):
             if tag_of(plain) != self.kind.__name__:
                 return load_held(self, plain, self.kind)
             plain, limit = plain["v"], plain.get("maxlen")
-        items = each(self.item.load, plain)
+        items = load_items(self.item, plain)
         if self.kind is list:
             return items
         try:
@@ -65,22 +72,32 @@ class Items(Shape):
     def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
         if kind_of(value) is kind_of(old) is self.kind and type(old_plain) is list and len(old) == len(old_plain):
             if self.kind is list:
-                return self._redump_list(value, old, old_plain)
+                return _reconverted(self.item.dump, value, old, old_plain)
             if self.kind is set and (old <= value if self.item.exact else {*map(id, old)} <= {*map(id, value)}):
                 return old_plain + self.dump(value - old)
         return self.dump(value)
 
-    def _redump_list(self, value: list[Any], old: list[Any], old_plain: list[Any]) -> list[Any]:
-        left, filled = changed_places(old, value)
-        known = {id(old[at]): old_plain[at] for at in left}
-        plain = old_plain + [None] * (len(value) - len(old))
-        del plain[len(value) :]
-        for at in filled:
-            try:
-                plain[at] = known[id(value[at])] if id(value[at]) in known else self.item.dump(value[at])
-            except Misfit as misfit:
-                raise misfit.at(at) from None
-        return plain
+
+def load_items(shape: Shape, plain: list[Any]) -> list[Any]:
+    if (lists := reusing.get()) is None:
+        return each(shape.load, plain)
+    items = _reconverted(shape.load, plain, *lists.pop(shape, ([], [])))
+    lists[shape] = plain, items.copy()
+    return items
+
+
+def _reconverted(convert: Callable[[Any], Any], new: list[Any], old: list[Any], old_done: list[Any]) -> list[Any]:
+    """`each(convert, new)`, given what that made of an `old` list."""
+    left, filled = changed_places(old, new)
+    known = {id(old[at]): old_done[at] for at in left}
+    done = old_done + [None] * (len(new) - len(old))
+    del done[len(new) :]
+    for at in filled:
+        try:
+            done[at] = known[id(new[at])] if id(new[at]) in known else convert(new[at])
+        except Misfit as misfit:
+            raise misfit.at(at) from None
+    return done
 
 
 def changed_places(old: list[Any], new: list[Any]) -> tuple[list[int], list[int]]:

@@ -8,6 +8,7 @@ A child's first state may take a loan: it patches fields of its parent graph's s
 from __future__ import annotations
 
 from base64 import b64decode
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -31,6 +32,7 @@ FORMAT = 2
 
 SPAN = 64
 _WORTH_A_LOAN = 256
+_REMEMBERED_LINKS = 3 * SPAN
 _PARTS = {"id", "ts", "channel_values", "channel_versions", "versions_seen"}
 
 Plain = dict[str, Any]
@@ -152,24 +154,28 @@ class RecordReader:
         self._saver = saver
         self._saved = {_id_of(saved): saved for saved in known or ()}
         self._links: dict[str, Link] = {}
+        """The latest few that were built, since each has its own copy of every list that has grown."""
+        self._records: dict[str, dict[str, Any]] = {}
+        """Unpacked once, so that the states which are built from them share their items."""
+        self._fetched: set[str] = set()
         self._remember = known is not None
 
+    async def fetch_chain(self, mode: Mode, saved: CheckpointTuple) -> bool:
+        """Fetch all that `link` will need. False for a checkpoint that another library wrote."""
+        if _id_of(saved) in self._fetched:
+            return True
+        chain = await self._chain(mode, saved, self._fetched)
+        self._fetched.update(chain)
+        for _, record in chain.values():
+            if "loan" in record:
+                await self.fetch_chain(mode, await self._fetch(mode, saved, record["loan"][1], record["loan"][0]))
+        return bool(chain)
+
     async def link(self, mode: Mode, saved: CheckpointTuple) -> Link | None:
-        chain: dict[str, tuple[bytes, dict[str, Any]]] = {}
-        link = self._links.get(_id_of(saved))
-        while link is None:
-            if (record := record_in(saved)) is None:
-                if chain:
-                    raise gone(_id_of(saved), saved.config["configurable"]["thread_id"])
-                return None
-            chain[_id_of(saved)] = packed_in(saved), record
-            if "base" not in record:
-                break
-            with refusing_damage(_id_of(saved)):
-                if record["base"] in chain:
-                    raise ValueError("the record is its own base")
-            if (link := self._links.get(record["base"])) is None:
-                saved = await self._base_of(mode, saved, record)
+        if link := self._links.get(_id_of(saved)):
+            return link
+        if chain := await self._chain(mode, saved, self._links):
+            link = self._links.get(next(reversed(chain.values()))[1].get("base", ""))
         for checkpoint_id, (packed, record) in reversed(chain.items()):
             lent, borrowed = {}, {}
             if "loan" in record:
@@ -183,7 +189,28 @@ class RecordReader:
                 link = _link(checkpoint_id, packed, record, plain, link, lent)
             if self._remember:
                 self._links[checkpoint_id] = link
+                if len(self._links) > _REMEMBERED_LINKS:
+                    del self._links[next(iter(self._links))]
         return link
+
+    async def _chain(
+        self, mode: Mode, saved: CheckpointTuple, known: Container[str]
+    ) -> dict[str, tuple[bytes, dict[str, Any]]]:
+        """The records back to a whole one, or to one whose base is `known`. Empty if the checkpoint has none."""
+        chain: dict[str, tuple[bytes, dict[str, Any]]] = {}
+        while record := self._records.get(at := _id_of(saved)) or record_in(saved):
+            chain[at] = packed_in(saved), record
+            if "state" not in record:  # One that stands alone shares nothing.
+                self._records[at] = record
+            with refusing_damage(at):
+                if "base" not in record or record["base"] in known:
+                    return chain
+                if record["base"] in chain:
+                    raise ValueError("the record is its own base")
+            saved = await self._base_of(mode, saved, record)
+        if chain:
+            raise gone(at, saved.config["configurable"]["thread_id"])
+        return chain
 
     async def _base_of(self, mode: Mode, saved: CheckpointTuple, record: dict[str, Any]) -> CheckpointTuple:
         where = {key: saved.config["configurable"][key] for key in ("thread_id", "checkpoint_ns")}
@@ -198,6 +225,7 @@ class RecordReader:
         found = self._saved.get(checkpoint_id) or await mode.method(self._saver, "get_tuple", config)
         if found is None:
             raise gone(checkpoint_id, thread)
+        self._saved[checkpoint_id] = found
         return found
 
 

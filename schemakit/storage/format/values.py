@@ -3,14 +3,13 @@
 from collections.abc import Collection
 from contextlib import suppress
 from copy import copy
-from operator import is_
 from typing import Any
 
 from pydantic import ValidationError
 
 from schemakit.errors import StoredStateError
 from schemakit.schema.codec.base import Misfit
-from schemakit.schema.codec.containers import pack
+from schemakit.schema.codec.containers import LoadedLists, pack, reusing
 from schemakit.schema.codec.infer import fixed_default
 from schemakit.schema.codec.records import noting_defaults
 from schemakit.schema.fields import FieldSpec
@@ -57,11 +56,26 @@ def _is_fixed_default(spec: FieldSpec, plain: Any) -> bool:
     return False
 
 
-def load_values(layout: Layout, link: Link, newer: tuple[Plain, Values] | None = None) -> tuple[Values, Values, Values]:
-    """All values, those of them that stand in the link as they are, and those that it lacks, which are defaults.
+class LoadedFields:
+    """What each field of a thread's states was last loaded as. The next state shares what has not changed."""
 
-    History is read from the newest state back, and shares what it can with the `newer` one.
-    """
+    def __init__(self) -> None:
+        self._last: dict[str, tuple[Any, Any]] = {}
+        self._lists: dict[str, LoadedLists] = {}
+
+    def value(self, layout: Layout, name: str, plain: Any, *, migrated: bool) -> Any:
+        if name not in self._last or self._last[name][0] is not plain:
+            token = reusing.set(self._lists.setdefault(name, {}))
+            try:
+                self._last[name] = plain, read_only(loaded_value(layout, name, plain, migrated=migrated), name)
+            finally:
+                reusing.reset(token)
+        return self._last[name][1]
+
+
+def load_values(layout: Layout, link: Link, earlier: LoadedFields | None = None) -> tuple[Values, Values, Values]:
+    """All values, those of them that stand in the link as they are, and those that it lacks, which are defaults."""
+    load = earlier.value if earlier else loaded_value
     moved = link.version != layout.version
     plain = migrate(layout, link.plain, link.version) if moved else link.plain
     owned = link.plain.get(OWNED, ())
@@ -71,12 +85,9 @@ def load_values(layout: Layout, link: Link, newer: tuple[Plain, Values] | None =
         spec = layout.writable.get(name)
         if name in (OWNED, UNSET) or (name in owned and (spec is None or not spec.stored)):
             continue
-        if newer and not moved and name in newer[1] and (shared := _shared(item, newer[0][name], newer[1][name])):
-            values[name] = known[name] = read_only(shared[0], name)
-            continue
         with noting_defaults() as filled:
             try:
-                value, is_as_stored = loaded_value(layout, name, item, migrated=moved), not moved
+                value, is_as_stored = load(layout, name, item, migrated=moved), not moved
             except StoredStateError:
                 if not (spec and spec.owner):
                     raise
@@ -140,12 +151,3 @@ def _copied(plain: Any) -> Any:
     if type(plain) is dict:
         return {key: _copied(item) for key, item in plain.items()}
     return [_copied(item) for item in plain] if type(plain) is list else copy(plain)
-
-
-def _shared(plain: Any, newer_plain: Any, newer: Any) -> tuple[Any] | None:
-    if plain is newer_plain:
-        return (newer,)
-    is_prefix = type(plain) is type(newer_plain) is list and len(plain) <= len(newer_plain)
-    return (
-        (newer[: len(plain)],) if is_prefix and isinstance(newer, list) and all(map(is_, plain, newer_plain)) else None
-    )

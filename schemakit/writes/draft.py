@@ -43,7 +43,7 @@ class Batch(dict[str, Any]):
         self.writes: list[tuple[str, Any]] = []
         """The writes as they show, one by one."""
         echoes, joined = draft.echoes.copy() if draft else {}, Values()
-        edits = {id(change) for _, each in edits_in(changes) for change in each}
+        edits = {id(change) for _, each in groups for change in each} if (groups := edits_in(changes)) else ()
         for change in changes:
             name, value, reducer = change.spec.name, change.value, change.reducer
             if name[0] == "$" or not (change.spec.stored or change.spec.channel):
@@ -55,7 +55,7 @@ class Batch(dict[str, Any]):
             self.writes.append((name, shown := value if change.written is None else change.written))
             joined[name] = _joined(joined[name], change) if reducer and name in joined else value
             self[name] = joined[name] if name in self else shown
-        for name in echoes.keys() - self.keys():
+        for name in echoes.keys() - self.keys() if echoes else ():
             self.writes.append((name, self.setdefault(name, echoes[name])))
 
     def __reduce__(self) -> Any:
@@ -76,8 +76,12 @@ def _joined(first: Any, change: Change) -> Any:
 
 def edits_in(changes: Sequence[Change]) -> list[tuple[int, Sequence[Change]]]:
     """The changes in place to what a step shares, in groups that each have their place among those of all tasks."""
-    notes = ((at, change.value) for at, change in enumerate(changes) if change.spec is EDITS)
-    return [(order, changes[at - len(names) : at]) for at, (order, names) in notes]
+    groups = []
+    for at, change in enumerate(changes):
+        if change.spec is EDITS:
+            order, names = change.value
+            groups.append((order, changes[at - len(names) : at]))
+    return groups
 
 
 @dataclass(frozen=True)
@@ -122,20 +126,22 @@ class Draft:
         `loan` has the copies that the author was lent, just checked.
         """
         author = author or self.author
-        for name, value in ordered(update, self.layout):
-            if (spec := self.spec_for(name, author, owner, value, update)) is None:
-                continue
-            try:
-                with keeping(self.workspace.serde), noting_misses() as misses:
+        with keeping(self.workspace.serde), noting_misses() as misses:
+            for name, value in ordered(update, self.layout):
+                if (spec := self.spec_for(name, author, owner, value, update)) is None:
+                    continue
+                try:
                     change = self._change(spec, value, loan)
                     values = self._with(change)
-            except Misfit as misfit:
-                raise self._refusal(f"{author} wrote an invalid value to {misfit}.", misfit) from misfit.__cause__
-            if misses:
-                miss = self._mask()(str(misses[0].at(spec.name)))
-                warn(f"{author} wrote a value that misses its hint, and is kept: {miss}.")
-            self.values = values
-            self.changes.append(change)
+                except Misfit as misfit:
+                    message = f"{author} wrote an invalid value to {misfit}."
+                    raise self._refusal(message, misfit) from misfit.__cause__
+                if misses:
+                    miss = self._mask()(str(misses[0].at(spec.name)))
+                    warn(f"{author} wrote a value that misses its hint, and is kept: {miss}.")
+                    misses.clear()
+                self.values = values
+                self.changes.append(change)
 
     def _change(self, spec: FieldSpec, value: Any, loan: Loan | None) -> Change:
         has_channel = spec.reducer and (spec.channel or isinstance(spec.reducer, Batched))

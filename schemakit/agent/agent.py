@@ -1,21 +1,28 @@
 """The agent that calls tools until it can answer."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from langgraph.store.base import BaseStore
 
 from schemakit.agent.base import AnyAgent, BaseAgent
 from schemakit.agent.build.assembly import Assembly
-from schemakit.agent.loop import Loop
+from schemakit.agent.build.schema import composer_for
+from schemakit.agent.build.state import AgentState
+from schemakit.agent.loop import Loop, add_nodes
 from schemakit.agent.result import OutputT, StateT
-from schemakit.agent.tools.dispatcher import Dispatcher
+from schemakit.agent.runtime.definition import AgentDefinition
 from schemakit.engine.engine import Engine, by_name
 from schemakit.errors import SchemaError
 from schemakit.graph import GraphBuilder
 from schemakit.schema.compose.composer import SchemaComposer, output_field
 from schemakit.schema.layout import Values
 from schemakit.storage.backends.store import Target
+
+if TYPE_CHECKING:
+    from schemakit.agent.middleware.host import MiddlewareHost
 
 
 class Agent(BaseAgent[StateT, OutputT]):
@@ -26,6 +33,9 @@ class Agent(BaseAgent[StateT, OutputT]):
     live in memory. `store` is a LangGraph store, for memory across threads.
     `max_steps` is the number of model calls that one run may make.
     """
+
+    loop_state: type[AgentState] = AgentState
+    """The fields that its loop keeps."""
 
     def __init__(
         self,
@@ -58,6 +68,9 @@ class Agent(BaseAgent[StateT, OutputT]):
             max_steps=max_steps,
         )
 
+    def new_loop(self, assembly: Assembly, host: MiddlewareHost | None) -> Loop:
+        return Loop(assembly, host)
+
     def _options(self) -> Values:
         others = [engine for engine in self.engines.values() if engine is not self.engine]
         return super()._options() | {"engine": self.engine, "engines": others, "subagents": self.children}
@@ -65,9 +78,13 @@ class Agent(BaseAgent[StateT, OutputT]):
     def _rebuild(self, **options: Any) -> None:
         Agent.__init__(self, **options)
 
-    def _add_fields(self, composer: SchemaComposer[Any]) -> None:
-        source = f"engine {self.engine.name!r}"
-        composer.add_specs([output_field("final_output", [self.engine.output_schema or str], source)])
+    def _composer(self) -> SchemaComposer[Any]:
+        output = output_field("final_output", [self.engine.output_schema or str], f"engine {self.engine.name!r}")
+        return composer_for(self, self.children).add_base(self.loop_state).add_specs([output])
 
-    def _add_nodes(self, builder: GraphBuilder, assembly: Assembly) -> Dispatcher:
-        return Loop(assembly, self.host, self.max_steps).add_to(builder)
+    def _define(self, builder: GraphBuilder, assembly: Assembly) -> AgentDefinition:
+        loop = self.new_loop(assembly, self.host)
+        add_nodes(builder, loop.nodes, reviews=loop.reviews)
+        definition = AgentDefinition(builder)
+        definition.equip(assembly, loop.dispatcher.from_code)
+        return definition

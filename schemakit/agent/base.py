@@ -14,14 +14,14 @@ from typing_extensions import is_typeddict
 
 from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.build.children import child_tool
-from schemakit.agent.build.schema import blueprint_of, check_template, composer_for, depth_of, needs_parent
+from schemakit.agent.build.schema import blueprint_of, check_template, depth_of, needs_parent
 from schemakit.agent.build.toolbox import own_entries
 from schemakit.agent.protocol.hooks import Hooks
+from schemakit.agent.protocol.plugin import Blueprint
 from schemakit.agent.result import OutputT, Result, Snapshot, StateT
 from schemakit.agent.runtime.definition import AgentDefinition
 from schemakit.agent.runtime.task import compiled
 from schemakit.agent.threads import RESUME, edit, events_in, history_of, pending_of, started, state_of
-from schemakit.agent.tools.dispatcher import Dispatcher
 from schemakit.engine.engine import Engine, by_name, refuse_duplicates
 from schemakit.engine.tool_schema.portable import check_tool_name
 from schemakit.engine.tools.tool import Tool
@@ -58,7 +58,6 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
     _store: Store
     _has_checkpointer: bool
     main_engine: str | None = None
-    definition_class = AgentDefinition
 
     def __init__(
         self,
@@ -83,34 +82,31 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
             raise SchemaError(f"{strangers[0]!r} is not an agent. Call a graph from a tool, through keyed().")
         if not isinstance(store, BaseStore | None):
             raise SchemaError(f"store= takes a LangGraph store, such as InMemoryStore(), not a {type(store).__name__}.")
+        if not isinstance(state, type | None):
+            raise SchemaError(f"state= takes a class, not a {type(state).__name__}. Values go in the input of run().")
         self.store = store
         refuse_duplicates([child.name for child in children], f"children of {name!r}")
         self.name, self.description, self.max_steps = name, description, max_steps
-        self.children, self.plugins, self._state = list(children), list(plugins), state
+        self.children, self.plugins, self.given_state = list(children), list(plugins), state
         if depth_of(self) > MAX_DEPTH:
             raise SchemaError(f"{name!r} nests agents more than {MAX_DEPTH} deep. Flatten the team.")
         self.engines = engines_of(state) | by_name(engines)
         self.hooks = Hooks(plugins)
-        self.host: MiddlewareHost | None = None
-        if self.hooks.middleware:
-            from schemakit.agent.middleware.host import MiddlewareHost
-
-            self.host = MiddlewareHost(self.hooks.middleware)
+        self.host = host_of(self.hooks)
         self.extra_tools: list[Tool] = [
             *(self.host.tools if self.host else ()),
             *(child_tool(child.name, child.description, layout_of(child.schema), child) for child in children),
             *self._tools(),
         ]
-        composer = composer_for(self, state)
-        self._add_fields(composer.add_specs(self.host.fields) if self.host else composer)
-        self.schema: type[StateT] = composer.build()
+        self.schema: type[StateT] = self._composer().add_specs(self.host.fields if self.host else ()).build()
+        self._memories = _store_of(self._sharers())
         for engine in self.engines.values():
             check_template(engine, layout_of(self.schema))
         self._store = MemoryStore() if checkpointer is None else open_store(checkpointer)
         self._has_checkpointer = checkpointer is not None
         if needs_parent(self):  # What it inherits is resolved when a parent is built, or when it is run alone.
             own_entries(name, layout_of(self.schema), self.engines, self.main_engine, self.extra_tools)
-            self._check(None)
+            self.check(None)
         else:
             _ = self._root
 
@@ -267,23 +263,33 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
 
     def assembled(self, parent: Assembly | None) -> Assembly:
         assembly = Assembly(self.name, layout_of(self.schema), self.engines, parent, self)
-        self._check(assembly)
+        self.check(assembly)
         return assembly
+
+    def assembled_children(self, assembly: Assembly) -> dict[str, Assembly]:
+        return {child.name: child.assembled(assembly) for child in self.children}
+
+    def check(self, assembly: Assembly | None) -> None:
+        blueprint = self._blueprint(assembly)
+        for plugin in self.hooks.plugins:
+            plugin.check(blueprint)
+
+    @property
+    def keeps_edits(self) -> bool:
+        return self.given_state is not None and not issubclass(self.given_state, StateSchema)
 
     def new_graph(self, assembly: Assembly) -> CompiledGraph:
         builder = GraphBuilder(self.schema)
-        dispatcher = self._add_nodes(builder, assembly)
-        definition = self.definition_class(builder)
-        definition.store = self.store
-        definition.equip(assembly, dispatcher.from_code)
-        definition.keeps_edits = self._state is not None and not issubclass(self._state, StateSchema)
-        if is_typeddict(self._state):  # As in `create_agent`, a key is absent until something writes it.
-            definition.demanded = [name for name in definition.required if name not in self._state.__annotations__]
+        definition = self._define(builder, assembly)
+        definition.store, definition.keeps_edits = self._memories, self.keeps_edits
         definition.redact = in_turn(self._redactions())
-        if self.host:
-            definition.inputs = definition.inputs | {name: definition.layout.held[name] for name in self.host.inputs}
+        for agent in self._sharers():
+            if is_typeddict(state := agent.given_state):  # As in `create_agent`, a key is absent until it is written.
+                definition.demanded = [name for name in definition.demanded if name not in state.__annotations__]
+            if agent.host:
+                definition.inputs = definition.inputs | {n: definition.layout.held[n] for n in agent.host.inputs}
         store = self._store if self._has_checkpointer and assembly.parent is None else None
-        graph = compiled(builder, definition, store, name=self.name, store=self.store)
+        graph = compiled(builder, definition, store, name=self.name, store=self._memories)
         graph.config = {**assembly.limits, "max_concurrency": MAX_PARALLEL}
         if self.name not in definition.default_names:  # As in `create_agent`, whose tracers read it.
             graph.config["metadata"] = {"lc_agent_name": self.name}
@@ -291,9 +297,8 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
 
     def _redactions(self) -> list[Redact]:
         """A team stores the conversation that its members are sent, and so follows their rules."""
-        if self.main_engine is None:
-            return [redact for child in self.children for redact in child._redactions()]
-        return [self.host.redact] if self.host and self.host.redact else []
+        own = [self.host.redact] if self.host and self.host.redact else []
+        return own + [redact for child in self.children if not self.main_engine for redact in child._redactions()]
 
     async def _result(
         self, mode: Mode, input: object, thread: str | None, context: object, config: RunnableConfig | None, **how: Any
@@ -304,7 +309,7 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
 
     def _options(self) -> Values:
         options = {name: getattr(self, name) for name in ("name", "description", "plugins", "store", "max_steps")}
-        return options | {"state": self._state, "checkpointer": self._store if self._has_checkpointer else None}
+        return options | {"state": self.given_state, "checkpointer": self._store if self._has_checkpointer else None}
 
     def _rebuild(self, **options: Any) -> None:
         """Call schemakit's own constructor, since a subclass's may take anything."""
@@ -313,15 +318,19 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
     def _tools(self) -> list[Tool]:
         return []
 
-    def _add_fields(self, composer: SchemaComposer[Any]) -> None:
+    def _composer(self) -> SchemaComposer[Any]:
         raise NotImplementedError
 
-    def _add_nodes(self, builder: GraphBuilder, assembly: Assembly) -> Dispatcher:
+    def _define(self, builder: GraphBuilder, assembly: Assembly) -> AgentDefinition:
+        """Add the graph's nodes, and give its definition."""
         raise NotImplementedError
 
-    def _check(self, assembly: Assembly | None) -> None:
-        for plugin in self.hooks.plugins:
-            plugin.check(blueprint_of(self, assembly))
+    def _blueprint(self, assembly: Assembly | None) -> Blueprint:
+        return blueprint_of(self, assembly)
+
+    def _sharers(self) -> Sequence[AnyAgent]:
+        """The agents that work on this one's state."""
+        return [self]
 
     @cached_property
     def _root(self) -> Assembly:
@@ -329,3 +338,19 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
 
 
 AnyAgent = BaseAgent[Any, Any]
+
+
+def host_of(hooks: Hooks, shared: Sequence[object] = ()) -> MiddlewareHost | None:
+    """LangChain is imported only if there is middleware. `shared` is that of a team."""
+    if not hooks.middleware:
+        return None
+    from schemakit.agent.middleware.host import MiddlewareHost
+
+    return MiddlewareHost(hooks.middleware, shared)
+
+
+def _store_of(agents: Sequence[AnyAgent]) -> BaseStore | None:
+    stores = {id(agent.store): agent.store for agent in agents if agent.store is not None}
+    if len(stores) > 1:
+        raise SchemaError(f"the agents of {agents[0].name!r} share one store. Give store= to the team alone.")
+    return next(iter(stores.values()), None)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import TYPE_CHECKING
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
@@ -38,15 +38,24 @@ RETRIES = 3
 Next = AnyCommand | None
 """Where to go, or None if the run has ended."""
 
+Node = Callable[[Mode, AgentTask, object, RunnableConfig], Awaitable[Next]]
+
 AGAIN: AnyCommand = Command(goto="model")
+
+
+def add_nodes(graph: GraphBuilder, nodes: Mapping[str, Node], *, reviews: bool) -> None:
+    graph.add_node("model", TaskNode(nodes["model"]), destinations=("review" if reviews else "tools", "model", END))
+    graph.add_node("tools", TaskNode(nodes["tools"]), destinations=("model",))
+    if reviews:  # A hook that may pause cannot share a node with the model call, which would be made again.
+        graph.add_node("review", TaskNode(nodes["review"]), destinations=("tools", "model", END))
+    graph.add_edge(START, "model")
 
 
 class Loop:
     """The nodes of an agent's graph: ask the model, run its calls, and go on until it answers or is stopped."""
 
-    def __init__(self, assembly: Assembly, host: MiddlewareHost | None, max_steps: int) -> None:
+    def __init__(self, assembly: Assembly, host: MiddlewareHost | None) -> None:
         assert assembly.main is not None
-        self.max_steps = max_steps
         self.engine = assembly.own[assembly.main]
         self.hooks, self.host = assembly.hooks, host
         self.entries = entries = assembly.entries
@@ -62,17 +71,14 @@ class Loop:
         self._revisits = bool(self.host or self.hooks.after_model)
         wrap = host.wrap_tool if host and host.wraps_tools else None
         self.dispatcher = Dispatcher(assembly, self.on_offer, self.accept_output, wrap)
-
-    def add_to(self, graph: GraphBuilder) -> Dispatcher:
-        reviews = bool(self.host and self.host.reviews)
-        graph.add_node(
-            "model", TaskNode(self._model_node), destinations=("review" if reviews else "tools", "model", END)
-        )
-        graph.add_node("tools", TaskNode(self._tools_node), destinations=("model",))
-        if reviews:  # A hook that may pause cannot share a node with the model call, which would be made again.
-            graph.add_node("review", TaskNode(self._review_node), destinations=("tools", "model", END))
-        graph.add_edge(START, "model")
-        return self.dispatcher
+        self.reviews = bool(host and host.reviews)
+        self.nodes: dict[str, Node] = {
+            "model": self._model_node,
+            "tools": self._tools_node,
+            "review": self._review_node,
+        }
+        self.hand_over: Callable[[Turn], Awaitable[bool]] | None = None
+        """In a hand-off, it is asked before each model call whether another agent's loop has taken over."""
 
     # A subclass changes what the model is asked for by overriding these six.
 
@@ -158,7 +164,9 @@ class Loop:
         reason = await self.take_stock(turn, self._new_results(turn))
         if turn.values["run_record"].limit or (reason and reason != "max_revisions"):
             return await self.finish(turn, reason or "")
-        if reason or turn.values["step_count"] >= self.max_steps:
+        if self.hand_over and await self.hand_over(turn):
+            return AGAIN
+        if reason or turn.values["step_count"] >= turn.run.max_steps:
             return await self._ask_unless(turn, Stop(reason or "max_steps", is_limit=True))
         if not (run := turn.run).metered:
             return await self._ask_unless(turn, None)
@@ -195,7 +203,7 @@ class Loop:
                 return await self.finish(turn, stop.reason)
         await self._call_model(turn)
         turn.draft.record(step_count=turn.values["step_count"] + 1)
-        if self.host and self.host.reviews:
+        if self.reviews:
             return Command(goto="review")
         return await (self._review_or_defer(turn) if self.hooks.after_model else self._review(turn))
 

@@ -1,7 +1,7 @@
 """The agent that plans first. It is the ordinary loop in four phases, so plugins, keys and resumes work as ever."""
 
 from collections.abc import Collection, Sequence
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from langchain_core.messages import ToolMessage
 from langgraph.store.base import BaseStore
@@ -25,20 +25,20 @@ from schemakit.agent.protocol.plans import (
 from schemakit.agent.result import OutputT
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.runtime.turn import Turn
-from schemakit.agent.tools.dispatcher import Dispatcher
 from schemakit.agent.tools.permissions import allowed
 from schemakit.engine.engine import Engine
 from schemakit.engine.outputs import output_tool
 from schemakit.engine.tools.tool import BadArguments, Tool
 from schemakit.errors import SchemaError, suggest
-from schemakit.graph import GraphBuilder
 from schemakit.modes import SYNC, drive
 from schemakit.schema.changes import Validated
-from schemakit.schema.compose.composer import SchemaComposer
 from schemakit.schema.markers import RUNTIME, PerRun, Private
 from schemakit.schema.reducers import append
 from schemakit.schema.state import ByRuntime
 from schemakit.storage.backends.store import Target
+
+if TYPE_CHECKING:
+    from schemakit.agent.middleware.host import MiddlewareHost
 
 
 class PlanState(AgentState):
@@ -63,6 +63,8 @@ class PlanAgent(Agent[StateT, OutputT]):
 
     It takes `Agent`'s options. `max_steps` counts every model call, the planner's too.
     """
+
+    loop_state = PlanState
 
     def __init__(
         self,
@@ -98,19 +100,16 @@ class PlanAgent(Agent[StateT, OutputT]):
     def _tools(self) -> list[Tool]:
         return [output_tool(kind) for kind in (Plan, Replan, Blocked)]
 
-    def _add_fields(self, composer: SchemaComposer[Any]) -> None:
-        super()._add_fields(composer.add_base(PlanState))
-
-    def _add_nodes(self, builder: GraphBuilder, assembly: Assembly) -> Dispatcher:
-        return PlanLoop(assembly, self).add_to(builder)
+    def new_loop(self, assembly: Assembly, host: "MiddlewareHost | None") -> Loop:
+        return PlanLoop(assembly, host, self.max_revisions)
 
 
 class PlanLoop(Loop):
     """The loop of a `PlanAgent`, which offers the model other tools in each phase."""
 
-    def __init__(self, assembly: Assembly, agent: PlanAgent[Any, Any]) -> None:
-        super().__init__(assembly, agent.host, agent.max_steps)
-        self.max_revisions = agent.max_revisions
+    def __init__(self, assembly: Assembly, host: "MiddlewareHost | None", max_revisions: int) -> None:
+        super().__init__(assembly, host)
+        self.max_revisions = max_revisions
         self.triggers = [plugin for plugin in self.hooks.plugins if isinstance(plugin, PlanPlugin)]
         self.expected = {"plan": ["Plan"], "replan": ["Replan"], "answer": [*self.output.tools]}
 

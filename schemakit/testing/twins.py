@@ -32,8 +32,14 @@ class Twins:
     ) -> None:
         self.stubs, self.play, self.answer, self.report = stubs, play, answer, report
 
-    def of(self, agent: BaseAgent[Any, Any], saver: Any = None, above: Mapping[str, object] | None = None) -> Any:
-        """`above` has the models that the agent can inherit."""
+    def of(
+        self,
+        agent: BaseAgent[Any, Any],
+        saver: Any = None,
+        above: Mapping[str, object] | None = None,
+        wrapped: bool = False,
+    ) -> Any:
+        """`above` has the models that the agent can inherit. It is `wrapped` if its team has middleware."""
         models = dict(above or {})
         for key, engine in agent.engines.items():
             models[key] = models.get(engine.model.name) if isinstance(engine.model, Inherit) else engine.model
@@ -47,11 +53,12 @@ class Twins:
         plugins = [StrayWrites(self.report), *map(self._harmless, agent.plugins)]
         if agent.main_engine:
             twin.engine, models["main"] = twin.engines[agent.main_engine], models[agent.main_engine]
-        if agent.hooks.middleware:
+        if agent.main_engine and (wrapped or agent.hooks.middleware):
             from schemakit.testing.shield import Shield
 
             plugins.append(Shield(twin.engine.model, self.stubs))
-        twin.children = [self.of(child, None, models) for child in agent.children]
+        wraps = not agent.main_engine and bool(agent.hooks.middleware)
+        twin.children = [self.of(child, None, models, wraps) for child in agent.children]
         return twin.with_options(plugins=plugins, checkpointer=saver)
 
     def _harmless(self, thing: Any, depth: int = 5) -> Any:

@@ -163,6 +163,18 @@ def test_a_team_hands_over_between_providers(provider, run):
     assert run(MultiAgent(members, mode="sequential"), "Go.").output == "Last."
 
 
+def test_a_conversation_is_transferred_between_providers(provider, run):
+    models = {"a": provider.anthropic(), "b": provider.openai(), "c": provider.anthropic()}
+    agents = [
+        Agent(Engine(each, tools=[write] * (name < "c")), name=name, state=Notes) for name, each in models.items()
+    ]
+    for name in "bc":
+        provider.script.append(Reply("", [Call(f"transfer_to_{name}"), Call("write", {"text": name})], "Hmm."))
+    provider.script.append("Last.")
+    assert run(MultiAgent(agents, mode="handoff", handoffs={"a": ["b"], "b": ["c"]}), "Go.").output == "Last."
+    assert all(f"wrote {name}" in str(provider.requests[-1]) for name in "bc")
+
+
 def test_a_thread_moves_from_one_provider_to_the_other_and_back(provider, run, tmp_path):
     for name in ("anthropic", "openai", "anthropic"):
         provider.script += [Reply("", [Call("write", {"text": name}, id=f"{name}.1")], "Hmm."), "Done."]

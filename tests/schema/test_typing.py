@@ -25,10 +25,48 @@ state.modul
 Review[int](module=1)
 """
 
+TEAMS = """
+from pydantic import BaseModel
 
-def test_mypy_sees_the_fields(tmp_path):
-    (tmp_path / "program.py").write_text(PROGRAM)
+from schemakit import Agent, Engine, MultiAgent, MultiAgentState
+
+
+class Grade(BaseModel):
+    score: int
+
+
+class Desk(MultiAgentState):
+    customer: str
+
+
+writer, grader = Agent(Engine()), Agent(Engine(output_schema=Grade))
+reveal_type(MultiAgent([grader, grader]).run("").output.score)
+reveal_type(MultiAgent((writer, grader)).run("").output.score)
+reveal_type(MultiAgent([writer], mode="parallel").run("").output)
+reveal_type(MultiAgent([writer], mode="conditional", route=lambda state: None).run("").output)
+reveal_type(MultiAgent([writer], name="desk").run("").state.step_count)
+reveal_type(MultiAgent([writer], mode="handoff").run("").output)
+reveal_type(MultiAgent([writer], mode="handoff").get_state("t").active_agent)
+reveal_type(MultiAgent([writer], mode="handoff", state=Desk).run("").state.customer)
+MultiAgent([writer]).run("").state.active_agent
+MultiAgent([writer], handoffs={})
+"""
+
+
+def checked(tmp_path, program):
+    """The types that mypy reveals, and the codes of its errors."""
+    (tmp_path / "program.py").write_text(program)
     command = [sys.executable, "-m", "mypy", "--follow-imports=silent", str(tmp_path / "program.py")]
     output = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2]).stdout
-    assert re.findall(r'Revealed type is "(.*)"', output.replace("builtins.", "")) == ["list[int]", "int", "list[str]"]
-    assert re.findall(r"error: .*\[(.*)\]$", output, re.MULTILINE) == ["attr-defined", "arg-type"]
+    revealed = re.findall(r'Revealed type is "(.*)"', output.replace("builtins.", ""))
+    return revealed, re.findall(r"error: .*\[(.*)\]$", output, re.MULTILINE)
+
+
+def test_mypy_sees_the_fields(tmp_path):
+    assert checked(tmp_path, PROGRAM) == (["list[int]", "int", "list[str]"], ["attr-defined", "arg-type"])
+
+
+def test_mypy_sees_a_teams_output_and_state(tmp_path):
+    revealed, errors = checked(tmp_path, TEAMS)
+    assert revealed == ["int", "int", "dict[str, str]", "str | dict[str, str] | None", "int", "str", "str", "str"]
+    assert errors == ["attr-defined", "call-overload"]

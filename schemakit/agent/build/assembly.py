@@ -25,6 +25,7 @@ class AgentParts(Protocol):
     """What an agent was given, as far as putting it together needs to know."""
 
     name: str
+    given_state: type | None
     engines: Engines
     main_engine: str | None
     hooks: Hooks
@@ -39,6 +40,8 @@ class AgentParts(Protocol):
 
     def assembled(self, parent: Assembly | None) -> Assembly: ...
 
+    def assembled_children(self, assembly: Assembly) -> dict[str, Assembly]: ...
+
     def new_graph(self, assembly: Assembly) -> CompiledGraph: ...
 
 
@@ -52,9 +55,12 @@ class Assembly:
         engines: Engines,
         parent: Assembly | None = None,
         agent: AgentParts | None = None,
+        hooks: Hooks | None = None,
+        tools: Sequence[Tool] = (),
     ) -> None:
+        """In a hand-off, the team gives a member `hooks` in place of its own, and more `tools`."""
         self.name, self.layout, self.parent, self.agent = name, layout, parent, agent
-        self.hooks = agent.hooks if agent else Hooks()
+        self.hooks = hooks or (agent.hooks if agent else Hooks())
         self.depth: int = parent.depth + 1 if parent else 1
         self.main = agent.main_engine if agent else None
         above = parent.visible if parent else {}
@@ -62,14 +68,14 @@ class Assembly:
         self.own = {key: each.resolved(real | above, f"engine {key!r} of {name!r}") for key, each in engines.items()}
         self.visible: Engines = above | ({"main": self.own[self.main]} if self.main else {}) | self.own
         """The engines that a bare name finds. An agent's own engine is `main`, whatever else it is called."""
-        self.entries = own_entries(name, layout, engines, self.main, agent.extra_tools if agent else ())
+        self.entries = own_entries(name, layout, engines, self.main, [*agent.extra_tools, *tools] if agent else ())
         self.lenders: dict[str, Assembly] = {}
         """For each inherited tool, the ancestor whose own it is."""
         for key, engine in engines.items():
             for tool in engine.inherited_tools:
                 lender = self.lenders[tool] = self._lender_of(tool)
                 self.entries[tool] = ToolEntry(lender.entries[tool].tool, key)
-        self.children = {child.name: child.assembled(self) for child in (agent.children if agent else ())}
+        self.children: dict[str, Assembly] = agent.assembled_children(self) if agent else {}
         self.shared, self.reported, self.parameters = shared_fields(layout), own_fields(layout), parameters_of(layout)
         """The fields that it shares with a parent, shows it, and takes from it."""
         self._adopted: dict[AgentParts, Assembly] = {}

@@ -1,7 +1,7 @@
 """Composing an agent's schema, and describing the agent to its plugins."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pydantic import BaseModel, create_model
@@ -19,27 +19,26 @@ from schemakit.schema.prebuilt import MultiAgentState
 from schemakit.schema.state import StateSchema, layout_of
 
 
-def composer_for(agent: AgentParts, state: object) -> SchemaComposer[Any]:
-    """The state with the fields of the agent's engines, children and plugins."""
-    if not isinstance(state, type | None):
-        raise SchemaError(f"state= takes a class, not a {type(state).__name__}. Values go in the input of run().")
+def composer_for(agent: AgentParts, children: Sequence[AgentParts]) -> SchemaComposer[Any]:
+    """The state with the fields of the agent's engines and plugins, and of the `children` that it calls."""
+    state = agent.given_state
     is_model = state is not None and issubclass(state, BaseModel)
-    base: Any = _with_open_outputs(state) if state and is_model else StateSchema
+    base: Any = with_open_outputs(state) if state and is_model else StateSchema
     name = state.__name__ if state else re.sub(r"[_-]", "", agent.name.title()) + "State"
     composer: SchemaComposer[Any] = SchemaComposer(name, base).add_base(AgentState)
     if state is not None and not is_model:
         composer.add_fields_from_model(state)
     for engine in agent.engines.values():
         composer.add_inputs_of(engine)
-    if agent.children:
-        children = {child.name: layout_of(child.schema) for child in agent.children}
-        composer.add_base(MultiAgentState).add_specs(fields_for_parent(children, base.model_fields))
+    if children:
+        layouts = {child.name: layout_of(child.schema) for child in children}
+        composer.add_base(MultiAgentState).add_specs(fields_for_parent(layouts, base.model_fields))
     for model, specs in agent.hooks.fields():
         composer.add_specs(specs, rules_from=model)
     return composer
 
 
-def _with_open_outputs(state: type) -> type:
+def with_open_outputs(state: type) -> type:
     """A state may have been composed for other engines or children. Outputs take their types from this agent's."""
     generic = layout_of(AgentState).held | layout_of(MultiAgentState).held
     given = layout_of(state).held if issubclass(state, StateSchema) else {}
@@ -77,7 +76,8 @@ def blueprint_of(agent: AgentParts, assembly: Assembly | None) -> Blueprint:
         mains = [each.engines[each.main_engine] for each in _family(agent) if each.main_engine]
     models = [engine.model for engine in mains if not isinstance(engine.model, Inherit)]
     children: dict[str, Any] = {child.name: child.schema for child in agent.children}
-    return Blueprint(agent.name, agent.schema, tools, children, models, is_team=agent.main_engine is None)
+    schema: Any = assembly.layout.cls if assembly else agent.schema
+    return Blueprint(agent.name, schema, tools, children, models, is_team=agent.main_engine is None)
 
 
 def needs_parent(agent: AgentParts) -> bool:

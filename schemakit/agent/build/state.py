@@ -6,8 +6,8 @@ from pydantic import BaseModel, ConfigDict
 
 from schemakit.engine.usage import Usage
 from schemakit.schema.layout import Values
-from schemakit.schema.markers import Private
-from schemakit.schema.prebuilt import ReactAgentState
+from schemakit.schema.markers import PerRun, Private
+from schemakit.schema.prebuilt import MultiAgentState, ReactAgentState
 from schemakit.schema.state import ByRuntime
 
 
@@ -32,6 +32,13 @@ class AgentState(ReactAgentState):
     """The base of every agent's schema."""
 
     run_record: Annotated[RunRecord, Private, ByRuntime] = RunRecord()
+
+
+class TeamState(AgentState, MultiAgentState):
+    """The base of every team's schema."""
+
+    team_round: Annotated[list[str], PerRun, Private, ByRuntime] = []
+    """The members that are at work, or that were last."""
 
 
 def run_usage(values: Values) -> Usage:

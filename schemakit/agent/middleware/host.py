@@ -39,7 +39,9 @@ _NONES = Annotated[set[str], union, Private, Owned(MIDDLEWARE)]
 class MiddlewareHost:
     """An agent's middleware, sorted by hook, with the fields and tools that it brings."""
 
-    def __init__(self, middleware: Sequence[Middleware]) -> None:
+    def __init__(self, middleware: Sequence[Middleware], shared: Sequence[object] = ()) -> None:
+        """The `shared` middleware is a team's. It begins and ends with the run, and not with each member's part."""
+        self._shared = shared
         refuse_duplicates([each.name for each in middleware], "middleware")
         self.tools = [as_tool(tool) for each in middleware for tool in getattr(each, "tools", ())]
         self.redact = Redaction(middleware) or None
@@ -64,17 +66,20 @@ class MiddlewareHost:
     async def before_model(self, turn: Turn) -> str | None:
         if self._having["before_agent"] and not turn.values["run_record"].begun:
             turn.note(begun=True)
-            if (jump := await self.run(turn, "before_agent")) and jump != "model":
+            jump = await self.run(turn, "before_agent", own_only=turn.values["step_count"] > 0)
+            if jump and jump != "model":
                 return jump
         return await self.run(turn, "before_model")
 
-    async def run(self, turn: Turn, hook: str) -> str | None:
+    async def run(self, turn: Turn, hook: str, *, own_only: bool = False) -> str | None:
         """Run one hook of each middleware, after-hooks in reverse, until one asks to jump.
 
         A jump to the tools becomes one to `review`, if a human in the loop has yet to see the calls as they are.
         """
         seen = []
         for middleware in self._having[hook][:: -1 if hook.startswith("after") else 1]:
+            if own_only and middleware in self._shared:
+                continue
             jump = await self._call(turn, middleware, hook)
             if self._is_gate(middleware, hook):
                 seen.append(open_calls(turn.values["messages"]))

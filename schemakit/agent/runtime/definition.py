@@ -1,6 +1,6 @@
 """How an agent's graph takes input, starts a run, and settles calls whose writes clash."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
@@ -14,6 +14,7 @@ from schemakit.errors import StoredStateError, UpdateError, suggest
 from schemakit.graph import Graph, GraphDefinition, Opened
 from schemakit.schema.changes import DEFERRED, Change
 from schemakit.schema.codec.infer import default_of
+from schemakit.schema.fields import FieldSpec
 from schemakit.schema.layout import MEMORY, Values
 from schemakit.schema.markers import MIDDLEWARE, RUNTIME
 from schemakit.schema.readonly import read_only, writable
@@ -26,12 +27,16 @@ class EquippedDefinition(GraphDefinition):
 
     keeps_edits = False
     """Whether what a tool changes in place is a write, though the tool does not return it."""
+    run_class: Any = None
+    """A subclass of `AgentRun`, if its runs need one."""
     totals = ("usage",)
     default_names = ("LangGraph", "agent", "team")
     foreign_fields = {"structured_response": "final_output", "jump_to": None}
 
     def equip(self, assembly: Assembly, dispatch: Dispatch) -> None:
         self.assembly, self.source = assembly, assembly.agent or self.source
+        self.reply_name = None if assembly.name in self.default_names else assembly.name
+        """As in `create_agent`, replies carry only a name that was given."""
         self.handles = {name: ToolHandle.of(entry.tool, dispatch) for name, entry in assembly.entries.items()}
         self.supplied = self.live_only({**assembly.live_fields(), **tool_fields(self.handles)})
 
@@ -57,13 +62,20 @@ class AgentDefinition(EquippedDefinition):
     durability = "sync"
     runs_alone = True
 
+    @property
+    def depth_of_calls(self) -> int:
+        """The length of the path of the agent whose calls the conversation holds."""
+        return self.assembly.depth
+
     def as_update(self, input: object) -> Mapping[str, object]:
         if isinstance(input, str):
             return {"messages": [HumanMessage(input)]}
         return {"messages": input} if isinstance(input, BaseMessage | list | tuple) else super().as_update(input)
 
     def find_child(self, child: object) -> tuple[str, Graph]:
-        children = self.assembly.children
+        return self.child_among(self.assembly.children, child)
+
+    def child_among(self, children: Mapping[str, Assembly], child: object) -> tuple[str, Graph]:
         if isinstance(child, str) and child not in children:
             raise StoredStateError(f"{self.assembly.name!r} has no child {child!r}. {suggest(child, children)}")
         return (child, children[child].graph) if isinstance(child, str) else super().find_child(child)
@@ -78,11 +90,15 @@ class AgentDefinition(EquippedDefinition):
             if len(required) == 1 and required[0].annotation is str:
                 text = self.redact(HumanMessage(given)).content if self.redact else given
                 update = {**update, required[0].name: text}
-        for spec in self.layout.per_run:
-            if (default := default_of(spec.info, draft.values)) != draft.values.get(spec.name):
-                draft.apply(Change(spec, "set", read_only(default, spec.name), DEFERRED))
+        self.reset(draft, self.layout.per_run)
         draft.record(run_record=RunRecord(usage_before=draft.values["usage"]))
         super().begin(draft, update, given, opened)
+
+    @staticmethod
+    def reset(draft: Draft, fields: Iterable[FieldSpec]) -> None:
+        for spec in fields:
+            if (default := default_of(spec.info, draft.values)) != draft.values.get(spec.name):
+                draft.apply(Change(spec, "set", read_only(default, spec.name), DEFERRED))
 
     def check_edit(self, values: Values, opened: Opened) -> None:
         before, after = opened.values.get("messages", []), values.get("messages", [])
@@ -96,7 +112,7 @@ class AgentDefinition(EquippedDefinition):
             )
         now = {call["id"]: call for call in open_calls(after)}
         for call in waiting:
-            if now.get(call["id"], call) != call and was_asked(opened.pauses, self.assembly.depth, call["id"]):
+            if now.get(call["id"], call) != call and was_asked(opened.pauses, self.depth_of_calls, call["id"]):
                 raise UpdateError(
                     f"update_state changes a call of {call['name']!r} that has been put up for approval. "
                     "Answer its pause with {'type': 'edit', 'args': {...}}."

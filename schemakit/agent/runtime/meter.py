@@ -27,6 +27,8 @@ class Meter:
         self.is_on: bool = bool(hooks.limit or hooks.charge or (above and above.is_on))
         """Whether any plugin, here or above, reads it."""
         self.spent = Usage()
+        self.exempt: dict[int, Usage] = {}
+        """By a plugin's `id`, the spending that its limit does not count."""
         self._under_way: set[object] = set()
 
     async def reserve(self, mode: Mode, ticket: object) -> Stop | None:
@@ -75,7 +77,8 @@ class Meter:
 
     async def _stop_at(self, mode: Mode, spent: Usage) -> Stop | None:
         for plugin in self.hooks.limit:
-            if isinstance(stop := await mode.resolve(plugin.limit(spent)), Stop):
+            counted = spent - self.exempt[id(plugin)] if id(plugin) in self.exempt else spent
+            if isinstance(stop := await mode.resolve(plugin.limit(counted)), Stop):
                 return replace(stop, is_limit=True)
             if stop is not None:
                 raise UpdateError(f"limit of {owner_of(plugin)} must return a Stop or None.")

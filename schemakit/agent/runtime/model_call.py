@@ -63,7 +63,7 @@ async def ask_model(
         usage = await run.meter.charge(mode, ModelCall(request.client, prompt, reply, usage), turn)
     turn.draft.record(usage=usage)
     run.pass_up(usage)
-    if (name := run.assembly.name) not in run.definition.default_names:  # As in `create_agent`, only a given name.
+    if name := run.definition.reply_name:
         reply = reply.model_copy(update={"name": name})
     return storable(reply, turn)
 

@@ -46,6 +46,7 @@ class AgentRun(GraphRun):
     def __init__(self, definition: EquippedDefinition, called_by: Task | None = None, key: str | None = None) -> None:
         super().__init__(definition)
         self.assembly, self.hooks = definition.assembly, definition.assembly.hooks
+        self.max_steps = self.assembly.agent.max_steps if self.assembly.agent else 0
         self.called_by = called_by
         """The task that is running this agent, and `caller` is its run."""
         caller = called_by.run if called_by and isinstance(called_by.run, AgentRun) else None
@@ -132,8 +133,11 @@ class AgentRun(GraphRun):
 
     def on_open(self, opened: Opened) -> Mapping[str, object] | None:
         if self.answers is not None or self._command or self.caller:  # New input drops a paused child.
-            refuse_absent_children(self.assembly, opened, len(self.path))
+            self.refuse_absent(opened)
         return super().on_open(opened)
+
+    def refuse_absent(self, opened: Opened) -> None:
+        refuse_absent_children(self.assembly, opened, len(self.path))
 
     def check_answers(self, pauses: list[Interrupt], answers: Mapping[str, object]) -> None:
         super().check_answers(pauses, answers)
@@ -208,4 +212,4 @@ class AgentRun(GraphRun):
 def new_run(assembly: Assembly, called_by: Task | None = None, key: str | None = None) -> AgentRun:
     definition = assembly.graph.definition
     assert isinstance(definition, EquippedDefinition)
-    return AgentRun(definition, called_by, key)
+    return (definition.run_class or AgentRun)(definition, called_by, key)

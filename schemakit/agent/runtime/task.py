@@ -42,6 +42,7 @@ class AgentTask(Task):
         self._shown = 0
         if not self.is_input:
             self.run.begin(self)
+            self.definition = self.run.definition  # In a hand-off, it has just become the speaker's.
 
     @cached_property
     def live(self) -> Mapping[str, object]:
@@ -146,6 +147,6 @@ def compiled(
     """A graph whose runs are `AgentRun`s, and whose tasks are `AgentTask`s."""
 
     def new_run(caller: Task | None) -> AgentRun:
-        return AgentRun(definition, caller, caller.key if caller else None)
+        return (definition.run_class or AgentRun)(definition, caller, caller.key if caller else None)
 
     return builder.compile_as(definition, checkpointer, new_run=new_run, task_class=AgentTask, **options)

@@ -72,7 +72,7 @@ def test_the_public_names_are_these(name):
 def test_mypy_infers_a_results_state_and_output(tmp_path):
     (tmp_path / "program.py").write_text(TYPED_PROGRAM)
     revealed = re.findall(r'Revealed type is "(?:[\w.]*\.)?(\w+)"', python("-m", "mypy", tmp_path / "program.py"))
-    expected = "Review str Report ReactAgentState str ReactAgentState MultiAgentState PlanState Report"
+    expected = "Review str Report ReactAgentState str ReactAgentState TeamState PlanState Report"
     expected += " Report Report Report int"
     assert revealed == expected.split()
 

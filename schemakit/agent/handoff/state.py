@@ -43,7 +43,7 @@ def add_fields(composer: SchemaComposer[Any], team_state: type | None, members: 
     models = list(dict.fromkeys(member.given_state for member in members if _is_model(member.given_state)))
     _refuse_disagreement(composer.name, team_state, models)
     for member in members:
-        if member.given_state in models:
+        if member.given_state and _is_model(member.given_state):
             composer.add_base(with_open_outputs(member.given_state))
         elif member.given_state:
             composer.add_fields_from_model(member.given_state)

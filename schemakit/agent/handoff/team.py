@@ -62,7 +62,7 @@ class Handoff:
         """To its plugins, the team is one agent with all the tools and subagents of its members."""
         own = blueprint_of(self.team, assembly)
         tools = {name: route for name, route in own.tools.items() if name not in self.members}
-        children = {}
+        children: dict[str, Any] = {}
         for name, member in self.members.items():
             theirs = blueprint_of(member, assembly and assembly.children[name])
             tools |= {**theirs.tools, **{tool.name: tool.route for tool in self.transfers[name]}}

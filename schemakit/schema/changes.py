@@ -3,31 +3,29 @@
 Every refusal here is a `Misfit` with the value's path. The gate adds who wrote it.
 """
 
-import sys
-from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from langchain_core.messages import RemoveMessage
 from langgraph.types import Overwrite
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from schemakit.errors import problems
+from schemakit.schema.checks import check_whole, checked_messages, copied, from_lent, validated
 from schemakit.schema.codec.base import Misfit, SecretMisfit, Shape
 from schemakit.schema.codec.infer import default_of
-from schemakit.schema.codec.objects import is_holding, noting_misses
+from schemakit.schema.codec.objects import is_holding
 from schemakit.schema.codec.wrappers import OrDefault
+from schemakit.schema.custom_reducers import UNSET, of_own_type, reduced
 from schemakit.schema.fields import Batched, ByChannel, FieldSpec
-from schemakit.schema.lending.copies import ATOMS, clone
+from schemakit.schema.lending.copies import ATOMS
 from schemakit.schema.lending.loan import Replicas
 from schemakit.schema.lending.parts import is_same
-from schemakit.schema.lending.replica import Replica, items_of
+from schemakit.schema.lending.replica import Replica
 from schemakit.schema.limits import check_size
-from schemakit.schema.readonly import kind_of, read_only, writable
+from schemakit.schema.readonly import kind_of, read_only
 from schemakit.schema.reducers import Reducer, add, append, as_messages, empty_of, merge, messages
-from schemakit.schema.validators import Check
 
 Op = Literal["set", "overwrite", "reduce", "reduce unchecked"]
 """`overwrite` is an explicit `Overwrite`. An `unchecked` write is of a type that only a custom reducer knows."""
@@ -35,11 +33,6 @@ Op = Literal["set", "overwrite", "reduce", "reduce unchecked"]
 NOT_PLAIN: Any = object()
 DEFERRED: Any = object()
 
-_UNSET = object()
-_MISSES = ("_type", "_parsing", "_from_float", "missing", "literal_error", "enum", "is_instance_of")
-"""How the types of pydantic's errors end where a value misses a hint, and breaks no constraint or validator."""
-
-_CONTAINERS = (list, tuple, set, frozenset, dict)
 _SHALLOW = 24
 """A stored form is up to four times as deep as its value, so past this depth it is measured too."""
 
@@ -104,7 +97,7 @@ def as_addition(change: Change, old: Any) -> Change:
         added = {key: item for key, item in new.items() if key not in old or not is_same([old[key]], [item])}
         reducer = merge if all(type(old.get(key)) in ATOMS for key in added) else None
     with suppress(Misfit):
-        return Change(spec, "reduce", *_copied(spec.change_shape, added), reducer) if reducer else change
+        return Change(spec, "reduce", *copied(spec.change_shape, added), reducer) if reducer else change
     return change
 
 
@@ -125,8 +118,8 @@ def change_for(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Repl
     try:
         if not spec.stored:
             return Change(spec, op, value, NOT_PLAIN, spec.reducer if op == "reduce" else None)
-        if lent and op != "reduce" and (whole := _from_lent(spec, value, state, lent, trusted)) is not None:
-            _check_whole(spec, whole, state)
+        if lent and op != "reduce" and (whole := from_lent(spec, value, state, lent, trusted)) is not None:
+            check_whole(spec, whole, state)
             return Change(spec, op, read_only(whole, spec.name), DEFERRED)
         if (depth := _depth_of(spec, value)) is None:
             return Change(spec, op, value, NOT_PLAIN, spec.reducer if op == "reduce" else None)
@@ -150,55 +143,17 @@ def _depth_of(spec: FieldSpec, value: object) -> int | None:
 
 def _stored_change(spec: FieldSpec, op: Op, value: Any, state: Mapping[str, Any], trusted: bool) -> Change:
     if spec.reducer is messages:
-        value = _messages(spec, value, state, trusted, removals=op == "reduce")
+        value = checked_messages(spec, value, state, trusted, removals=op == "reduce")
     elif op == "reduce" and not isinstance(spec.reducer, Reducer):
         return _custom_change(spec, value, state, trusted)
     elif not trusted:
-        value = _validated(spec, spec.validate_items if spec.reducer else spec.validate, value, state)
+        value = validated(spec, spec.validate_items if spec.reducer else spec.validate, value, state)
     if op == "reduce":
-        return Change(spec, op, *_copied(spec.change_shape, value), spec.reducer)
-    value, plain = _copied(spec.shape, value)
+        return Change(spec, op, *copied(spec.change_shape, value), spec.reducer)
+    value, plain = copied(spec.shape, value)
     if spec.reducer:
-        _check_whole(spec, value, state)
+        check_whole(spec, value, state)
     return Change(spec, op, read_only(value, spec.name), plain)
-
-
-def _validated(spec: FieldSpec, check: Check, value: object, state: Mapping[str, Any]) -> Any:
-    """A bare hint converts nothing in a lenient class. Its shape says whether the value misses it."""
-    if not spec.lenient:
-        return check(value, state)
-    try:
-        return check(value, state) if spec.rules else value
-    except ValidationError as error:
-        if all(each["type"].endswith(_MISSES) for each in error.errors()):
-            return value
-        raise
-
-
-def _from_lent(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Replica, trusted: bool) -> Any:
-    """A whole list or dict, in which only the new and changed items are checked. None if it must be checked whole."""
-    if (shape := spec.collection_shape) is None or not type(value) is type(lent.value) in (list, dict):
-        return None
-    items, places = lent.with_originals(value)
-    keys = list(value) if type(value) is dict else None
-    fresh: Any = {keys[at]: items[at] for at in places} if keys is not None else [items[at] for at in places]
-    try:
-        check_size(fresh)
-        if spec.reducer is messages:
-            fresh = _messages(spec, fresh, state, trusted, removals=True)
-        elif fresh and not (trusted or spec.lenient):
-            fresh = spec.validate_items(fresh, state)
-        with noting_misses() as misses:
-            fresh = _copied(shape, fresh)[0]
-    except (Misfit, ValidationError):  # Its path counts only the fresh items.
-        return None
-    if misses or len(fresh) != len(places) or (keys is not None and list(fresh) != [keys[at] for at in places]):
-        return None
-    for at, item in zip(places, items_of(fresh), strict=True):
-        items[at] = item
-    if spec.reducer is messages and places:  # An id that is there twice, or a removal, takes effect.
-        return messages.reduce([], items)
-    return items if keys is None else dict(zip(keys, items, strict=True))
 
 
 def trusted_change(spec: FieldSpec, value: Any) -> Change:
@@ -214,13 +169,15 @@ def applied(change: Change, state: Mapping[str, Any], pool: Replicas | None = No
     try:
         old = state[spec.name] if spec.name in state else _starting_value(spec, state)
         if isinstance(change.reducer, Reducer):
-            value = change.reducer.reduce(None if old is _UNSET else old, change.value)
+            value = change.reducer.reduce(None if old is UNSET else old, change.value)
             if change.reducer is add and spec.stored and not spec.owner:
-                _copied(spec.shape, value)  # A sum may not be of its terms' type.
+                copied(spec.shape, value)  # A sum may not be of its terms' type.
         else:
-            value = change.outcome = _custom_result(change, old, state, pool or Replicas())
+            pool, is_checked = pool or Replicas(), change.op == "reduce"
+            value = reduced(spec, change.reducer, old, change.value, state, pool, is_checked=is_checked)
+            change.outcome = value
         if spec.constraints or spec.validators:
-            _check_whole(spec, value, state)
+            check_whole(spec, value, state)
     except Exception as error:
         raise _as_misfit(spec, error) from _cause(error)
     return read_only(value, spec.name)
@@ -238,7 +195,7 @@ def default_for(spec: FieldSpec, state: Mapping[str, Any]) -> Any:
             spec.change_shape.dump(value)
         except Misfit:  # A reducer builds on it, so it must be of the field's type.
             value = as_messages(value) if spec.reducer is messages else spec.validate_items(value, state)
-    return _copied(spec.shape, value)[0]
+    return copied(spec.shape, value)[0]
 
 
 def settled(spec: FieldSpec, value: Any, state: Mapping[str, Any]) -> Any:
@@ -255,7 +212,7 @@ def settled(spec: FieldSpec, value: Any, state: Mapping[str, Any]) -> Any:
 
 def _starting_value(spec: FieldSpec, state: Mapping[str, Any]) -> Any:
     if spec.channel is not None:  # As in LangGraph, the first write to an empty channel is its value.
-        return _UNSET
+        return UNSET
     return empty_of(spec.bare) if spec.required else default_for(spec, state)
 
 
@@ -269,98 +226,23 @@ def _as_overwrite(value: Any) -> Overwrite | None:
     return value if isinstance(value, Overwrite) else None
 
 
-def _copied(shape: Shape, value: Any) -> tuple[Any, Any]:
-    plain = shape.dump(value)
-    return shape.load(plain), plain
-
-
-def _messages(spec: FieldSpec, value: Any, state: Mapping[str, Any], trusted: bool, *, removals: bool) -> Any:
-    found = as_messages(value)
-    if not removals and any(type(message) is RemoveMessage for message in found):
-        raise Misfit("a RemoveMessage cannot be part of a whole value")
-    # A message validated itself when it was made, so only a narrower item type has anything to add.
-    if trusted or not (spec.rules or spec.narrows_messages):
-        return found
-    return [m if type(m) is RemoveMessage else spec.validate_items([m], state)[0] for m in found]
-
-
 def _custom_change(spec: FieldSpec, value: Any, state: Mapping[str, Any], trusted: bool) -> Change:
     """A write of the field's own type is validated now. Any other is known only by what the reducer makes of it."""
-    op: Op = "reduce" if trusted else "reduce unchecked"
-    if not (trusted or spec.lenient or isinstance(spec.reducer, ByChannel)):
-        with suppress(ValidationError, TypeError):  # LangChain's union of messages raises the second.
-            checked = spec.validate_items(value, state)
-            is_record = isinstance(checked, BaseModel | Mapping) or is_dataclass(checked)
-            if kind_of(checked) is kind_of(value) or (is_record and isinstance(value, dict)):
-                op, value = "reduce", checked
+    checked = value if trusted else of_own_type(spec, value, state)
+    op: Op = "reduce unchecked" if checked is UNSET else "reduce"
+    value = value if checked is UNSET else checked
+    shape = spec.collection_shape if type(checked) is list else None
     try:
-        return Change(spec, op, *_copied(spec.change_shape, value), spec.reducer)
+        if shape is None:
+            return Change(spec, op, *copied(spec.change_shape, value), spec.reducer)
+        items = copied(shape, value)[0]  # As the field will hold them.
+        return Change(spec, op, items, DEFERRED if is_holding() else spec.change_shape.dump(items), spec.reducer)
     except SecretMisfit:
         raise
     except Misfit:
         if isinstance(spec.reducer, ByChannel):
             raise
-        return Change(spec, op, value, NOT_PLAIN, spec.reducer)
-
-
-def _custom_result(change: Change, old: Any, state: Mapping[str, Any], pool: Replicas) -> Any:
-    """The reducer is lent a copy of the old value, which it may change."""
-    spec = change.spec
-    if not spec.stored:
-        return change.value if old is _UNSET else change.reducer(writable(old), change.value)
-    lent = pool.take(spec.name, old)
-    try:
-        held, written = _parts_of(lent.value), clone(change.value, objects=pool.stored)
-        value = written if old is _UNSET else change.reducer(lent.value, written)
-        if lent.check():
-            lent.revalidate()
-        if (whole := _from_lent(spec, value, state, lent, change.op == "reduce")) is not None:
-            return whole
-        if change.op == "reduce unchecked":
-            given = [written, *_parts_of(written)] if _parts_of(value) != held else []
-            value = _validated(spec, lambda value, state: _checked_parts(spec, value, held, given, state), value, state)
-        return _copied(spec.shape, value)[0]
-    finally:
-        if spec.rules or sys.exception():
-            lent.check()
-        lent.abandon()
-        pool.give_back(lent)
-
-
-def _parts_of(value: Any) -> list[Any]:
-    return list(value.values() if isinstance(value, dict) else value) if isinstance(value, _CONTAINERS) else []
-
-
-def _checked_parts(spec: FieldSpec, value: Any, held: list[Any], given: list[Any], state: Mapping[str, Any]) -> Any:
-    """Validate a custom reducer's result, but for the items that the field `held`, which were transformed already.
-
-    Equal small ints and strings are one object, so an item that was also `given` is new at its last place.
-    """
-    kind = type(value)
-    if not spec.rules or not held or kind not in _CONTAINERS:
-        return spec.validate_items(value, state)
-    old, fresh = set(map(id, held)), Counter(map(id, given))
-    parts: list[Any] = []
-    for entry in reversed(list(value.items() if kind is dict else value)):
-        identity = id(entry[1] if kind is dict else entry)
-        if identity not in old or fresh[identity] > 0:
-            fresh[identity] -= 1
-            checked = spec.validate_items(kind([entry]), state)
-            (entry,) = checked.items() if kind is dict else checked
-        parts.append(entry)
-    return kind(reversed(parts))
-
-
-def _check_whole(spec: FieldSpec, value: Any, state: Mapping[str, Any]) -> None:
-    if spec.constraints:
-        spec.constraints.check(value)
-    if spec.validators and value is not None:
-        mine = value.copy() if isinstance(value, list | dict | set) else value
-        if (result := spec.validate_whole(mine, state)) is not value and result != value:
-            raise Misfit(
-                "a validator changed the reduced value. On a field with a reducer, a validator of the whole field "
-                "may only refuse; transform the items with a validator on the item type"
-            )
+        return Change(spec, "reduce unchecked" if shape else op, value, NOT_PLAIN, spec.reducer)
 
 
 def _as_misfit(spec: FieldSpec, error: Exception) -> Misfit:

@@ -407,3 +407,32 @@ def test_a_callback_cannot_change_the_state_through_a_prompt():
     agent = Agent(Engine(ScriptedModel(["done"])))
     result = agent.run("hello", thread="t", config={"callbacks": [Redacting()]})
     assert result.state.messages[0].content == agent.get_state("t").messages[0].content == "hello"
+
+
+def test_a_reducers_change_to_an_item_that_it_is_given_is_checked(checkpointer):
+    def take_one(old, new):
+        for line in new:
+            line.qty -= 1
+        return old + new
+
+    class Order(StateSchema):
+        lines: Annotated[list[Line], take_one] = []
+
+    graph = chain(Order, nothing).compile(checkpointer)
+    assert graph.invoke({"lines": [Line(qty=1)]}, THREAD) == graph.get_state(THREAD).values == {"lines": [Line(qty=0)]}
+    with pytest.raises(UpdateError, match="greater than or equal to 0"):
+        graph.invoke({"lines": [Line(qty=0)]}, THREAD)
+    assert graph.get_state(THREAD).values == {"lines": [Line(qty=0)]}
+
+
+def test_what_a_reducer_keeps_of_an_unstorable_write_is_checked():
+    def named(old, new):
+        return old + [item if item is threading else str(type(item).__name__) for item in new]
+
+    class Bag(StateSchema):
+        items: Annotated[list, named] = []
+
+    graph = saved(chain(Bag, nothing))
+    assert graph.invoke({"items": [threading.Event()]}, THREAD) == {"items": ["Event"]}
+    with pytest.raises(UpdateError, match="cannot be stored"):
+        graph.invoke({"items": [threading]}, THREAD)

@@ -1,0 +1,84 @@
+"""The checks on a field's value. Each refuses with a `Misfit` or with pydantic's error."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.messages import RemoveMessage
+from pydantic import ValidationError
+
+from schemakit.schema.codec.base import Misfit, Shape
+from schemakit.schema.codec.objects import noting_misses
+from schemakit.schema.fields import FieldSpec
+from schemakit.schema.lending.replica import Replica, items_of
+from schemakit.schema.limits import check_size
+from schemakit.schema.reducers import as_messages, messages
+from schemakit.schema.validators import Check
+
+_MISSES = ("_type", "_parsing", "_from_float", "missing", "literal_error", "enum", "is_instance_of")
+"""How the types of pydantic's errors end where a value misses a hint, and breaks no constraint or validator."""
+
+
+def validated(spec: FieldSpec, check: Check, value: object, state: Mapping[str, Any]) -> Any:
+    """A bare hint converts nothing in a lenient class. Its shape says whether the value misses it."""
+    if not spec.lenient:
+        return check(value, state)
+    try:
+        return check(value, state) if spec.rules else value
+    except ValidationError as error:
+        if all(each["type"].endswith(_MISSES) for each in error.errors()):
+            return value
+        raise
+
+
+def copied(shape: Shape, value: Any) -> tuple[Any, Any]:
+    """The value as a reload gives it, and its stored form."""
+    plain = shape.dump(value)
+    return shape.load(plain), plain
+
+
+def checked_messages(spec: FieldSpec, value: Any, state: Mapping[str, Any], trusted: bool, *, removals: bool) -> Any:
+    found = as_messages(value)
+    if not removals and any(type(message) is RemoveMessage for message in found):
+        raise Misfit("a RemoveMessage cannot be part of a whole value")
+    # A message validated itself when it was made, so only a narrower item type has anything to add.
+    if trusted or not (spec.rules or spec.narrows_messages):
+        return found
+    return [m if type(m) is RemoveMessage else spec.validate_items([m], state)[0] for m in found]
+
+
+def from_lent(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Replica, trusted: bool) -> Any:
+    """A whole list or dict, in which only the new and changed items are checked. None if it must be checked whole."""
+    if (shape := spec.collection_shape) is None or not type(value) is type(lent.value) in (list, dict):
+        return None
+    items, places = lent.with_originals(value)
+    keys = list(value) if type(value) is dict else None
+    fresh: Any = {keys[at]: items[at] for at in places} if keys is not None else [items[at] for at in places]
+    try:
+        check_size(fresh)
+        if spec.reducer is messages:
+            fresh = checked_messages(spec, fresh, state, trusted, removals=True)
+        elif fresh and not (trusted or spec.lenient):
+            fresh = spec.validate_items(fresh, state)
+        with noting_misses() as misses:
+            fresh = copied(shape, fresh)[0]
+    except (Misfit, ValidationError):  # Its path counts only the fresh items.
+        return None
+    if misses or len(fresh) != len(places) or (keys is not None and list(fresh) != [keys[at] for at in places]):
+        return None
+    for at, item in zip(places, items_of(fresh), strict=True):
+        items[at] = item
+    if spec.reducer is messages and places:  # An id that is there twice, or a removal, takes effect.
+        return messages.reduce([], items)
+    return items if keys is None else dict(zip(keys, items, strict=True))
+
+
+def check_whole(spec: FieldSpec, value: Any, state: Mapping[str, Any]) -> None:
+    if spec.constraints:
+        spec.constraints.check(value)
+    if spec.validators and value is not None:
+        mine = value.copy() if isinstance(value, list | dict | set) else value
+        if (result := spec.validate_whole(mine, state)) is not value and result != value:
+            raise Misfit(
+                "a validator changed the reduced value. On a field with a reducer, a validator of the whole field "
+                "may only refuse; transform the items with a validator on the item type"
+            )

@@ -418,7 +418,7 @@ def test_a_reducers_change_to_an_item_that_it_is_given_is_checked(checkpointer):
     class Order(StateSchema):
         lines: Annotated[list[Line], take_one] = []
 
-    graph = chain(Order, nothing).compile(checkpointer)
+    graph = chain(Order, nothing=nothing).compile(checkpointer)
     assert graph.invoke({"lines": [Line(qty=1)]}, THREAD) == graph.get_state(THREAD).values == {"lines": [Line(qty=0)]}
     with pytest.raises(UpdateError, match="greater than or equal to 0"):
         graph.invoke({"lines": [Line(qty=0)]}, THREAD)
@@ -432,7 +432,7 @@ def test_what_a_reducer_keeps_of_an_unstorable_write_is_checked():
     class Bag(StateSchema):
         items: Annotated[list, named] = []
 
-    graph = saved(chain(Bag, nothing))
+    graph = saved(chain(Bag, nothing=nothing))
     assert graph.invoke({"items": [threading.Event()]}, THREAD) == {"items": ["Event"]}
     with pytest.raises(UpdateError, match="cannot be stored"):
         graph.invoke({"items": [threading]}, THREAD)

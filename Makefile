@@ -8,10 +8,13 @@ POSTGRES := $(shell command -v initdb)$(wildcard /usr/lib/postgresql/*/bin/initd
 REDIS := $(shell command -v redis-server)
 SERVICES := $(if $(POSTGRES),,$(SERVERS)-postgresql/bin/initdb) $(if $(REDIS),,$(SERVERS)-redis/bin/redis-server)
 
-.PHONY: demo test test-3.14 test-servers test-live lint bench
+.PHONY: demo desk test test-3.14 test-servers test-live lint bench
 
 demo: $(VENV)/.core
 	$(BIN)/python docs/examples/audit.py $(ARGS)
+
+desk: $(VENV)/.desk
+	$(BIN)/python docs/examples/support_desk.py $(ARGS)
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --dist worksteal $(ARGS)
@@ -53,6 +56,10 @@ $(VENV)/.core: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -q 'pip>=25.1'
 	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+$(VENV)/.desk: $(VENV)/.core
+	$(BIN)/python -m pip install -q --group desk
 	touch $@
 
 $(VENV)/.test: $(VENV)/.core

@@ -1,163 +1,178 @@
-"""A support desk: triage, a specialist for each customer, refunds that wait for approval, and an upgrade.
+"""A support desk as a web service: two agents, refunds that wait for approval, and threads that can be operated.
 
-    python docs/examples/support_desk.py [--db desk.db]
+    python docs/examples/support_desk.py [--db desk.db] [--port 8000]    # or: make desk
+    curl -N localhost:8000/users/ann/threads/1/messages --json '{"text": "Please refund 19.99"}'
 
-Each scene builds a new agent, so all that the desk knows comes from the database. It needs no API key.
+It needs FastAPI and uvicorn, and no API key. /docs lists the routes. It has no login, so it listens on loopback only.
 """
 
 import argparse
+import asyncio
+import json
 import re
-import tempfile
-from pathlib import Path
-from typing import Annotated, Any
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, Literal
 
-from langchain_core.messages import BaseMessage
-from langchain_core.tools import tool
+import uvicorn
+from fastapi import Body, Depends, FastAPI, HTTPException, Query
+from fastapi.responses import JSONResponse, StreamingResponse
+from langchain_core.messages import BaseMessage, HumanMessage, RemoveMessage
+from langgraph.config import get_store
+from langgraph.store.sqlite import SqliteStore
 from pydantic import Field
 
-from schemakit import Agent, Engine, Key, LLMState, Result, Update, migration
-from schemakit.plugins import Approval, Keys
-from schemakit.reducers import add
+from schemakit import Agent, Engine, LLMState, MultiAgent, StoredStateError, ThreadBusy, UpdateError
+from schemakit.plugins import Approval
+from schemakit.serving import Run, Runs
 from schemakit.testing import ScriptedModel, call
 
-THREAD = "desk"
-HOURS = "We are open from 9 to 5."
-APPROVE, REJECT = {"type": "approve"}, {"type": "reject", "message": "The parcel arrives today."}
-Euros = Annotated[float, Field(ge=0.01, le=500)]
 
-# Release 1 counts in euros. `Key` gives each customer a specialist with a memory of its own.
+class Chat(LLMState):
+    user: str
 
 
-class OldCase(LLMState):
-    customer: Annotated[str, Key]
-    refunded_euros: Annotated[float, add] = 0.0
+def remember(fact: str, state: Chat) -> str:
+    """Keep a fact about the user for later conversations."""
+    source = next(message for message in reversed(state.messages) if message.type == "human")
+    get_store().put(("facts", state.user), source.id, {"fact": fact})  # Erasing that message erases the fact.
+    return "I will remember that."
 
 
-@tool("refund")
-def old_refund(euros: Euros, state: OldCase) -> Update:
-    """Refund your customer."""
-    return Update(f"Refunded {euros:.2f}, which makes {state.refunded_euros + euros:.2f}.", refunded_euros=euros)
+def recall(state: Chat) -> str:
+    """List what is known about the user."""
+    return "; ".join(item.value["fact"] for item in get_store().search(("facts", state.user))) or "Nothing yet."
 
 
-# Release 2 counts in cents. A migration leaves a waiting call as it was, so the tool keeps its name and arguments.
+async def track_parcel() -> str:
+    """Ask the carrier, who is slow, where the user's parcel is."""
+    await asyncio.sleep(1)
+    return "Your parcel arrives today."
 
 
-class Case(LLMState, version=2):
-    customer: Annotated[str, Key]
-    refunded_cents: Annotated[int, add] = 0
-
-    @migration(to=2)
-    @classmethod
-    def to_cents(cls, old: dict[str, Any]) -> dict[str, Any]:
-        old["refunded_cents"] = round(old.pop("refunded_euros") * 100)
-        return old
+def refund(euros: Annotated[float, Field(gt=0, le=500)]) -> str:
+    """Refund the user."""
+    return f"Refunded {euros:.2f} euros."
 
 
-def refund(euros: Euros, state: Case) -> Update:
-    """Refund your customer."""
-    cents = round(euros * 100)
-    total = state.refunded_cents + cents
-    return Update(f"Refunded {cents / 100:.2f}, which makes {total / 100:.2f}.", refunded_cents=cents)
+def by_rules(rules: dict[str, Any]) -> ScriptedModel:
+    """Stands in for a language model: it passes on a tool's result, or else follows the first rule that matches."""
+
+    def reply(prompt: list[BaseMessage]) -> Any:
+        if prompt[-1].type == "tool" and not prompt[-1].name.startswith("transfer_to_"):
+            return prompt[-1].text
+        text = next(message.text for message in reversed(prompt) if message.type == "human")
+        return next(act(match) for pattern, act in rules.items() if (match := re.search(pattern, text, re.IGNORECASE)))
+
+    return ScriptedModel(reply)
 
 
-# The stand-ins for a language model. They see only what a real one would: the prompt.
+TRIAGE = {
+    r"refund": lambda _: call("transfer_to_billing"),
+    r"remember (.+)": lambda match: call("remember", fact=match[1]),
+    r"about me": lambda _: call("recall"),
+    r"parcel": lambda _: call("track_parcel"),
+    r"": lambda _: "I can track a parcel, arrange a refund, or remember something.",
+}
+BILLING = {
+    r"\d+(\.\d+)?": lambda match: call("refund", euros=float(match[0])),
+    r"refund": lambda _: "How much should I refund?",
+    r"": lambda _: call("transfer_to_triage"),
+}
+triage = Agent(Engine(by_rules(TRIAGE), tools=[remember, recall, track_parcel]), name="triage", state=Chat)
+billing = Agent(Engine(by_rules(BILLING), tools=[refund]), name="billing", plugins=[Approval(["refund"])])
 
 
-def triage_by_rules(prompt: list[BaseMessage]) -> Any:
-    """Answer the easy questions, and hand each of the others to its customer's specialist."""
-    turn = max(index for index, message in enumerate(prompt) if message.type == "human")
-    inbox = dict(line.split(": ", 1) for line in prompt[turn].text.splitlines())
-    cases = {customer: text for customer, text in inbox.items() if "open" not in text}
-    if cases and prompt[-1].type == "human":
-        return [call("specialist", customer=customer, task=text) for customer, text in cases.items()]
-    answers = dict(zip(cases, (message.text for message in prompt[turn:] if message.type == "tool"), strict=True))
-    return "\n".join(f"{customer}: {answers.get(customer, HOURS)}" for customer in inbox)
+def thread_id(user: str, chat: str) -> str:
+    return f"{user}/{chat}"
 
 
-def specialist_by_rules(prompt: list[BaseMessage]) -> Any:
-    last = prompt[-1]
-    if last.type == "tool":
-        return last.text if last.status == "success" else f"No refund, sorry. {last.text.partition('. ')[2]}"
-    if amount := re.search(r"refund (\d+(?:\.\d+)?)", last.text):
-        return call("refund", euros=float(amount[1]))
-    earlier = [message.text for message in prompt[:-1] if message.type == "human"]
-    return f"Of course. You wrote {' and '.join(map(repr, earlier))}." if earlier else "I will look into it."
+Thread = Annotated[str, Depends(thread_id)]
+Text = Annotated[str, Body(embed=True, min_length=1)]
 
 
-# The agents
+def server_sent(run: Run) -> StreamingResponse:
+    events = (f"data: {json.dumps(event.to_dict())}\n\n" async for event in run)
+    return StreamingResponse(events, media_type="text/event-stream")
 
 
-def build(db: str | None = None, release: int = 2) -> Agent[Any, str]:
-    case, refunding = {1: (OldCase, old_refund), 2: (Case, refund)}[release]
-    specialist = Agent(
-        Engine(ScriptedModel(specialist_by_rules), tools=[refunding], system="You look after customer {customer}."),
-        name="specialist",
-        description="Handles one customer's request, and remembers the earlier ones.",
-        state=case,
-        plugins=[Approval(["refund"])],
-    )
-    return Agent(
-        Engine(ScriptedModel(triage_by_rules), system="Answer simple questions. Pass the rest on, word for word."),
-        name="triage",
-        subagents=[specialist],
-        plugins=[Keys()],
-        checkpointer=db,
-    )
+def create_app(desk: MultiAgent) -> FastAPI:
+    runs = Runs(desk)
 
+    @asynccontextmanager
+    async def lifespan(app: FastAPI):
+        async with desk, runs:
+            for killed in await desk.threads.alist(status="unfinished", limit=None):
+                runs.start(thread=killed.thread)
+            yield
 
-desk = build()  # For `schemakit show docs/examples/support_desk.py:desk`.
+    app = FastAPI(title="Support desk", lifespan=lifespan)
+    for kind, status in {StoredStateError: 404, ThreadBusy: 409, UpdateError: 422}.items():
+        app.add_exception_handler(kind, lambda _, error, status=status: JSONResponse({"detail": str(error)}, status))
 
+    @app.post("/users/{user}/threads/{chat}/messages")
+    async def send(user: str, thread: Thread, text: Text):
+        """A message in mid-run waits for its turn. One that finds a refund waiting withdraws it."""
+        config = {"metadata": {"user": user}}
+        return server_sent(runs.start({"user": user, "messages": [text]}, thread=thread, config=config))
 
-def receive(desk: Agent[Any, str], inbox: dict[str, str]) -> Result[Any, str]:
-    """New input drops a thread's pauses, so decide the waiting refunds first."""
-    lines = [f"{customer}: {text}" for customer, text in inbox.items()]
-    print(*(f"  from {line}" for line in lines), sep="\n")
-    return tell(desk.run("\n".join(lines), thread=THREAD))
+    @app.get("/users/{user}/threads/{chat}/events")
+    async def reconnect(thread: Thread):
+        if not (under_way := runs.on(thread)):
+            raise HTTPException(404, "No run is under way. Read the thread.")
+        return server_sent(under_way[0])
 
+    @app.get("/users/{user}/threads/{chat}")
+    async def read(thread: Thread):
+        state = await desk.aget_state(thread)
+        said = [message for message in state.messages if message.type != "tool" and message.text]
+        return {"agent": state.active_agent, "messages": [{"id": m.id, "role": m.type, "text": m.text} for m in said]}
 
-def decide(desk: Agent[Any, str], decisions: dict[str, dict[str, str]]) -> Result[Any, str]:
-    waiting = {pause.key: pause.id for pause in desk.resume(THREAD).pending}  # With no answers, it asks again.
-    print(*(f"  {answer['type']} the refund for {customer}" for customer, answer in decisions.items()), sep="\n")
-    return tell(desk.resume(THREAD, {waiting[customer]: answer for customer, answer in decisions.items()}))
+    @app.put("/users/{user}/threads/{chat}/messages/{id}")
+    async def edit(thread: Thread, id: str, text: Annotated[str | None, Body(embed=True, min_length=1)] = None):
+        """Answer a message again, with new text if there is any, in place of all that followed it."""
+        for point in await desk.ahistory(thread):
+            if (last := point.state.last_message) and last.id == id and last.type == "human":
+                message = HumanMessage(text or last.text, id=id)
+                return server_sent(runs.start(message, thread=thread, checkpoint=point.checkpoint))
+        raise HTTPException(404, "The thread's history has no such message of the user's.")
 
+    @app.delete("/users/{user}/threads/{chat}/messages/{id}", status_code=204)
+    async def erase(user: str, thread: Thread, id: str):
+        """Erase a message with the replies and the fact that came of it, and drop the thread's history."""
+        doomed, turn = [], None
+        for message in (await desk.aget_state(thread)).messages:
+            turn = message.id if message.type == "human" else turn
+            doomed += [RemoveMessage(message.id)] if turn == id else []
+        await desk.aupdate_state(thread, {"messages": doomed})
+        await asyncio.to_thread(desk.store.delete, ("facts", user), id)
+        await desk.threads.acompact(thread)
 
-def tell(result: Result[Any, str]) -> Result[Any, str]:
-    for pause in result.pending:
-        print(f"  a refund of {pause.value['args']['euros']:.2f} for {pause.key} waits for approval")
-    if not result.pending:
-        print(*(f"  to {line}" for line in result.output.splitlines()), sep="\n")
-    return result
+    @app.get("/users/{user}/threads")
+    async def threads(user: str, before: datetime | None = None):
+        return await desk.threads.alist(metadata={"user": user}, before=before)
 
+    @app.get("/approvals")
+    async def approvals():
+        paused = [each.thread for each in await desk.threads.alist(status="paused", limit=None)]
+        return [{"thread": t, "id": pause.id, **pause.value} for t in paused for pause in await desk.apending(t)]
 
-def story(db: str) -> None:
-    print("Monday. Release 1 opens the desk.")
-    with build(db, release=1) as desk:
-        desk.delete_thread(THREAD)
-        receive(desk, {"c-8": "When are you open?", "c-17": "My kettle leaks: refund 19.99", "c-42": "No parcel yet."})
+    @app.post("/users/{user}/threads/{chat}/approvals/{id}")
+    async def decide(thread: Thread, id: str, type: Annotated[Literal["approve", "reject"], Body(embed=True)]):
+        return (await runs.start(thread=thread, answers={id: {"type": type}}).result()).to_dict()
 
-    print("\nTuesday. After a restart, the refund is still waiting.")
-    with build(db, release=1) as desk:
-        decide(desk, {"c-17": APPROVE})
-        receive(desk, {"c-17": "The lid broke too: refund 5", "c-42": "Still nothing: refund 80"})
+    @app.delete("/threads")
+    async def expire(idle_days: Annotated[float, Query(ge=0, le=36500)]):
+        return await desk.threads.aexpire(before=datetime.now(UTC) - timedelta(days=idle_days))
 
-    print("\nWednesday. Release 2 takes over, with two refunds waiting.")
-    with build(db) as desk:
-        case = desk.get_state(THREAD, child="specialist", key="c-17")
-        print(f"  the case of c-17 was stored in euros, and opens with refunded_cents={case.refunded_cents}")
-        decide(desk, {"c-17": APPROVE, "c-42": REJECT})
-
-    print("\nThursday. Each specialist remembers its own customer.")
-    with build(db) as desk:
-        receive(desk, {"c-17": "Remember me?", "c-42": "Remember me?"})
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--db", help=f"keep the story in this database, in place of its thread {THREAD!r}")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        story(options.db or str(Path(folder, "desk.db")))
+    return app
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--db", default="desk.db", help="the SQLite file for threads and facts")
+    parser.add_argument("--port", type=int, default=8000)
+    options = parser.parse_args()
+    with SqliteStore.from_conn_string(options.db) as store:
+        team = MultiAgent([triage, billing], mode="handoff", state=Chat, checkpointer=options.db, store=store)
+        uvicorn.run(create_app(team), host="127.0.0.1", port=options.port)

@@ -33,7 +33,8 @@ class Run(Generic[StateT, OutputT]):
     def __init__(self, thread: str, stream: Callable[[], Any], after: Sequence["Run[StateT, OutputT]"]) -> None:
         self.thread = thread
         self._events: list[Event | Result[StateT, OutputT]] = []
-        self._changed = asyncio.Event()
+        self._readers: set[asyncio.Event] = set()
+        """One for each reader that is waiting."""
         self._task: asyncio.Task[None] = asyncio.create_task(self._take_turn(stream, [run._task for run in after]))
         self._task.add_done_callback(self._ended)
 
@@ -41,7 +42,7 @@ class Run(Generic[StateT, OutputT]):
         read = 0
         while read < len(self._events) or not self._task.done():
             if read == len(self._events):
-                await self._changed.wait()
+                await self._next_change()
             else:
                 yield self._events[read]
                 read += 1
@@ -56,7 +57,8 @@ class Run(Generic[StateT, OutputT]):
         Raises:
             RunStopped: If the run was cancelled. Any error of the run itself is raised as it is.
         """
-        await asyncio.wait([self._task])
+        while not self._task.done():
+            await self._next_change()
         if self._task.cancelled():
             raise RunStopped(f"the run on thread {self.thread!r} was cancelled.")
         self._task.result()
@@ -82,13 +84,20 @@ class Run(Generic[StateT, OutputT]):
             await asyncio.sleep(_RETRY_SECONDS)
 
     def _ended(self, task: asyncio.Task[None]) -> None:
-        if not task.cancelled() and (error := task.exception()):  # There may be no reader to raise it to.
+        if not task.cancelled() and (error := task.exception()) and not self._readers:
             log.error("the run on thread %r failed", self.thread, exc_info=error)
         self._wake_readers()
 
+    async def _next_change(self) -> None:
+        self._readers.add(changed := asyncio.Event())
+        try:
+            await changed.wait()
+        finally:
+            self._readers.remove(changed)
+
     def _wake_readers(self) -> None:
-        self._changed.set()
-        self._changed = asyncio.Event()
+        for changed in self._readers:
+            changed.set()
 
 
 class Runs(Generic[StateT, OutputT]):

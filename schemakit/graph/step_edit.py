@@ -1,8 +1,13 @@
 """Editing a thread in the middle of a step, such that the step's pauses and finished tasks stay."""
 
+from collections.abc import Mapping
+
+from langchain_core.messages import RemoveMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command, StateUpdate
 
+from schemakit.engine.providers.replies import last_exchange, open_calls
 from schemakit.errors import UpdateError
 from schemakit.graph.checkpoints.reader import due_nodes
 from schemakit.graph.checkpoints.saver import ThreadSaver
@@ -25,7 +30,7 @@ async def edit_within_step(
     """Store an edit beside the latest checkpoint, where it waits as the update of a `Command` does.
 
     Tasks and pauses have their ids from that checkpoint, so a new one would lose them. Gives None, and stores nothing,
-    if no step is under way or the edit is meant to steer the graph.
+    if no step is under way, or the edit is meant to steer the graph or takes the step's work away.
     """
     definition, where = graph.definition, config["configurable"]
     command: AnyCommand = update.values if isinstance(update.values, Command) else Command(update=update.values)
@@ -38,8 +43,11 @@ async def edit_within_step(
         return None
     if not (opened.pauses or (definition.after_update and due_nodes(saved.checkpoint["channel_values"].items()))):
         return None
+    updates = list(updates_of(command, _EDITOR, plain=definition.layout.is_plain))
+    if definition.after_update and any(_takes_back_calls(each, opened) for each in updates):
+        return None
     draft = Draft(definition.layout, opened.values, _EDITOR, run.workspace)
-    for each in updates_of(command, _EDITOR, plain=definition.layout.is_plain):
+    for each in updates:
         draft.write(definition.as_edit(each, draft), owner=definition.editor)
     if draft.changes:
         draft.check()
@@ -57,6 +65,17 @@ def _steers(definition: GraphDefinition, update: StateUpdate) -> bool:
         return update.task_id is not None
     routes_itself = bool(definition.after_update) and node in definition.nodes
     return not routes_itself or node in definition.after_update
+
+
+def _takes_back_calls(update: Mapping[str, object], opened: Opened) -> bool:
+    """Whether an edit only removes messages, and among them the reply whose calls an agent's step is making."""
+    written, messages = update.get("messages"), opened.values.get("messages", [])
+    changes = written if isinstance(written, list | tuple) else [written]
+    removed = [each.id for each in changes if isinstance(each, RemoveMessage)]
+    reply = last_exchange(messages)[0]
+    if not (reply and open_calls(messages)) or len(removed) < len(changes):
+        return False
+    return reply.id in removed or REMOVE_ALL_MESSAGES in removed
 
 
 def _refuse_clashes(definition: GraphDefinition, edit: Draft, opened: Opened) -> None:

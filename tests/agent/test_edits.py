@@ -3,7 +3,8 @@
 from typing import Annotated
 
 import pytest
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command, interrupt
 from pydantic import Field
 
@@ -73,6 +74,27 @@ def test_a_refused_edit_changes_nothing(values, message):
     with pytest.raises(UpdateError, match=message):
         agent.update_state("t", values)
     assert (agent.get_state("t"), agent.pending("t")) == (before, [pause])
+
+
+@pytest.mark.parametrize("everything", [False, True])
+def test_removing_the_reply_whose_calls_wait_drops_their_pauses(drive, checkpointer, everything):
+    agent, pause, _ = desk(checkpointer=checkpointer)
+    with agent:
+        ids = [REMOVE_ALL_MESSAGES] if everything else [message.id for message in agent.get_state("t").messages[1:]]
+        drive(agent).update_state("t", {"messages": [RemoveMessage(id) for id in ids]})
+        state = agent.get_state("t")
+        assert ([message.text for message in state.messages], state.log) == ([] if everything else ["go"], ["look"])
+        assert agent.pending("t") == []
+        assert [each.status for each in agent.threads.list()] == ["completed"]
+        with pytest.raises(UpdateError, match="not a pending pause"):
+            agent.resume("t", {pause.id: APPROVE})
+        assert agent.run("again", thread="t").stop_reason == "paused"
+
+
+def test_removing_an_earlier_message_keeps_the_pause():
+    agent, pause, _ = desk()
+    agent.update_state("t", {"messages": [RemoveMessage(agent.get_state("t").messages[0].id)]})
+    assert agent.pending("t") == [pause]
 
 
 def test_an_approval_never_covers_other_arguments_than_it_showed():

@@ -141,6 +141,7 @@ def check_erasure(desk):
     assert desk.http.delete(desk.message("eve/1", 2)).status_code == 204
     assert desk.http.delete(desk.message("eve/2", 0)).status_code == 204
     assert desk.texts("eve/1") == ["Hello.", HELP, "Bye.", HELP]
+    assert desk.waiting("eve") == {}
     assert b"ZEBRA" not in desk.stored() and b"OKAPI" not in desk.stored()
     assert desk.ask("eve/1", "What do you know about me?") == "Nothing yet."
 

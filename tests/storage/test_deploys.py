@@ -1,5 +1,6 @@
 """What waits in a thread while the code changes: writes, `Send`s, children, and fields that old workers lack."""
 
+from dataclasses import field, make_dataclass
 from decimal import Decimal
 from typing import Annotated
 from uuid import UUID, uuid4
@@ -8,7 +9,7 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START
 from langgraph.types import Command, interrupt
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, create_model
 
 from schemakit import LLMState, MultiAgent, Send, StateGraph, StateSchema, StoredStateError, migration
 from schemakit.reducers import add, append
@@ -47,6 +48,58 @@ def test_a_field_that_was_written_is_never_ignored(write, turns_before):
         new.run({"messages": "hi", **input}, thread="t")
     with pytest.raises(StoredStateError, match=f"holds '{next(iter(write))}'"):
         agent_with(checkpointer=saver).run("hi", thread="t")
+
+
+def a_model(name, **fields):
+    return create_model(name, text=(str, ...), **fields)
+
+
+def a_dataclass(name, **fields):
+    extra = (
+        (key, hint, field(default_factory=list) if value == [] else value) for key, (hint, value) in fields.items()
+    )
+    return make_dataclass(name, [("text", str), *extra])
+
+
+def writing(hint, db, write=lambda state: None):
+    state = create_model("Notes", __base__=StateSchema, notes=(Annotated[list[hint], append], []))
+    return StateGraph(state).add_node("write", write).add_edge(START, "write").compile(db)
+
+
+@pytest.mark.parametrize("kind", [a_model, a_dataclass])
+def test_a_default_that_a_nested_class_gains_locks_no_old_worker_out(checkpointer, kind):
+    old, new = kind("Note"), kind("Note", colour=(str, "red"), tags=(list[str], []))
+    writing(new, checkpointer).invoke({"notes": [new(text="a")]}, on("t"))
+    assert writing(old, checkpointer).invoke({"notes": [old(text="b")]}, on("t"))["notes"] == [
+        old(text=text) for text in "ab"
+    ]
+    assert writing(new, checkpointer).invoke({}, on("t"))["notes"] == [new(text=text) for text in "ab"]
+
+
+@pytest.mark.parametrize("kind", [a_model, a_dataclass])
+@pytest.mark.parametrize("change", [lambda note: setattr(note, "tags", ["x"]), lambda note: note.tags.append("x")])
+def test_a_nested_field_that_was_written_is_never_ignored(kind, change):
+    new, saver = kind("Note", tags=(list[str], [])), InMemorySaver()
+    change(note := new(text="a"))
+    writing(new, saver).invoke({"notes": [note]}, on("t"))
+    with pytest.raises(StoredStateError, match="tags"):
+        writing(kind("Note"), saver).invoke({}, on("t"))
+
+
+def test_a_nested_field_that_a_factory_filled_is_never_ignored():
+    new, saver = a_model("Note", ticket=(UUID, Field(default_factory=uuid4))), InMemorySaver()
+    writing(new, saver).invoke({"notes": [new(text="a")]}, on("t"))
+    with pytest.raises(StoredStateError, match="ticket"):
+        writing(a_model("Note"), saver).invoke({}, on("t"))
+
+
+def test_an_old_worker_takes_no_member_of_a_union_for_another():
+    lives = {"lives": (int, 9)}
+    dog, cat, collared = a_model("Dog"), a_model("Cat", **lives), a_model("Cat", **lives, collar=(bool, False))
+    writing(dog | collared, saver := InMemorySaver()).invoke({"notes": [collared(text="a")]}, on("t"))
+    assert writing(dog | cat, saver).get_state(on("t")).values["notes"] == [cat(text="a")]
+    with pytest.raises(StoredStateError, match="no longer has"):
+        writing(dog | int, saver).get_state(on("t"))
 
 
 def test_filling_an_absent_field_stores_only_that_field(tmp_path):

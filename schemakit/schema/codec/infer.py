@@ -299,6 +299,8 @@ class Inference:
             raise misfit.at(name) from None
         if not info.is_required():
             record.defaults[name] = partial(default_of, info)
+        if (constant := fixed_default(info)) is not PydanticUndefined:
+            record.constants[name] = constant
 
 
 @lru_cache(maxsize=1024)

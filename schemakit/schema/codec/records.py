@@ -1,7 +1,7 @@
 """The user's own classes. Each is stored as its fields or its value, and rebuilt without calling its code."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import Enum
@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from schemakit.schema.codec.anything import ANY
 from schemakit.schema.codec.base import LOOSE, TAG, Misfit, Shape, tag_of, unmarked
-from schemakit.schema.codec.objects import as_builtin, dump_subclass, load_held, strictly
+from schemakit.schema.codec.objects import as_builtin, dump_subclass, load_held, noting_misses, strictly
 from schemakit.schema.codec.references import Instance, is_undeclared
 from schemakit.schema.internals import new_model
 from schemakit.schema.readonly import kind_of
@@ -33,12 +33,18 @@ def noting_defaults() -> Iterator[list[str]]:
 
 @dataclass(eq=False)
 class Record(Shape):
-    """A class with fields. The subclasses below differ only in how they take a value apart and put it together."""
+    """A class with fields. The subclasses below differ only in how they take a value apart and put it together.
+
+    A last key `$` may hold two rows of bits, with a place in each for every stored key. The low row has a model's
+    unset fields. The high row has the fields that still hold a constant default, which a class that lacks them skips.
+    """
 
     cls: Any
     fields: dict[str, Shape] = field(default_factory=dict)
     """Filled after the record is registered, so that a class can contain itself."""
     defaults: dict[str, Callable[[dict[str, Any]], Any]] = field(default_factory=dict)
+    constants: dict[str, Any] = field(default_factory=dict)
+    """The defaults that are known without calling code of the user's."""
     optional: frozenset[str] = frozenset()
     extra: Shape | None = None
     lenient: bool = False
@@ -74,7 +80,29 @@ class Record(Shape):
             except Misfit as misfit:
                 misfit.is_firm |= not self.lenient
                 raise misfit.at(name) from None
+        if self.defaults and (bits := self._bits(value, plain)):
+            plain[TAG] = bits.to_bytes(bits.bit_length() // 8 + 1)
         return plain
+
+    def given(self, value: Any) -> Set[str] | None:
+        """The fields that were set, if the value keeps track of that."""
+        return None
+
+    def _bits(self, value: Any, plain: dict[str, Any]) -> int:
+        bits, given, constants = 0, self.given(value), self._stored_constants
+        for at, name in enumerate(plain):
+            if name in self.defaults and not (given and name in given):
+                is_constant = name in constants and _is_equal(constants[name], plain[name])
+                bits |= (given is not None) << at | is_constant << at + len(plain)
+        return bits
+
+    @cached_property
+    def _stored_constants(self) -> dict[str, Any]:
+        stored = {}
+        for name, value in self.constants.items():
+            with suppress(Misfit), noting_misses():
+                stored[name] = self.fields[name].dump(value)
+        return stored
 
     def load(self, plain: Any) -> Any:
         if type(plain) is not dict or type(plain.get(TAG)) is str:
@@ -82,7 +110,7 @@ class Record(Shape):
         parts, fields = {}, self.fields
         for name, part in plain.items():
             try:
-                if name != TAG:
+                if name in fields or not self._skips(name, plain):
                     parts[name] = (fields.get(name) or self._other(name)).load(part)
             except Misfit as misfit:
                 raise misfit.at(name) from None
@@ -93,7 +121,7 @@ class Record(Shape):
             return True
         if type(plain) is not dict or not all(name in plain for name in self._required):
             return False
-        known = self.fields.keys() >= plain.keys() or all(name == TAG or self._has(name) for name in plain)
+        known = self.fields.keys() >= plain.keys() or all(self._has(name) or self._skips(name, plain) for name in plain)
         return known and all(choice.may_read(plain[name]) for name, choice in self._choices if name in plain)
 
     @cached_property
@@ -115,6 +143,12 @@ class Record(Shape):
 
     def _has(self, name: Any) -> bool:
         return name in self.fields or (self.extra is not None and type(name) is str and name != TAG)
+
+    def _skips(self, name: Any, plain: dict[str, Any]) -> bool:
+        if name == TAG or self._has(name) or type(bits := plain.get(TAG)) is not bytes:
+            return bool(name == TAG)
+        names = [key for key in plain if key != TAG]
+        return bool(int.from_bytes(bits) >> len(names) + names.index(name) & 1)
 
     def _other(self, name: str) -> Shape:
         if not self._has(name):
@@ -172,10 +206,7 @@ class TupleRecord(Record):
 
 
 class ModelRecord(Record):
-    """A pydantic model. Private attributes are stored with the fields, since `model_post_init` is not run again.
-
-    If some fields were never set, a last key `$` holds a bit for each, by its place among the stored keys.
-    """
+    """A pydantic model. Private attributes are stored with the fields, since `model_post_init` is not run again."""
 
     live: tuple[str, ...] = ()
     """If the model is a state, the fields that are left out."""
@@ -195,13 +226,8 @@ class ModelRecord(Record):
         parts = held if tuple(held) == self._names else {name: held[name] for name in self.fields if name in held}
         return parts | value.__pydantic_extra__ if value.__pydantic_extra__ else parts
 
-    def dump_fields(self, value: Any) -> dict[str, Any]:
-        plain = super().dump_fields(value)
-        given = value.__pydantic_fields_set__
-        if not given.issuperset(plain):
-            bits = sum(1 << at for at, name in enumerate(plain) if name not in given and name in self.defaults)
-            plain |= {TAG: bits.to_bytes(len(plain) // 8 + 1)} if bits else {}
-        return plain
+    def given(self, value: BaseModel) -> Set[str]:
+        return value.__pydantic_fields_set__
 
     def assemble(self, parts: dict[str, Any], plain: dict[str, Any]) -> Any:
         given = set(plain)
@@ -215,6 +241,14 @@ class ModelRecord(Record):
         extra = {name: parts.pop(name) for name in list(parts) if name not in self.fields}
         parts |= dict.fromkeys(self.live)
         return new_model(self.cls, parts, given - private.keys(), extra if self.extra else None, hidden)
+
+
+def _is_equal(one: Any, other: Any) -> bool:
+    """Where nothing is stored, a plain form may hold any object, such as an array."""
+    try:
+        return one is other or (type(one) is type(other) and bool(one == other))
+    except (ValueError, TypeError):
+        return False
 
 
 def without_marks(plain: Any) -> Any:

@@ -15,6 +15,7 @@ from schemakit.agent.tools.dispatcher import Dispatcher
 from schemakit.engine.engine import Engine, by_name
 from schemakit.graph import ChildNode, CompiledGraph, Graph, GraphBuilder
 from schemakit.schema.compose.composer import engines_of
+from schemakit.writes.redacted import in_turn
 
 StateT = TypeVar("StateT", default=Any)
 ContextT = TypeVar("ContextT", default=Any)
@@ -61,7 +62,13 @@ class StateGraph(GraphBuilder, Generic[StateT, ContextT, InputT, OutputT]):
             for name, spec in self.nodes.items()
             if isinstance(node := spec.runnable, Keyed)
         }
-        return compiled(self, definition, checkpointer, children=children, **options)
+        graph = compiled(self, definition, checkpointer, children=children, **options)
+        # Like a team, it stores the conversation that its agents are sent, and so follows their rules.
+        ours = (
+            child.graph.definition for child in definition.subgraphs.values() if isinstance(child.graph, CompiledGraph)
+        )
+        definition.redact = in_turn([each.redact for each in ours if each.redact])
+        return graph
 
 
 class _HandBuilt(EquippedDefinition):

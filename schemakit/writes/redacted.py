@@ -4,16 +4,25 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, ToolMessage
 
 from schemakit.schema.changes import DEFERRED, Change
 from schemakit.schema.readonly import read_only
+from schemakit.writes.mask import Mask
 
 Redact = Callable[[BaseMessage], BaseMessage]
 
 
 def in_turn(steps: Sequence[Redact]) -> Redact | None:
     return (lambda message: reduce(lambda done, step: step(done), steps, message)) if steps else None
+
+
+def masked_failure(new_mask: Callable[[], Mask], message: BaseMessage) -> BaseMessage:
+    """The result of a failed call has its secrets masked, since whoever wrote it may have copied an error's text."""
+    if not (isinstance(message, ToolMessage) and message.status == "error"):
+        return message
+    content = new_mask().within(message.content)
+    return message if content is message.content else message.model_copy(update={"content": content})
 
 
 def redacted(change: Change, redact: Redact, held: Sequence[BaseMessage]) -> Change:

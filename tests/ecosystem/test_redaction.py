@@ -3,10 +3,11 @@
 import pytest
 from langchain.agents.middleware import PIIDetectionError, PIIMiddleware
 from langchain_core.messages import HumanMessage
+from langgraph.graph import START
 from langgraph.types import Command, Overwrite
 
-from schemakit import LLMState, MultiAgent
-from schemakit.testing import call
+from schemakit import Agent, Engine, LLMState, MultiAgent, StateGraph
+from schemakit.testing import ScriptedModel, call
 from tests.storage.support import agent_with, on, raw_bytes, said
 
 RAW, REDACTED = "Write to zed@example.com", "Write to [REDACTED_EMAIL]"
@@ -82,3 +83,42 @@ def test_a_team_stores_its_conversation_as_its_members_redact_it(tmp_path):
 def test_an_input_stays_as_it_is_if_the_rule_is_not_for_inputs():
     agent = agent_with(plugins=[PIIMiddleware("email", apply_to_input=False, apply_to_output=True)])
     assert said(agent.run(RAW).state) == [RAW]
+
+
+def lookup() -> str:
+    """Look up."""
+    return RAW
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_subagents_results_and_answer_follow_its_callers_rules(build, depth):
+    child = Agent(Engine(ScriptedModel([call("lookup"), RAW]), tools=[lookup]), name="child")
+    child = child if depth == 1 else agent_with(call("child", task="go"), subagents=[child], name="middle")
+    agent = build(call(child.name, task="go"), subagents=[child], rule={"apply_to_tool_results": True})
+    assert said(agent.run("go", thread="t").state, "tool") == [REDACTED if depth == 1 else "done"]
+
+
+def test_the_input_of_an_agent_that_a_tool_runs_follows_its_callers_rules(build, drive):
+    def delegate() -> str:
+        """Delegate."""
+        return said(agent_with().run(RAW).state)[0]
+
+    assert said(drive(build(call("delegate"), tools=[delegate])).run("go", thread="t").state, "tool") == [REDACTED]
+
+
+def test_a_members_rules_leave_the_other_members_own_messages_alone():
+    model = ScriptedModel([call("lookup"), "done"])
+    strict = agent_with(name="a", plugins=[PIIMiddleware("email", apply_to_tool_results=True)])
+    MultiAgent([strict, Agent(Engine(model, tools=[lookup]), name="b")]).run("go")
+    assert model.prompts[-1][-1].text == RAW
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_graph_stores_its_conversation_as_its_agents_redact_it(tmp_path, depth):
+    def around(node, db=None):
+        return StateGraph(LLMState).add_node("node", node).add_edge(START, "node").compile(db)
+
+    agent = agent_with(plugins=[PIIMiddleware("email")])
+    graph = around(agent if depth == 1 else around(agent), tmp_path / "t.db")
+    assert [message.text for message in graph.invoke({"messages": RAW}, on("t"))["messages"]] == [REDACTED, "done"]
+    assert b"zed@example" not in raw_bytes(tmp_path / "t.db")

@@ -13,7 +13,7 @@ from urllib.parse import quote, quote_plus
 import httpx
 import pytest
 from hypothesis import given, strategies as st
-from langchain.agents.middleware import ModelRetryMiddleware
+from langchain.agents.middleware import ModelRetryMiddleware, before_model
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import StructuredTool, ToolException
@@ -24,7 +24,7 @@ from pydantic import BaseModel, PostgresDsn, SecretStr, TypeAdapter, ValidationE
 
 from schemakit import Agent, Engine, Live, LLMState, Plugin, SchemaWarning, StateGraph, StateSchema, UpdateError
 from schemakit.cli import main
-from schemakit.plugins import Guard
+from schemakit.plugins import Guard, Stop
 from schemakit.testing import ScriptedModel, call
 from schemakit.writes import mask, suspects
 from tests.storage.support import agent_with, on, raw_bytes, said
@@ -388,3 +388,26 @@ def test_of_a_large_live_value_only_what_an_error_may_spell_is_looked_for(monkey
     monkeypatch.setattr(mask, "_spans", lambda secret, *rest: looked_for.add(secret.text) or spans(secret, *rest))
     assert masked("no mail for customer 054321 today", held) == f"no mail for {STARS} today"
     assert looked_for == {"customer 054321"}
+
+
+@pytest.mark.parametrize("author", ["node", "middleware"])
+def test_an_error_result_is_masked_whoever_writes_it(tmp_path, author):
+    def failed(*_):
+        return {"messages": [ToolMessage(f"{SECRET} was declined", tool_call_id="c", status="error")]}
+
+    db = tmp_path / "t.db"
+    agent = agent_with(state=Keyed, plugins=[before_model(failed)], checkpointer=db)
+    graph = alone(failed, Keyed, db) if author == "node" else agent.graph
+    returned = graph.invoke({"messages": "go"}, on("t"), context={"key": SECRET})["messages"]
+    assert returned[1].text == f"{STARS} was declined"
+    assert returned == graph.get_state(on("t")).values["messages"]
+    assert SECRET.encode() not in raw_bytes(db)
+
+
+@pytest.mark.parametrize(("reason", "shown"), [("{} was declined", f"{STARS} was declined"), ("no_{}", "no_credit")])
+def test_a_plugins_reason_for_stopping_is_masked_unless_it_is_a_name(reason, shown):
+    class Stopper(Plugin):
+        def before_model(self, state):
+            return Stop(reason.format(state.key))
+
+    assert agent_with(state=Keyed, plugins=[Stopper()]).run("go", context={"key": "credit"}).stop_reason == shown

@@ -23,3 +23,10 @@ class Redaction:
             update = PIIMiddleware.before_model(rule, state, None)  # type: ignore[arg-type]
             message = (update or {}).get("messages", [message])[-1]
         return message
+
+    def in_child(self, message: BaseMessage) -> BaseMessage:
+        """The same for a message of an agent that this one calls, whose replies come back to it as results."""
+        if not isinstance(message, AIMessage):
+            return self(message)
+        content = self(ToolMessage(message.content, tool_call_id="")).content
+        return message if content == message.content else message.model_copy(update={"content": content})

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
@@ -40,8 +41,10 @@ class Turn:
                 raise UpdateError(f"{hook} of {owner_of(plugin)} must return a dict of fields, a Stop or None.")
             if isinstance(outcome, Mapping) or self.task.loan.is_lent:
                 self.task.write([outcome] if isinstance(outcome, Mapping) else [], owner_of(plugin), owner_of(plugin))
-            if isinstance(outcome, Stop):
-                return outcome
+            if isinstance(outcome, Stop):  # A reason that is more than a name may quote an error.
+                return (
+                    outcome if outcome.reason.isidentifier() else replace(outcome, reason=self.run.mask(outcome.reason))
+                )
         return None
 
     async def stop_before_model(self) -> Stop | None:

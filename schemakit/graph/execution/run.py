@@ -39,6 +39,7 @@ from schemakit.writes.live import given_live, live_values
 from schemakit.writes.live_marks import LiveMarks
 from schemakit.writes.mask import Mask
 from schemakit.writes.masked_errors import masked_error
+from schemakit.writes.redacted import Redact, in_turn, masked_failure
 from schemakit.writes.secrets import OnlyDeclared
 from schemakit.writes.step import combine, edits_of
 from schemakit.writes.updates import unwrapped
@@ -166,7 +167,7 @@ class GraphRun:
         serde = saver.serde if isinstance(saver, BaseCheckpointSaver) else None
         pool = Replicas(stored=serde is not None, as_is=self.layout.unstored)
         run_id = None if self.around.in_task or self._command else self.around.configurable.get("run_id")
-        self.workspace = Workspace(self.live, serde, pool, self.definition.redact, partial(_identified, run_id))
+        self.workspace = Workspace(self.live, serde, pool, self._redaction(), partial(_identified, run_id))
         for send in targets_of(self._command) if self._command else ():
             if isinstance(send, Send):
                 sealed(send, self.definition, INPUT, serde)
@@ -267,6 +268,15 @@ class GraphRun:
         yield from self.given.values()
         yield from [OnlyDeclared(self.context)] if self.context is not None else ()
         yield from self.parent.secrets() if self.parent else ()
+
+    def redactions_below(self) -> list[Redact]:
+        """What is done to each message of the graphs that this run calls."""
+        return self.parent.redactions_below() if self.parent else []
+
+    def _redaction(self) -> Redact | None:
+        masking = partial(masked_failure, self.new_mask) if self.live_in_reach() else None
+        inherited = self.parent.redactions_below() if self.parent else []
+        return in_turn([step for step in (masking, self.definition.redact, *inherited) if step])
 
     def live_in_reach(self) -> list[object]:
         """All that a node, or a child that it calls, may take live values from. Empty if there is none."""

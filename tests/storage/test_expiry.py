@@ -2,8 +2,8 @@
 
 import operator
 from contextlib import contextmanager
-from itertools import pairwise
-from typing import Annotated
+from itertools import cycle, islice, pairwise, product
+from typing import Annotated, Any
 
 import pytest
 from langchain.agents import create_agent
@@ -12,9 +12,21 @@ from langgraph import graph as langgraph
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, add_messages
 from langgraph.types import Command, interrupt
+from pydantic import create_model
 from typing_extensions import TypedDict
 
-from schemakit import Agent, Engine, Key, LLMState, MessagesState, StateGraph, StateSchema, ThreadBusy, Threads
+from schemakit import (
+    Agent,
+    Engine,
+    Key,
+    LLMState,
+    MessagesState,
+    StateGraph,
+    StateSchema,
+    ThreadBusy,
+    Threads,
+    migration,
+)
 from schemakit.plugins import Keys
 from schemakit.testing import ScriptedModel, call
 from tests.storage.support import agent_with, ask, noise, on, plain_saver, said, sql, yes_to
@@ -82,6 +94,51 @@ def test_a_paused_subgraph_needs_no_checkpoint_of_its_parent(place):
         keep_latest(saver, place)
         messages = graph.invoke(Command(resume="yes"), on("t"))["messages"]
     assert [message.content for message in messages] == [noise(0), noise(1), "yes"]
+
+
+class Euros(StateSchema):
+    euros: Annotated[int, operator.add] = 0
+    status: Annotated[str, lambda old, new: new] = "new"
+
+
+@pytest.mark.parametrize("pauses_before", [1, 2])
+@pytest.mark.parametrize("stop", ["pause", "breakpoint"])
+def test_a_paused_child_is_migrated_although_its_start_has_expired(place, stop, pauses_before):
+    class Cents(StateSchema, version=2):
+        cents: Annotated[int, operator.add] = 0
+        status: Annotated[str, lambda old, new: new] = "new"
+
+        @migration(to=2)
+        def up(cls, old):
+            seen.add((old["euros"], old["status"]))
+            return {"cents": old["euros"] * 100, "status": old["status"].upper()}
+
+    def graph(state):
+        waits = [(name, lambda _: interrupt("?") and None if stop == "pause" else None) for name in "ab"]
+        inner = StateGraph(state).add_sequence([("pay", lambda _: {"euros": 2, "status": "paid"}), *waits])
+        child = inner.add_edge(START, "pay").compile(interrupt_before=["a", "b"] if stop == "breakpoint" else None)
+        return StateGraph(state).add_node("inner", child).add_edge(START, "inner").compile(saver)
+
+    seen, go_on = set(), Command(resume="yes") if stop == "pause" else None
+    with bare(place) as saver:
+        for state, input in [(Euros, {"euros": 10}), (Euros if pauses_before == 2 else Cents, go_on)]:
+            graph(state).invoke(input, on("t"))
+            keep_latest(saver, place)
+        assert graph(Cents).invoke(go_on, on("t")) == {"cents": 1200, "status": "PAID"}
+    assert seen == {(10, "new"), (12, "paid")}
+
+
+def test_compacting_erases_the_state_that_a_paused_child_started_from(tmp_path):
+    nodes = [("pay", lambda _: {"euros": 1}), ("ask", lambda _: interrupt("?") and None)]
+    child = StateGraph(Euros).add_sequence(nodes).add_edge(START, "pay").compile()
+    outer = StateGraph(Euros).add_node("inner", child).add_edge(START, "inner")
+    with bare(db := str(tmp_path / "t.db")) as saver:
+        outer.compile(saver).invoke({}, on("t"))
+        assert sql(db, "SELECT count(*) FROM writes WHERE channel = '__called_with__'") == [(1,)]
+        with Threads(db) as threads:
+            threads.compact("t")
+        assert sql(db, "SELECT count(*) FROM writes WHERE channel = '__called_with__'") == [(0,)]
+        assert outer.compile(saver).invoke(Command(resume="yes"), on("t"))["euros"] == 1
 
 
 def test_an_expired_memory_starts_afresh_and_says_so(caplog):
@@ -161,6 +218,46 @@ def test_a_graph_takes_no_more_bytes_than_on_langgraph(place, document, update, 
             builder.compile(saver).invoke({"count": 0, "document": [*map(noise, range(document))]}, on(thread))
             builder.compile(saver).invoke({"count": 0}, on(thread))
         assert size(saver, place, "ours") <= size(saver, place, "theirs")
+
+
+@pytest.mark.parametrize("fields", [10, 20, 40, 80, 160])
+def test_unwritten_defaults_take_no_more_bytes_than_on_langgraph_and_are_kept(place, fields):
+    words = (
+        ["user", "order", "max", "retry", "total", "draft", "review", "search", "is", "last"],
+        [
+            "id",
+            "count",
+            "name",
+            "status",
+            "notes",
+            "limit",
+            "score",
+            "url",
+            "mode",
+            "result",
+            "text",
+            "items",
+            "error",
+            "at",
+            "type",
+            "date",
+        ],
+    )
+    names = map("_".join, product(*words))
+    defaults = dict(zip(islice(names, fields), cycle(["", 0, None, [], False, "pending"])))
+
+    def state(base, values):
+        return create_model(
+            "Wide", __base__=base, count=(int, 0), **{name: (Any, value) for name, value in values.items()}
+        )
+
+    with bare(place) as saver:
+        for thread, kind, base in (("theirs", langgraph.StateGraph, None), ("ours", StateGraph, StateSchema)):
+            looping(kind(state(base, defaults)), lambda n: {}).compile(saver).invoke({"count": 0}, on(thread))
+        print("SIZES", fields, str(place)[:8], size(saver, place, "ours"), size(saver, place, "theirs"))
+        assert size(saver, place, "ours") <= size(saver, place, "theirs")
+        changed = looping(StateGraph(state(StateSchema, dict.fromkeys(defaults, 7))), lambda n: {}).compile(saver)
+        assert changed.get_state(on("ours")).values == defaults | {"count": 12}
 
 
 def test_an_agent_takes_no_more_bytes_than_create_agent_and_far_fewer_with_threads(place):

@@ -1,5 +1,6 @@
 """The short form of a whole state, for records that repeat it at every step. It says nothing twice."""
 
+import zlib
 from typing import Any
 
 from schemakit.schema.codec.containers import pack, unpack
@@ -7,13 +8,16 @@ from schemakit.schema.layout import OUTBOX
 from schemakit.storage.format.marks import DEFAULTS, OWNED, defaults_in, marks_for, owned_in
 from schemakit.storage.format.patches import diff, patched
 
+_NO_HEADER = -zlib.MAX_WBITS
+
 
 def shortened(state: dict[str, Any]) -> dict[str, Any]:
     """The unwritten defaults are together in one map, and the outbox refers to the fields."""
     defaults, owned = defaults_in(state), owned_in(state)
     short = {name: item for name, item in state.items() if name not in defaults and name not in (OWNED, DEFAULTS)}
     if defaults:
-        short[DEFAULTS] = {name: item for name, item in state.items() if name in defaults}
+        unwritten = {name: item for name, item in state.items() if name in defaults}
+        short[DEFAULTS] = min(unwritten, _deflated(unwritten), key=lambda form: len(pack(form)))
     if owned:
         short[OWNED] = sorted(owned)
     if state.get(OUTBOX.name):
@@ -22,9 +26,18 @@ def shortened(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def expanded(short: dict[str, Any]) -> dict[str, Any]:
-    defaults = short.get(DEFAULTS, {})
+    if isinstance(defaults := short.get(DEFAULTS, {}), bytes):
+        names, values = unpack(zlib.decompress(defaults, _NO_HEADER))
+        defaults = dict(zip(names.split(" "), values, strict=True))
     state: dict[str, Any] = short | defaults | marks_for(set(short.get(OWNED, ())), set(defaults))
     return state | {OUTBOX.name: _unfolded(state)} if state.get(OUTBOX.name) else state
+
+
+def _deflated(fields: dict[str, Any]) -> bytes | dict[str, Any]:
+    """Names compress better together, and so do values."""
+    if any(" " in name for name in fields):
+        return fields
+    return zlib.compress(pack([" ".join(fields), list(fields.values())]), wbits=_NO_HEADER)
 
 
 def _folded(state: dict[str, Any]) -> list[Any]:

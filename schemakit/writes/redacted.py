@@ -19,10 +19,12 @@ def in_turn(steps: Sequence[Redact]) -> Redact | None:
 
 def masked_failure(new_mask: Callable[[], Mask], message: BaseMessage) -> BaseMessage:
     """The result of a failed call has its secrets masked, since whoever wrote it may have copied an error's text."""
-    if not (isinstance(message, ToolMessage) and message.status == "error"):
-        return message
-    content = new_mask().within(message.content)
-    return message if content is message.content else message.model_copy(update={"content": content})
+    return masked_content(message, new_mask()) if isinstance(message, ToolMessage) and message.status == "error" else message
+
+
+def masked_content(result: ToolMessage, mask: Mask) -> ToolMessage:
+    content = mask.within(result.content)
+    return result if content is result.content else result.model_copy(update={"content": content})
 
 
 def redacted(change: Change, redact: Redact, held: Sequence[BaseMessage]) -> Change:

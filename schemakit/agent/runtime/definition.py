@@ -88,7 +88,7 @@ class AgentDefinition(EquippedDefinition):
         if isinstance(given, str):
             required = [self.inputs[name] for name in self.required if name not in draft.values]
             if len(required) == 1 and required[0].annotation is str:
-                text = self.redact(HumanMessage(given)).content if self.redact else given
+                text = redact(HumanMessage(given)).content if (redact := draft.workspace.redact) else given
                 update = {**update, required[0].name: text}
         self.reset(draft, self.layout.per_run)
         draft.record(run_record=RunRecord(usage_before=draft.values["usage"]))

@@ -5,6 +5,7 @@ from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
 from schemakit.graph import GraphRun, Task
 from schemakit.writes.masked_errors import masked_error
+from schemakit.writes.redacted import masked_content
 
 _ENDS_RUN = "_schemakit_ends_run"
 _ERROR_END = 5000
@@ -35,8 +36,7 @@ def without_secrets(error: BaseException, task: Task) -> BaseException:
 
 def masked_result(result: ToolMessage, task: Task) -> ToolMessage:
     """The result of a failed call, whose text a tool or middleware may have taken from an error."""
-    content = task.run.new_mask().within(result.content)
-    return result if content is result.content else result.model_copy(update={"content": content})
+    return masked_content(result, task.run.new_mask())
 
 
 def ending_the_run(error: Exception) -> None:

@@ -16,6 +16,7 @@ from schemakit.graph.sends import Envelope
 from schemakit.schema.layout import Values
 from schemakit.storage.format.payloads import dump_payload, load_payload
 from schemakit.storage.format.records import STATE, Link
+from schemakit.storage.format.call_start import CALLED_WITH
 from schemakit.storage.format.steps import STEP, load_batches
 from schemakit.storage.format.writes import dump_batch
 from schemakit.writes.commands import targets_of
@@ -61,7 +62,7 @@ class Codec:
         return [
             (task, channel, next(batches) if channel == STATE else self.load(channel, value, link))
             for task, channel, value in writes
-            if channel != STEP
+            if channel not in (STEP, CALLED_WITH)
         ]
 
     def _dump_send(self, send: Send) -> object:

@@ -13,6 +13,8 @@ from schemakit.errors import StoredStateError
 from schemakit.graph.channels import RunInput
 from schemakit.graph.checkpoints.answers import ANSWERS, Answers, refused_by
 from schemakit.graph.checkpoints.codec import Codec
+from schemakit.graph.checkpoints.reader import due_nodes
+from schemakit.storage.format.call_start import CALL_TASK, CALLED_WITH, is_start, noted_start, start_note
 from schemakit.graph.checkpoints.saver import Put, Saver, TaskWrites, ThreadSaver
 from schemakit.graph.definition import Opened
 from schemakit.graph.upstream import Surroundings, is_from_input, stored_values, was_triggered
@@ -58,6 +60,10 @@ class RunSaver(ThreadSaver):
         self._refused: set[str] = set()
         self._unfinished: RunnableConfig | None = None
         """The latest checkpoint whose stored writes only this code could apply."""
+        self._called_with: Link | None = None
+        """In a child, the latest state in which it had nothing to hand up."""
+        self._due_at: RunnableConfig | None = None
+        """The latest checkpoint, if a node is due there and `_called_with` is an earlier one that may expire."""
         self._saved_early: set[str] = set()
         self._stored = ""
         """The id of the latest checkpoint that is stored."""
@@ -94,6 +100,9 @@ class RunSaver(ThreadSaver):
             await self._put_writes(mode, self._ahead.pop(0))
         if self._unfinished and self._unfinished["configurable"]["checkpoint_id"] == self._stored and not self.failure:
             await self.restate(mode, self._unfinished)
+        if self._due_at and self._called_with and (link := self._link_at(self._stored)) and not self.failure:
+            note = start_note(self._called_with, link)
+            await self.forward(mode, "put_writes", self._due_at, [(CALLED_WITH, note)], CALL_TASK, "")
 
     def close(self) -> None:
         """Let go of the run, which has nothing more to store."""
@@ -131,7 +140,7 @@ class RunSaver(ThreadSaver):
         log.warning("the memory %r of thread %r has expired, so the child starts afresh", namespace, thread)
 
     async def _start(self, mode: Mode, saved: CheckpointTuple | None, *, forks: bool) -> CheckpointTuple | None:
-        is_first = self.opened is None
+        is_first, stored = self.opened is None, saved
         saved = await self._in_order(mode, await self._read(mode, saved, runs=True, forks=forks), forks=forks)
         if is_first and self.opened:
             self._stored = saved.checkpoint["id"] if saved else ""
@@ -141,6 +150,8 @@ class RunSaver(ThreadSaver):
                 self.storage.failures.append(error)
                 raise
             link = self._link_at(self._stored)
+            if stored and link:
+                self._called_with = link if is_start(link) else noted_start(stored, link)
             if saved and link and any(self._needs_code(link, batch) for batch in self.opened.finished):
                 self._unfinished = saved.config
             if answers and saved:
@@ -162,6 +173,10 @@ class RunSaver(ThreadSaver):
     async def _store(self, mode: Mode, put: Put) -> RunnableConfig:
         self._input, stored = None, put.checkpoint["id"]
         result = await super()._put(mode, put)
+        if (link := self._link_at(stored)) and is_start(link):
+            self._called_with, self._due_at = link, None
+        elif self._called_with and not self.storage.chains:
+            self._due_at = result if due_nodes(put.checkpoint["channel_values"].items()) else None
         for superseded in [at for at in list(self._held) if at < stored]:
             del self._held[superseded]
         while pending := self._next_due(stored):

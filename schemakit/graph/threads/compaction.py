@@ -15,6 +15,7 @@ from schemakit.modes import Mode
 from schemakit.schema.codec.containers import pack, unpack
 from schemakit.schema.layout import OUTBOX
 from schemakit.storage.backends.catalog import Survivor, labels_in
+from schemakit.storage.format.call_start import CALLED_WITH
 from schemakit.storage.format.damage import refusing_damage
 from schemakit.storage.format.marks import DEFAULTS, OWNED, defaults_in, marks_for, owned_in
 from schemakit.storage.format.metadata import DELTA_COUNTERS, unmarked
@@ -45,6 +46,7 @@ async def survivors_of(mode: Mode, tree: CheckpointTree) -> list[Survivor]:
             erasures[at] = above.with_those_of(history, state)
             is_changed = state != each.link.plain or not state
             revised = _revised(each.saved, each.link, state, applied) if is_changed else {}
+            revised |= {note: None for _, channel, note in each.saved.pending_writes or () if channel == CALLED_WITH}
             checkpoint = _whole(each.saved, each.link, state)
         survivors.append(Survivor(each.namespace, checkpoint, _metadata(tree, each), revised))
     return survivors

@@ -1,11 +1,12 @@
 """The errors for rows that are damaged or gone."""
 
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from schemakit.errors import StoredStateError
 
-_MALFORMED = (ValueError, TypeError, LookupError, AttributeError)
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, zlib.error)
 
 
 @contextmanager

@@ -19,7 +19,11 @@ def in_turn(steps: Sequence[Redact]) -> Redact | None:
 
 def masked_failure(new_mask: Callable[[], Mask], message: BaseMessage) -> BaseMessage:
     """The result of a failed call has its secrets masked, since whoever wrote it may have copied an error's text."""
-    return masked_content(message, new_mask()) if isinstance(message, ToolMessage) and message.status == "error" else message
+    return (
+        masked_content(message, new_mask())
+        if isinstance(message, ToolMessage) and message.status == "error"
+        else message
+    )
 
 
 def masked_content(result: ToolMessage, mask: Mask) -> ToolMessage:

@@ -2,7 +2,7 @@
 
 import operator
 from contextlib import contextmanager
-from itertools import cycle, islice, pairwise, product
+from itertools import cycle, pairwise, product
 from typing import Annotated, Any
 
 import pytest

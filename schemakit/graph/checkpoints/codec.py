@@ -14,9 +14,9 @@ from schemakit.graph.checkpoints.sent_states import migrated_send, versions_in
 from schemakit.graph.definition import GraphDefinition
 from schemakit.graph.sends import Envelope
 from schemakit.schema.layout import Values
+from schemakit.storage.format.call_start import CALLED_WITH
 from schemakit.storage.format.payloads import dump_payload, load_payload
 from schemakit.storage.format.records import STATE, Link
-from schemakit.storage.format.call_start import CALLED_WITH
 from schemakit.storage.format.steps import STEP, load_batches
 from schemakit.storage.format.writes import dump_batch
 from schemakit.writes.commands import targets_of

@@ -14,11 +14,11 @@ from schemakit.graph.channels import RunInput
 from schemakit.graph.checkpoints.answers import ANSWERS, Answers, refused_by
 from schemakit.graph.checkpoints.codec import Codec
 from schemakit.graph.checkpoints.reader import due_nodes
-from schemakit.storage.format.call_start import CALL_TASK, CALLED_WITH, is_start, noted_start, start_note
 from schemakit.graph.checkpoints.saver import Put, Saver, TaskWrites, ThreadSaver
 from schemakit.graph.definition import Opened
 from schemakit.graph.upstream import Surroundings, is_from_input, stored_values, was_triggered
 from schemakit.modes import Mode
+from schemakit.storage.format.call_start import CALL_TASK, CALLED_WITH, is_start, noted_start, start_note
 from schemakit.storage.format.damage import gone
 from schemakit.storage.format.records import STATE, Link
 from schemakit.storage.format.steps import needs_outcome

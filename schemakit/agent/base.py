@@ -58,6 +58,8 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
     _store: Store
     _has_checkpointer: bool
     main_engine: str | None = None
+    _stops_before: Sequence[str] = ()
+    """The nodes that only a resume runs."""
 
     def __init__(
         self,
@@ -289,7 +291,8 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
             if agent.host:
                 definition.inputs = definition.inputs | {n: definition.layout.held[n] for n in agent.host.inputs}
         store = self._store if self._has_checkpointer and assembly.parent is None else None
-        graph = compiled(builder, definition, store, name=self.name, store=self._memories)
+        options: Values = {"name": self.name, "store": self._memories, "interrupt_before": [*self._stops_before]}
+        graph = compiled(builder, definition, store, **options)
         graph.config = {**assembly.limits, "max_concurrency": MAX_PARALLEL}
         if self.name not in definition.default_names:  # As in `create_agent`, whose tracers read it.
             graph.config["metadata"] = {"lc_agent_name": self.name}

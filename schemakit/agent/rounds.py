@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
 from typing import Annotated, Any
 
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AnyMessage, BaseMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import END, START
 from langgraph.types import Command, Send
@@ -16,14 +16,14 @@ from schemakit.agent.build.state import TeamState
 from schemakit.agent.protocol.plugin import Blueprint, Call
 from schemakit.agent.runtime.absent import absent_child
 from schemakit.agent.runtime.definition import AgentDefinition
-from schemakit.agent.runtime.run import label_of
 from schemakit.agent.runtime.side_calls import charging
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.runtime.turn import Turn
+from schemakit.agent.tools.conversation import ANSWERED_BY, Conversation
 from schemakit.agent.tools.dispatcher import Dispatcher
 from schemakit.agent.tools.outcome import result_for
 from schemakit.agent.tools.permissions import Denied, permit
-from schemakit.agent.tools.subagent import ANSWERED_BY, call_subagent
+from schemakit.agent.tools.subagent import child_run, run_child
 from schemakit.engine.tools.tool import BadArguments
 from schemakit.errors import RunStopped, SchemaError, UpdateError, quoted, suggest
 from schemakit.graph import GraphBuilder, Opened, TaskNode
@@ -32,8 +32,9 @@ from schemakit.schema.changes import Replace, Validated
 from schemakit.schema.compose.composer import SchemaComposer, output_field
 from schemakit.schema.compose.sources import declaration
 from schemakit.schema.hints import union_of
+from schemakit.schema.layout import Values
 from schemakit.schema.markers import RUNTIME, PerRun, Private
-from schemakit.schema.reducers import merge
+from schemakit.schema.reducers import merge, new_id
 from schemakit.schema.state import ByRuntime, layout_of
 from schemakit.writes.commands import AnyCommand
 from schemakit.writes.draft import Draft
@@ -54,6 +55,7 @@ class RoundsDefinition(AgentDefinition):
 class Rounds:
     """The parts of a team whose members each see the conversation, with the answers of earlier rounds."""
 
+    stops_before: Sequence[str] = ("retry",)
     sharers: Sequence[AnyAgent] = ()
     """The members that work on the team's own state."""
 
@@ -75,16 +77,19 @@ class Rounds:
         answer: Any = union_of(child.schema.model_fields["final_output"].annotation for child in self.children)
         outputs = {"sequential": [answer], "parallel": [dict[str, answer]], "conditional": [answer, dict[str, answer]]}
         labels = Annotated[dict[str, str], merge, PerRun, Private, ByRuntime]
+        unfinished = Annotated[dict[str, list[AnyMessage] | None], merge, PerRun, Private, ByRuntime]
         composer.add_base(TeamState).add_specs(
             [
                 output_field("final_output", outputs[self.mode], "children"),
                 declaration("team_labels", labels, {}, source="MultiAgent"),
+                declaration("team_unfinished", unfinished, {}, source="MultiAgent"),
             ]
         )
 
     def define(self, builder: GraphBuilder, assembly: Assembly) -> AgentDefinition:
-        builder.add_node("route", TaskNode(self._route), destinations=("member", END))
+        builder.add_node("route", TaskNode(self._route), destinations=("member", "retry", END))
         builder.add_node("member", TaskNode(self._member))
+        builder.add_node("retry", TaskNode(self._retry), destinations=("member",))
         builder.add_edge(START, "route")
         builder.add_edge("member", "route")
         definition = RoundsDefinition(builder)
@@ -109,6 +114,8 @@ class Rounds:
         if values["agent_errors"]:
             over = await turn.run.over_limit(turn.mode)
             turn.draft.record(stop_reason=over.reason if over else "child_failed")
+            if _unfinished(values) and not over and not turn.run.around.in_task:
+                return Command(goto="retry")
         elif not (names := await self._next_round(turn)):
             answers = {name: values["agent_outputs"][values["team_labels"][name]] for name in values["team_round"]}
             output = answers if len(answers) > 1 or self.mode == "parallel" else next(iter(answers.values()), None)
@@ -138,6 +145,14 @@ class Rounds:
                 raise UpdateError(f"team {self.name!r} was routed to {name!r} {problem}")
         return names
 
+    async def _retry(self, mode: Mode, task: AgentTask, input: object, config: RunnableConfig) -> AnyCommand:
+        """A run stops before this node, so a resume starts with it."""
+        values = task.draft.values
+        cleared = {values["team_labels"][name]: None for name in _unfinished(values)}
+        task.draft.write({"agent_errors": Validated(cleared)}, owner=RUNTIME)
+        task.draft.record(stop_reason=None)
+        return Command(goto=[Send("member", name) for name in _unfinished(values)] or "route")
+
     async def _member(self, mode: Mode, task: AgentTask, name: str, config: RunnableConfig) -> None:
         turn = Turn(mode, task, config)
         turn.draft.author = f"child {name!r}"
@@ -146,8 +161,6 @@ class Rounds:
                 await self._take_turn(turn, name)
             except (Denied, BadArguments) as refusal:
                 turn.draft.write({"agent_errors": {name: f"was refused: {refusal}"}}, owner=RUNTIME)
-            except RunStopped:
-                pass  # The call has recorded it.
 
     async def _take_turn(self, turn: Turn, name: str) -> None:
         task, values, assembly = turn.task, turn.values, turn.run.assembly
@@ -157,9 +170,41 @@ class Rounds:
         brief = next((str(m.text) for m in reversed(values["messages"]) if isinstance(m, HumanMessage)), "")
         args = dict.fromkeys(["task", *self._text_fields(tool.target)], brief)
         args |= {field: values[field] for field in assembly.children[name].parameters if field in values}
-        call, _, key = granted = await permit(turn.mode, task, tool, Call(name, args, task.id), assembly.children)
-        edited = [] if call.args["task"] == args["task"] else [HumanMessage(call.args["task"])]
-        output, label = await call_subagent(turn, granted, [*values["messages"], *edited]), label_of(name, key)
-        answer = AIMessage(result_for(call, output).text, name=name, response_metadata={ANSWERED_BY: label})
+        work = values["team_unfinished"].get(name)
+        if work is not None:
+            turn.draft.record(team_unfinished={name: None})
+        granted = await permit(turn.mode, task, tool, Call(name, args, task.id), assembly.children)
+        run, call = child_run(turn, granted), granted.call
+        edited = [] if work or call.args["task"] == args["task"] else [HumanMessage(call.args["task"], id=new_id())]
+        run.inheritance = conversation = Conversation(
+            **vars(run.inheritance),
+            messages=values["messages"] if work is None else _before_this_round(values),
+            tail=work or edited,
+            label=(label := run.path[-1]),
+            has_memory=granted.key is not None,
+        )
         turn.draft.record(team_labels={name: label})
+        fields = values["agent_states"].get(label, {}) if work is not None and granted.key is None else {}
+        try:
+            output = await run_child(turn, granted, run, {field: Replace(Validated(v)) for field, v in fields.items()})
+        except RunStopped as stopped:  # The call has recorded it.
+            if stopped.__cause__ or _unfinished(run.values):
+                turn.draft.record(team_unfinished={name: list(conversation.work_in(run.values.get("messages", ())))})
+            return
+        answer = conversation.answer(name, str(result_for(call, output).text), run.values["messages"])
         turn.draft.write({"messages": Validated(answer)})
+
+
+def _unfinished(values: Values) -> list[str]:
+    """The members that an error has cut short. The team keeps the messages that each had got to."""
+    return [name for name, work in values.get("team_unfinished", {}).items() if work is not None]
+
+
+def _before_this_round(values: Values) -> list[BaseMessage]:
+    """The conversation without the answers that a member's siblings gave while it failed."""
+    others = {values["team_labels"].get(name) for name in values["team_round"] if name not in _unfinished(values)}
+    messages = list(values["messages"])
+    while messages and (label := messages[-1].response_metadata.get(ANSWERED_BY, "")) in others:
+        others.remove(label)
+        messages.pop()
+    return messages

@@ -173,6 +173,7 @@ class MultiAgent(BaseAgent[StateT, OutputT]):
 
     def _composer(self) -> SchemaComposer[Any]:
         self._way = Handoff(self, self.handoffs) if self.mode == "handoff" else Rounds(self, self.mode, self.route)
+        self._stops_before = self._way.stops_before
         composer = composer_for(self, [child for child in self.children if child not in self._way.sharers])
         self._way.add_fields(composer)
         return composer

@@ -8,6 +8,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import ParentCommand
+from langgraph.runtime import RunControl
 from langgraph.types import StateUpdate
 from pydantic import TypeAdapter
 
@@ -25,7 +26,6 @@ from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.schema.layout import Layout, Values
 from schemakit.schema.state import StateSchema
 from schemakit.storage.format.records import STATE
-from schemakit.writes.commands import with_all_commands
 
 _COORDINATES = ("thread_id", "checkpoint_ns", "checkpoint_id")
 NewRun = Callable[[Task | None], GraphRun]
@@ -92,7 +92,7 @@ class CompiledGraph(StoredGraph):
                         yield reshape(chunk) if reshape else chunk
                         seat.unread_since = None
             except ParentCommand as raised:
-                raise with_all_commands(raised, run.latest_step.to_parent) from None
+                raise run.for_parent(raised) from None
             finally:
                 drive(run.end(SYNC))
         run.close()
@@ -108,7 +108,7 @@ class CompiledGraph(StoredGraph):
                         yield reshape(chunk) if reshape else chunk
                         seat.unread_since = None
             except ParentCommand as raised:
-                raise with_all_commands(raised, run.latest_step.to_parent) from None
+                raise run.for_parent(raised) from None
             finally:
                 await run.end(ASYNC)
         run.close()
@@ -188,6 +188,8 @@ class CompiledGraph(StoredGraph):
             options["durability"] = run.durability
         if input is not None and (delivery := Delivery.of(mode, run)):
             input = run.narrow(await delivery.remainder(input))
+        if not (run.around.in_task or run.around.has_control or options.get("control")):
+            run.control = options["control"] = RunControl()
         if options.get("stream_mode") is None:
             options["stream_mode"] = "values" if self.surroundings(given).in_task else self.stream_mode
         keys = options.pop("output_keys", None)

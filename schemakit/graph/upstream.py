@@ -78,6 +78,11 @@ class Surroundings:
         self.context = getattr(found.get(keys.CONFIG_KEY_RUNTIME), "context", None)
 
     @property
+    def has_control(self) -> bool:
+        """Whether a caller has brought a `RunControl`, which other runs may share."""
+        return getattr(self.configurable.get(keys.CONFIG_KEY_RUNTIME), "control", None) is not None
+
+    @property
     def resumes_strictly(self) -> bool:
         """Whether LangGraph itself refuses an answer that no pause waits for, with an error that its server knows."""
         return bool(self.configurable.get(keys.CONFIG_KEY_STRICT_RESUME))
@@ -256,7 +261,7 @@ class TaskContext:
 
 
 class PregelLoop:
-    """LangGraph's loop, with two ways to make it cheaper."""
+    """LangGraph's loop, with two ways to make it cheaper, and one to hear that it is being left."""
 
     def __init__(self, loop: object = None) -> None:
         self._held = getattr(loop, "__dict__", {})
@@ -276,6 +281,11 @@ class PregelLoop:
             return done
 
         self._held["submit"] = submit
+
+    def before_exit(self, notify: Callable[[BaseException | None], None]) -> None:
+        """Have the loop tell why it ends, before it waits for the tasks that are running."""
+        if stack := self._held.get("stack"):
+            stack.push(lambda kind, error, traceback: notify(error))
 
     def let_go(self) -> None:
         """A loop with a saver refers to itself, so all that its run held would wait for the garbage collector."""

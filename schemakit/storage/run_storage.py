@@ -44,13 +44,13 @@ class RunStorage(Bridge):
         """For the namespace of each graph that is running, its latest stored state."""
         self.memories: dict[str, OpenMemory] = {}
 
-    def lender_for(self, namespace: str) -> Lender | None:
-        """The enclosing graph that a child's first state can patch. A keyed child outlives that, and so has none."""
-        outer = namespace if ":" in namespace and self.chains else ""
+    def lender_for(self, namespace: str, *, is_input: bool) -> Lender | None:
+        """The enclosing graph whose state a child's can patch."""
+        outer = namespace if self.chains else ""
         while outer:
             outer = outer.rpartition("|")[0]
             if link := self.heads.get(outer):
-                return Lender(outer, link)
+                return Lender(outer, link, ":" not in namespace, is_input)
         return None
 
     async def forward(self, mode: Mode, name: str, /, *args: Any, **kwargs: Any) -> Any:

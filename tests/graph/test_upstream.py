@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import queue
 import re
 import threading
 import uuid
@@ -405,6 +406,20 @@ def test_let_go_frees_a_finished_loop_without_the_garbage_collector(lets_go):
             loops[0].let_go()
         loops.clear()
         assert (alive() is None) == lets_go
+
+
+def test_before_exit_hears_of_a_closed_stream_while_a_task_still_runs():
+    def node(state, config):
+        context = upstream.TaskContext(config["configurable"])
+        context.loop().before_exit(heard.put)
+        context.runtime.stream_writer(upstream.Surroundings(config).has_control)
+        reasons.append(heard.get(timeout=10))
+
+    heard, reasons = queue.Queue(), []
+    stream = plain(a=node).compile().stream({}, stream_mode="custom")
+    assert next(stream) is True and not upstream.Surroundings({}).has_control
+    stream.close()
+    assert [type(reason) for reason in reasons] == [GeneratorExit]
 
 
 def test_followed_after_orders_the_ids_of_a_marked_thread_and_of_no_other():

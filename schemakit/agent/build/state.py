@@ -24,6 +24,8 @@ class RunRecord(BaseModel):
     """The id of the last reply that the loop has finished with. Kept only if a hook could bring the loop back to it."""
     unreviewed: bool = False
     """Whether a hook has yet to see the last reply, since it pauses."""
+    heard: tuple[int, str] | None = None
+    """For a member with a memory, the length and fingerprint of the conversation that it has been told."""
     limit: str | None = None
     """The limit that has stopped the run, once the model has been asked for its last answer."""
 

@@ -31,6 +31,8 @@ from schemakit.schema.compose.composer import SchemaComposer
 class Handoff:
     """The parts of a team in `mode="handoff"`. Its members have no graph or state of their own."""
 
+    stops_before: Sequence[str] = ()
+
     def __init__(self, team: AnyAgent, handoffs: Handoffs | None) -> None:
         self.team = team
         self.members = {agent.name: agent for agent in team.children if isinstance(agent, Agent)}

@@ -91,7 +91,7 @@ class AgentDefinition(EquippedDefinition):
                 text = redact(HumanMessage(given)).content if (redact := draft.workspace.redact) else given
                 update = {**update, required[0].name: text}
         self.reset(draft, self.layout.per_run)
-        draft.record(run_record=RunRecord(usage_before=draft.values["usage"]))
+        draft.record(run_record=RunRecord(usage_before=draft.values["usage"], heard=draft.values["run_record"].heard))
         super().begin(draft, update, given, opened)
 
     @staticmethod

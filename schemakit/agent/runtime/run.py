@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, cast
 
+from langgraph.errors import ParentCommand
 from langgraph.types import Interrupt
 
 from schemakit.agent.build.assembly import Assembly
@@ -17,6 +18,7 @@ from schemakit.agent.runtime.absent import refuse_absent_children
 from schemakit.agent.runtime.definition import EquippedDefinition
 from schemakit.agent.runtime.meter import Meter
 from schemakit.agent.runtime.pauses import as_pause, checked_answer, is_approval, paused_tabs, paused_usage
+from schemakit.agent.runtime.to_parent import with_results
 from schemakit.engine.providers.history import History
 from schemakit.engine.providers.replies import open_calls
 from schemakit.engine.usage import Usage
@@ -27,6 +29,7 @@ from schemakit.modes import Mode
 from schemakit.schema.layout import Values
 from schemakit.schema.lending.copies import clone
 from schemakit.schema.readonly import read_only
+from schemakit.schema.reducers import messages
 from schemakit.writes.live import live_values
 from schemakit.writes.redacted import Redact
 
@@ -105,6 +108,14 @@ class AgentRun(GraphRun):
                 waiting = self.above.paused_children
                 waiting[self.within.id] = waiting.get(self.within.id, Usage()) + self.usage
         await super().end(mode)
+
+    def for_parent(self, raised: ParentCommand) -> ParentCommand:
+        raised = super().for_parent(raised)
+        if self.assembly.agent:
+            parent = self.inheritance  # Unless it tells messages apart by id, it would add a result twice.
+            is_added = "messages" in parent.hand_up and parent.layout.held["messages"].reducer not in (None, messages)
+            raised.args = (with_results(raised.args[0], self.values["messages"], are_handed_up=is_added),)
+        return raised
 
     def result(self, thread: str) -> Result[Any, Any]:
         values, pending = self.values, [as_pause(pause, self.assembly.name) for pause in self.pauses]

@@ -10,6 +10,7 @@ from langgraph.constants import END
 from langgraph.types import Command
 
 from schemakit.agent.protocol.plugin import Call
+from schemakit.agent.runtime.to_parent import result_in
 from schemakit.agent.tools.injection import field_for
 from schemakit.engine.providers.media import are_blocks, image_in
 from schemakit.engine.tools.tool import Update
@@ -47,6 +48,7 @@ def outcome_of(call: Call, value: Any) -> Outcome:
     for part in value if isinstance(value, list) else [value]:
         if isinstance(part, Command) and part.graph == Command.PARENT:
             commands.append(part)
+            result = result or result_in(part, call.id)
             continue
         if isinstance(part, Command) and part.goto:
             if part.goto not in (END, "model", [END], ["model"]):

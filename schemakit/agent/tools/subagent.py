@@ -1,9 +1,8 @@
 """Calling a child agent, and recording in its parent what it did."""
 
 import logging
-from collections.abc import Sequence
 
-from langchain_core.messages import BaseMessage, HumanMessage
+from langchain_core.messages import HumanMessage
 from langgraph.errors import GraphInterrupt
 
 from schemakit.agent.build.state import run_usage
@@ -14,33 +13,39 @@ from schemakit.agent.runtime.run import AgentRun, new_run
 from schemakit.agent.runtime.turn import Turn
 from schemakit.agent.tools.permissions import Denied, Permit, vet
 from schemakit.errors import RunStopped, UpdateError
-from schemakit.graph import Inheritance, call_child, handed_up, pointer_in
+from schemakit.graph import Inheritance, call_child, handed_up
 from schemakit.schema.changes import Validated
 from schemakit.schema.layout import Values
 from schemakit.schema.markers import RUNTIME
 
 log = logging.getLogger("schemakit")
 
-ANSWERED_BY = "answered_by"
-"""In the metadata of an answer in a team's conversation, the label of the member that gave it."""
 
-
-async def call_subagent(turn: Turn, permit: Permit, conversation: Sequence[BaseMessage] | None = None) -> object:
-    """Gives the child's output, or raises if it has none. With no `conversation`, it sees only its brief."""
-    (call, parsed, key), task, base, parent = permit, turn.task, turn.values, turn.run.assembly
-    child, args = parent.children[call.name], parent.entries[call.name].tool.keywords(parsed)
-    run = new_run(child, task, key)
-    run.is_reported = True
-    run.inheritance = Inheritance(
-        task.layout, {name: base[name] for name in child.shared if name in base}, child.shared
-    )
+async def call_subagent(turn: Turn, permit: Permit) -> object:
+    """Run a child on its brief. Gives its output, or raises if it has none."""
+    run, hooks = child_run(turn, permit), turn.run.hooks
     # If nothing can pause the task after the child has finished, no resume will ask for the child's work again.
-    is_last = conversation is None and call.caller == "model" and not (parent.hooks.plugins or parent.hooks.middleware)
-    run.keeps_input, run.is_scratch = False, is_last and key is None and turn.run.is_scratch
-    messages = [HumanMessage(args["task"])] if conversation is None else conversation
-    if key is not None and pointer_in(base, child.name, key):  # It remembers its own answers.
-        messages = [message for message in messages if message.response_metadata.get(ANSWERED_BY) != run.path[-1]]
-    input = {name: Validated(value) for name, value in args.items() if name in child.parameters}
+    is_last = permit.call.caller == "model" and not (hooks.plugins or hooks.middleware)
+    run.is_scratch = is_last and permit.key is None and turn.run.is_scratch
+    return await run_child(turn, permit, run, {"messages": Validated([HumanMessage(_arguments(turn, permit)["task"])])})
+
+
+def child_run(turn: Turn, permit: Permit) -> AgentRun:
+    """A run that starts from its parent's `Shared` fields."""
+    child, base = turn.run.assembly.children[permit.call.name], turn.values
+    run = new_run(child, turn.task, permit.key)
+    run.is_reported, run.keeps_input = True, False
+    shared = {name: base[name] for name in child.shared if name in base}
+    run.inheritance = Inheritance(turn.task.layout, shared, child.shared)
+    return run
+
+
+async def run_child(turn: Turn, permit: Permit, run: AgentRun, input: Values) -> object:
+    """Give the child this input beside its parameters, and record in the parent what it did."""
+    (call, _, key), task, child = permit, turn.task, run.assembly
+    parameters = {
+        name: Validated(value) for name, value in _arguments(turn, permit).items() if name in child.parameters
+    }
     config, failure = task.labelled(turn.config, run.path, run.emit) | child.limits, None
     config["metadata"] = {**config.get("metadata", {}), "lc_agent_name": child.name}
     try:
@@ -49,7 +54,7 @@ async def call_subagent(turn: Turn, permit: Permit, conversation: Sequence[BaseM
             task,
             config,
             child.graph,
-            input | {"messages": Validated(messages)},
+            input | parameters,
             name=child.name,
             key=key,
             call=(call.args, key) if call.caller == "code" else None,
@@ -64,6 +69,10 @@ async def call_subagent(turn: Turn, permit: Permit, conversation: Sequence[BaseM
         log.error("child %r failed", run.path[-1], exc_info=without_secrets(error, task))
         failure = error
     return await _report(turn, call, run, failure)
+
+
+def _arguments(turn: Turn, permit: Permit) -> Values:
+    return turn.run.assembly.entries[permit.call.name].tool.keywords(permit.parsed)
 
 
 async def _report(turn: Turn, call: Call, run: AgentRun, failure: Exception | None) -> object:

@@ -189,7 +189,10 @@ class ThreadSaver(Bridge):
         parent, values = head.link if head else None, checkpoint["channel_values"].get(STATE, EMPTY)
         plain = dump_values(layout, values, head.known if head else EMPTY, parent, self._filled(head, values))
         if storage.chains:
-            lender, apart = storage.lender_for(where["checkpoint_ns"]), dict[str, bytes]()
+            lender, apart = (
+                storage.lender_for(where["checkpoint_ns"], is_input=metadata["source"] == "input"),
+                dict[str, bytes](),
+            )
             record, link = next_record(parent, checkpoint["id"], layout.version, plain, lender)
         else:
             record, apart, link = standalone_record(

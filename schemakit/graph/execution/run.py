@@ -10,7 +10,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.constants import END
-from langgraph.errors import GraphInterrupt
+from langgraph.errors import GraphDrained, GraphInterrupt, ParentCommand
+from langgraph.runtime import RunControl
 from langgraph.types import Command, Interrupt, Send
 
 from schemakit.context import is_observed
@@ -33,7 +34,14 @@ from schemakit.schema.lending.copies import clone
 from schemakit.schema.lending.loan import Replicas
 from schemakit.storage.backends.store import Release, Store
 from schemakit.storage.format.records import STATE
-from schemakit.writes.commands import AnyCommand, ToParent, refuse_lost_writes, targets_of, updates_of
+from schemakit.writes.commands import (
+    AnyCommand,
+    ToParent,
+    refuse_lost_writes,
+    targets_of,
+    updates_of,
+    with_all_commands,
+)
 from schemakit.writes.draft import INPUT, Batch, Draft, Workspace
 from schemakit.writes.live import given_live, live_values
 from schemakit.writes.live_marks import LiveMarks
@@ -45,6 +53,7 @@ from schemakit.writes.step import combine, edits_of
 from schemakit.writes.updates import unwrapped
 
 TaskPath = tuple[Any, ...]
+_ABANDONED = "the caller has left"
 
 
 @dataclass
@@ -74,6 +83,10 @@ class GraphRun:
     """The user's live values, to be taken out of what is stored."""
     answers: Mapping[str, object] | None = None
     """Set for a resume that must find its thread, and each pause that it answers."""
+    is_abandoned = False
+    """Whether its stream has been closed, or its caller cancelled or interrupted."""
+    control: RunControl | None = None
+    """If nobody else has it, the way to stop the descendants that are plain LangGraph graphs."""
 
     def __init__(self, definition: GraphDefinition) -> None:
         self.definition, self.layout = definition, definition.layout
@@ -105,6 +118,7 @@ class GraphRun:
         self._command: AnyCommand | None = None
         self._loop: PregelLoop | None = None
         self._release: Release | None = None
+        self._taken_from: Store | None = None
 
     @property
     def thread(self) -> str:
@@ -163,7 +177,7 @@ class GraphRun:
     async def reserve(self, mode: Mode, saver: object, durability: str | None = None, *, edits: bool = False) -> None:
         """Take the thread, and wrap whatever LangGraph takes for the run's saver, if it is one."""
         if isinstance(saver, Store) and self.around.configurable.get("thread_id") is not None:
-            self._release = await saver.take(mode, self.thread)
+            self._release, self._taken_from = await saver.take(mode, self.thread), saver
         serde = saver.serde if isinstance(saver, BaseCheckpointSaver) else None
         pool = Replicas(stored=serde is not None, as_is=self.layout.unstored)
         run_id = None if self.around.in_task or self._command else self.around.configurable.get("run_id")
@@ -219,10 +233,13 @@ class GraphRun:
 
     def step_of(self, mode: Mode, task: TaskContext, checkpoint: str) -> Superstep:
         """The step that a starting task belongs to."""
+        if self.parent and self.parent.has_lost_its_caller():
+            raise GraphDrained(_ABANDONED)
         self.channels = task.channels
-        if self._loop is None and isinstance(self.saver, RunSaver):
+        if self._loop is None:
             self._loop = task.loop()
-            if not mode.is_async and self.durability in ("sync", "exit"):
+            self._loop.before_exit(self.note_exit)
+            if isinstance(self.saver, RunSaver) and not mode.is_async and self.durability in ("sync", "exit"):
                 self._loop.save_in_line()
         if (step := self._steps.get(checkpoint)) is None:
             if not (self._steps or self.admitted or self.around.configurable.get("checkpoint_id")):
@@ -243,6 +260,22 @@ class GraphRun:
         edits = edits_of(finished)
         edited = {change.spec.name: change.value for _, changes in edits for change in changes}
         return Commons(self.workspace.pool, base or self.layout.starting(), edited, edits[-1][0] if edits else 0)
+
+    def note_exit(self, error: BaseException | None) -> None:
+        """If the caller is leaving, have the descendants stop at their next step. A resume takes them on from there."""
+        if error is not None and not isinstance(error, Exception):
+            self.is_abandoned = True
+            if self.control:
+                self.control.request_drain(_ABANDONED)
+            if self._taken_from:
+                self._taken_from.expect_release(self.thread)
+
+    def has_lost_its_caller(self) -> bool:
+        return self.is_abandoned or bool(self.parent and self.parent.has_lost_its_caller())
+
+    def for_parent(self, raised: ParentCommand) -> ParentCommand:
+        """What the run raises, when a task has given a command for the parent graph."""
+        return with_all_commands(raised, self.latest_step.to_parent)
 
     async def end(self, mode: Mode) -> None:
         if commons := self.latest_step.commons:

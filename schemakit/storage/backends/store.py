@@ -6,6 +6,7 @@ import asyncio
 import os
 import re
 import threading
+import time
 from collections.abc import Callable, Sequence
 from hashlib import blake2b
 from typing import Any, Self
@@ -34,8 +35,18 @@ _DIGEST = "$id:"
 _is_text = re.compile(r"[^\x00\ud800-\udfff]+").fullmatch
 
 # Two agents on one saver must see each other's runs.
-_busy_on: WeakKeyDictionary[Any, dict[str, object]] = WeakKeyDictionary()
+_busy_on: WeakKeyDictionary[Any, dict[str, _Hold]] = WeakKeyDictionary()
 _stores: WeakSet[Store] = WeakSet()
+
+_TURNS_TO_CLOSE = 32
+"""The turns of an event loop in which it gets round to closing a stream that was dropped, through several wrappers."""
+_SECONDS_TO_CLOSE = 5
+
+
+class _Hold:
+    """A run's reservation of a thread."""
+
+    is_ending = False
 
 
 class Store(Bridge):
@@ -74,7 +85,7 @@ class Store(Bridge):
         return saver if stored_as == thread else Renamed(saver, thread, stored_as)
 
     def _reserve(self, thread: str, lock: Lock) -> Release:
-        token, taken, thread = object(), self._busy, storable_id(thread)
+        token, taken, thread = _Hold(), self._busy, storable_id(thread)
         if taken.setdefault(thread, token) is not token:
             raise busy(thread)
         try:
@@ -92,7 +103,9 @@ class Store(Bridge):
         return release
 
     async def take(self, mode: Mode, thread: str) -> Release:
-        """Reserve the thread, or raise `ThreadBusy`. It waits for no other run, and does not block an event loop."""
+        """Reserve the thread, or raise `ThreadBusy`. It waits for no live run, and does not block an event loop."""
+        if mode.is_async and (hold := self._busy.get(stored_as := storable_id(thread))):
+            await self._let_end(stored_as, hold)
         lock = await self._locker(mode)
         if not (mode.is_async and self.blocks):
             return self._reserve(thread, lock)
@@ -104,6 +117,19 @@ class Store(Bridge):
             await asyncio.wait([reserving], timeout=1)  # So that the caller can run the thread again at once.
             raise
         return release
+
+    def expect_release(self, thread: str) -> None:
+        """Note that the run which holds the thread has lost its caller, and is ending."""
+        if hold := self._busy.get(storable_id(thread)):
+            hold.is_ending = True
+
+    async def _let_end(self, thread: str, hold: _Hold) -> None:
+        """After a `break`, Python closes an async stream in a task of its own, which has yet to start."""
+        for _ in range(_TURNS_TO_CLOSE):
+            await asyncio.sleep(0)
+        until = time.monotonic() + _SECONDS_TO_CLOSE
+        while hold.is_ending and self._busy.get(thread) is hold and time.monotonic() < until:
+            await asyncio.sleep(0.002)
 
     async def remove(self, mode: Mode, thread: str) -> None:
         release = await self.take(mode, thread)

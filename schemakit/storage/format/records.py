@@ -3,6 +3,7 @@
 A record patches the state of its `base` checkpoint. That is the parent, except for every `SPAN`th record, which
 patches the previous such record, so that a reader crosses `SPAN` steps at a time. Each value is thus stored twice.
 A child's first state may take a loan: it patches fields of its parent graph's state, such as the conversation.
+A keyed child may take one at the start of each call, or else every key would hold a copy of the fields that it shares.
 """
 
 from __future__ import annotations
@@ -32,6 +33,8 @@ FORMAT = 2
 
 SPAN = 64
 _WORTH_A_LOAN = 256
+_WORTH_A_LASTING_LOAN = 4096
+"""The bytes that a loan must save. Each later call of a keyed child pays for one, by reading the lender."""
 _REMEMBERED_LINKS = 3 * SPAN
 _PARTS = {"id", "ts", "channel_values", "channel_versions", "versions_seen"}
 
@@ -64,6 +67,10 @@ class Lender(NamedTuple):
 
     namespace: str
     link: Link
+    to_memory: bool = False
+    """Whether the child outlives the call."""
+    at_input: bool = False
+    """Whether the child has just been called."""
 
 
 def as_patch(plain: Plain) -> dict[str, Any]:
@@ -84,7 +91,7 @@ def next_record(
     if base and list(base.plain) != list(plain)[: len(base.plain)]:  # A patch could not say that fields have moved.
         plain = {name: plain[name] for name in base.plain if name in plain} | plain
     own, lent = plain, {}
-    if lender and not (base and base.plain) and ((borrowed := _borrowed(lender.link.plain, plain)) or not plain):
+    if lender and (borrowed := _borrowed(lender, base, plain, ends_span=base is not parent)) is not None:
         record["loan"] = [lender.namespace, lender.link.id, borrowed]
         own, lent = plain | dict.fromkeys(borrowed), lender.link.plain
     if base is None:
@@ -103,10 +110,17 @@ def next_record(
     return packed, _link(checkpoint_id, packed, record, plain, base, lent)
 
 
-def _borrowed(lent: Plain, plain: Plain) -> dict[str, Patch | None]:
-    """The fields that are much shorter as patches on the lender's."""
-    patches = {name: diff(lent[name], value) for name, value in plain.items() if name in lent}
-    return {name: patch for name, patch in patches.items() if len(pack(patch)) + _WORTH_A_LOAN < len(pack(plain[name]))}
+def _borrowed(lender: Lender, base: Link | None, plain: Plain, *, ends_span: bool) -> dict[str, Patch | None] | None:
+    """The fields that are much shorter as patches on the lender's than on the base's. None for no loan."""
+    old, lent = base.plain if base else {}, lender.link.plain
+    if old and not (lender.to_memory and (lender.at_input or ends_span)):
+        return None
+    worth, borrowed = _WORTH_A_LASTING_LOAN if lender.to_memory else _WORTH_A_LOAN, {}
+    for name in (name for name in plain if name in lent):
+        room = len(pack(diff(old.get(name), plain[name]))) - worth
+        if room > 0 and len(pack(patch := diff(lent[name], plain[name]))) < room:
+            borrowed[name] = patch
+    return borrowed if borrowed or not (plain or lender.to_memory) else None
 
 
 def _link(id: str, packed: bytes, record: dict[str, Any], plain: Plain, base: Link | None, lent: Plain) -> Link:

@@ -5,15 +5,19 @@ import operator
 import shutil
 import threading
 from base64 import b64decode
+from contextlib import nullcontext, suppress
+from functools import reduce
 from itertools import count
 from typing import Annotated, TypedDict
 
 import psycopg
 import pytest
 from langchain_core.messages import HumanMessage, RemoveMessage
-from langgraph.channels import DeltaChannel
+from langgraph.channels import DeltaChannel, EphemeralValue
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import MessagesState, StateGraph as PlainGraph
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.graph import MessagesState, StateGraph as PlainGraph, add_messages
 from langgraph.types import Command, interrupt
 
 from schemakit import (
@@ -37,7 +41,19 @@ from schemakit.storage.backends.bridge import Bridge
 from schemakit.storage.backends.sqlite_catalog import SqliteCatalog
 from schemakit.testing import ScriptedModel, call
 from tests.storage.fixtures import make
-from tests.storage.support import agent_with, ask, die, exit_code_of, noise, on, raw_bytes, said, sql, yes_to
+from tests.storage.support import (
+    agent_with,
+    ask,
+    die,
+    exit_code_of,
+    noise,
+    on,
+    plain_saver,
+    raw_bytes,
+    said,
+    sql,
+    yes_to,
+)
 
 SECRET = "card-4242-4242"
 REMEMBERING = (Keys(),)
@@ -295,20 +311,100 @@ def test_a_cancelled_compaction_keeps_the_thread_until_it_has_ended(tmp_path, mo
     asyncio.run(main())
 
 
-def test_what_cannot_be_compacted_is_refused_and_left_as_it_is():
+def joined(old, writes):
+    return reduce(add_messages, writes, old)
+
+
+@pytest.mark.parametrize("edit", [RemoveMessage("secret"), HumanMessage("redacted", id="secret")])
+@pytest.mark.parametrize("frequency", [3, 100])
+def test_a_delta_channel_of_plain_langgraph_keeps_its_value_and_loses_removed_text(checkpointer, frequency, edit):
     class Deltas(TypedDict):
+        messages: Annotated[list, DeltaChannel(joined, snapshot_frequency=frequency)]
         log: Annotated[list, DeltaChannel(lambda old, writes: [*old, *(item for each in writes for item in each)])]
+        note: Annotated[str, EphemeralValue]
 
-    saver = InMemorySaver()
-    graph = PlainGraph(Deltas).add_node("n", lambda state: {"log": [2]}).set_entry_point("n").compile(saver)
-    graph.invoke({"log": [1]}, on("deltas"))
-    for thread, message in (("deltas", "series of changes"), ("unknown", "no thread 'unknown'")):
-        with pytest.raises(StoredStateError, match=message):
-            Threads(saver).compact(thread)
-    assert graph.get_state(on("deltas")).values == {"log": [1, 2]}
+    def outcome(thread, compact):
+        builder = PlainGraph(Deltas).add_node("a", lambda state: {"log": ["a"]}).set_entry_point("a")
+        graph = builder.add_node("b", lambda state: {"log": [interrupt("?")]}).set_entry_point("b").compile(saver)
+        seen = []
+        for given in ({**secret_message(), "note": SECRET}, *({"messages": [HumanMessage(n, id=n)]} for n in "123")):
+            graph.invoke(given, on(thread))
+            graph.invoke(Command(resume="b"), on(thread))
+        graph.update_state(on(thread), {"messages": [edit]}, as_node="a")
+        for given in ({"log": ["in"]}, Command(resume="c"), {"log": ["again"]}):
+            compact(thread)
+            graph.invoke(given, on(thread))
+            seen.append((graph.get_state(on(thread)).values, graph.get_state(on(thread)).next))
+        compact(thread)
+        return seen, graph.get_state(on(thread)).values, len(list(graph.get_state_history(on(thread))))
 
-    agent = agent_with(checkpointer=Bridge(InMemorySaver()))
+    is_memory = isinstance(checkpointer, InMemorySaver)
+    with (
+        nullcontext(checkpointer) if is_memory else plain_saver(checkpointer) as saver,
+        Threads(checkpointer) as threads,
+    ):
+        *compacted, steps = outcome("t", threads.compact)
+        assert (holds_secret(checkpointer), steps) == (False, 2)
+        assert compacted == list(outcome("whole", str)[:2])
+
+
+class Failing(Bridge):
+    """A saver of no known kind, which fails for good at one of its writes."""
+
+    writes_left = -1
+
+    async def forward(self, mode, name, /, *args, **kwargs):
+        if name in ("put", "put_writes", "delete_thread"):
+            if self.writes_left == 0:
+                raise ConnectionError(name)
+            self.writes_left -= 1
+        return await super().forward(mode, name, *args, **kwargs)
+
+
+@pytest.mark.parametrize("wrap", [Threads, lambda saver: saver], ids=["exclusive", "bare"])
+def test_any_saver_is_compacted_and_a_failure_at_any_write_loses_nothing(wrap, drive):
+    for fatal in count():
+        saver = Failing(memory := InMemorySaver())
+        lead = office(wrap(saver), ran := [])
+        lead.run("ann note", thread="t")
+        paused, listed = lead.run("ann ask", thread="t"), lead.threads.list()
+        saver.writes_left, calls = fatal, len(ran)
+        with suppress(ConnectionError):
+            drive(lead.threads).compact("t")
+        is_done = saver.writes_left > 0
+        lead = office(wrap(Failing(memory)), ran)
+        assert (lead.threads.list(), lead.pending("t")) == (listed, paused.pending)
+        assert said(lead.get_state("t", child="clerk", key="ann")) == ["note"]
+        assert not is_done or len(lead.history("t")) == 1
+        assert (drive(lead).resume("t", yes_to(paused)).output, len(ran)) == ("done", calls)
+        assert said(lead.get_state("t", child="clerk", key="ann")) == ["note", "ask"]
+        lead.threads.delete("t")
+        assert list(memory.list(None)) == []
+        if is_done:
+            break
+    assert fatal > 6
+
+
+def test_an_async_sqlite_saver_in_memory_is_compacted():
+    async def main():
+        async with AsyncSqliteSaver.from_conn_string(":memory:") as saver:
+            lead = office(Threads(saver))
+            paused = await lead.arun("ann ask", thread="t")
+            await lead.threads.acompact("t")
+            assert len(await lead.ahistory("t")) == 1
+            assert (await lead.aresume("t", yes_to(paused))).output == "done"
+
+    asyncio.run(main())
+
+
+def test_what_cannot_be_compacted_is_refused_and_left_as_it_is():
+    class Lasting(Bridge):
+        delete_thread = BaseCheckpointSaver.delete_thread
+
+    agent = agent_with(checkpointer=Lasting(InMemorySaver()))
     agent.run("hi", thread="t")
-    with pytest.raises(SchemaError, match="this saver"):
+    with pytest.raises(SchemaError, match="can delete a thread"):
         agent.threads.compact("t")
+    with pytest.raises(StoredStateError, match="no thread 'unknown'"):
+        agent.threads.compact("unknown")
     assert len(agent.history("t")) == 2

@@ -1,28 +1,34 @@
 """A thread without its history: the checkpoints that stay, each stored whole and free of what was removed."""
 
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, TASKS
 from langgraph.constants import START
 
-from schemakit.errors import StoredStateError
 from schemakit.graph.checkpoints.memory import GIVEN, RECEIPT
 from schemakit.graph.checkpoints.reader import stored_batches
-from schemakit.graph.threads.erasures import Erasures, without_erased_answer
+from schemakit.graph.threads.copies import Copies, in_pause, in_payloads, in_report
+from schemakit.graph.threads.deltas import Deltas, base_for, contents, deltas_at, is_field
+from schemakit.graph.threads.erasures import Conversation, Erasures
 from schemakit.graph.threads.listing import due_at
+from schemakit.graph.threads.stored_values import mapped
 from schemakit.graph.threads.tree import CheckpointTree, Reached, is_lasting
+from schemakit.graph.upstream import delta_value
 from schemakit.modes import Mode
 from schemakit.schema.codec.containers import pack, unpack
 from schemakit.schema.layout import OUTBOX
-from schemakit.storage.backends.catalog import Survivor, labels_in
+from schemakit.storage.backends.catalog import DROPPED, Survivor, labels_in
 from schemakit.storage.format.call_start import CALLED_WITH
 from schemakit.storage.format.damage import refusing_damage
 from schemakit.storage.format.marks import DEFAULTS, OWNED, defaults_in, marks_for, owned_in
-from schemakit.storage.format.metadata import DELTA_COUNTERS, unmarked
+from schemakit.storage.format.metadata import unmarked
 from schemakit.storage.format.outcomes import UNKNOWN, outcome_of
-from schemakit.storage.format.records import APART, STATE, Link, Plain, next_record
-from schemakit.storage.format.steps import STEP, revised_note
-from schemakit.storage.format.upgrades import WHOLE
+from schemakit.storage.format.records import APART, STATE, Link, Plain, next_record, record_in
+from schemakit.storage.format.steps import STEP, noted_outcomes, revised_note
+from schemakit.storage.format.upgrades import WHOLE, Write
 from schemakit.storage.format.writes import unpatched
 
 _REPLACING = (*WHOLE, "add_messages", "merge")
@@ -30,26 +36,118 @@ _REPLACING = (*WHOLE, "add_messages", "merge")
 
 
 async def survivors_of(mode: Mode, tree: CheckpointTree) -> list[Survivor]:
-    survivors, erasures = [], dict[str, Erasures]()
+    kept: dict[str, _Kept] = {}
     for each in await tree.reachable(mode):
-        at, history = each.saved.checkpoint["id"], tree.namespaces[each.namespace]
-        above = erasures[at] = erasures[each.caller.saved.checkpoint["id"]] if each.caller else Erasures()
-        if each.link is None:
-            _refuse_deltas(each.saved, history)
-            survivors.append(Survivor(each.namespace, each.saved.checkpoint, _metadata(tree, each), {}))
-            continue
+        deltas = {} if each.link else await deltas_at(mode, tree.saver, each.saved)
+        caller = each.caller and kept[each.caller.saved.checkpoint["id"]]
+        with refusing_damage(at := each.saved.checkpoint["id"]):
+            kept[at] = _Kept(tree, each, caller, deltas)
+    everywhere, survivors = sum((each.own for each in kept.values()), Erasures()), []
+    for at, checkpoint in kept.items():
         with refusing_damage(at):
-            state, applied = _with_edits(each.saved, each.link)
-            state = without_erased_answer(history, above.applied_to(state))
-            if each.child and state.get(OUTBOX.name) and not due_at(each.saved):  # Its caller has these writes.
-                state = state | {OUTBOX.name: state[OUTBOX.name][:1]}
-            erasures[at] = above.with_those_of(history, state)
-            is_changed = state != each.link.plain or not state
-            revised = _revised(each.saved, each.link, state, applied) if is_changed else {}
-            revised |= {note: None for _, channel, note in each.saved.pending_writes or () if channel == CALLED_WITH}
-            checkpoint = _whole(each.saved, each.link, state)
-        survivors.append(Survivor(each.namespace, checkpoint, _metadata(tree, each), revised))
+            survivors += checkpoint.survivors(everywhere)
     return survivors
+
+
+class _Kept:
+    """A checkpoint that stays, and what its graph and those above it have removed."""
+
+    def __init__(self, tree: CheckpointTree, reached: Reached, caller: "_Kept | None", deltas: Deltas) -> None:
+        self._tree, self._reached, self._deltas = tree, reached, deltas
+        saved, link = self._saved, self._link = reached.saved, reached.link
+        stored = link.plain if link else _fields_at(saved)
+        edited, self._applied = _with_edits(saved, link) if link else (stored, set())
+        self._owned = owned_in(stored)
+        self._copies = Copies(caller.ever if caller else Erasures(), caller and caller.state, not due_at(saved))
+        state = self._copies.in_state(edited, self._owned)
+        present = [self._unowned(state), self._copies.above.without_copies(contents(deltas))]
+        self.own = Erasures((Conversation(_past(tree.namespaces[reached.namespace], self._owned), present),))
+        self.ever: Erasures = self._copies.above + self.own
+        self.in_step: Erasures = Erasures((Conversation([self._unowned(stored)], self._unowned(edited)),))
+        """What was removed after the step began. Its input and writes may bring back what was removed before."""
+        self.in_step += caller.in_step if caller else Erasures()
+        self.state: Plain = {k: in_report(self.ever, state, k, v) if k in self._owned else v for k, v in state.items()}
+        if link and (outbox := state.get(OUTBOX.name)):
+            is_taken = reached.child and self._copies.is_finished  # Its caller has these writes.
+            entries = [] if is_taken else [pack(self._write(unpack(entry))) for entry in outbox[1:]]
+            self.state[OUTBOX.name] = [outbox[0], *entries]
+
+    def survivors(self, everywhere: Erasures) -> list[Survivor]:
+        """A pause is stored at each level that it has come up through, so any graph's erasures apply to it."""
+
+        def revise(channel: str, value: Any) -> Any:
+            if channel == CALLED_WITH:
+                return DROPPED
+            if channel == INTERRUPT:
+                return mapped(lambda pause: in_pause(everywhere, pause), value)
+            if channel == ERROR:
+                return everywhere.without_text(value)
+            return self._revised.get(value, value) if channel in (STATE, STEP) else self._other(channel, value)
+
+        bases = [base_for(self._saved, self._deltas, self._copies.above)] if self._deltas else []
+        parent, metadata = bases[0].checkpoint["id"] if bases else None, _metadata(self._tree, self._reached)
+        return [*bases, Survivor(self._reached.namespace, self._whole(), metadata, revise, parent)]
+
+    def _whole(self) -> Any:
+        """The checkpoint with a record that needs no other."""
+        stored, link = self._saved.checkpoint, self._link
+        values = {k: self._other(k, v) for k, v in stored["channel_values"].items() if not k.startswith(APART)}
+        versions = {name: at for name, at in stored["channel_versions"].items() if not name.startswith(APART)}
+        if link is None:
+            values |= {name: new for name, new in self.state.items() if new is not delta_value(values[name])}
+        else:
+            values[STATE] = next_record(None, link.id, link.version, self.state)[0]
+            if isinstance(given := values.get(START), bytes):
+                values[START] = self._batch(given, link, set())
+        return {**stored, "channel_values": values, "channel_versions": versions}
+
+    @cached_property
+    def _revised(self) -> dict[bytes, bytes]:
+        """The new value of each pending write to the state that changes, since it may be a patch on that state."""
+        link, pending = self._link, self._saved.pending_writes or ()
+        assert link is not None
+        found = stored_batches(self._saved)
+        batches = {old: self._batch(old, link, self._applied if is_input else set()) for old, is_input in found}
+        changed = self._applied | {name for name, value in link.plain.items() if self.state.get(name) != value}
+        changed |= {w[0] for old, _ in found for w in _writes(old, link) if self._write(w) != w}
+        if self.state and not changed:
+            return {}
+        notes = [note for _, channel, note in pending if channel == STEP]
+        return batches | {note: revised_note(note, link.version, batches, changed) or DROPPED for note in notes}
+
+    def _batch(self, batch: bytes, link: Link, without: set[str]) -> bytes:
+        return pack([*unpack(batch)[:2], [self._write(w) for w in _writes(batch, link) if w[0] not in without]])
+
+    def _write(self, write: Write) -> Write:
+        name, op, value = write
+        if name in self._owned:
+            return [name, op, in_report(self.ever, self.state, name, value)]
+        return [name, op, self.in_step.without_messages(self._copies.in_field(name, value))]
+
+    def _other(self, channel: str, value: Any) -> Any:
+        """A channel that is no part of a record, or a write to it."""
+        if self._link is None:
+            return self._copies.above.without_copies(value)
+        return in_payloads(self.in_step.without_messages, value) if channel == TASKS else value
+
+    def _unowned(self, state: Plain) -> Plain:
+        return {name: value for name, value in state.items() if name not in self._owned}
+
+
+def _fields_at(saved: CheckpointTuple) -> Plain:
+    """The state at a checkpoint of plain LangGraph."""
+    return {name: delta_value(value) for name, value in saved.checkpoint["channel_values"].items() if is_field(name)}
+
+
+def _past(history: list[CheckpointTuple], owned: set[str]) -> Iterator[object]:
+    """Values that hold every version of every message. Each is in some record's patch, so no state need be built."""
+    for saved in history:
+        if (record := record_in(saved)) is None:
+            yield _fields_at(saved)
+            if saved is not history[-1]:
+                yield [value for _, channel, value in saved.pending_writes or () if is_field(channel)]
+        elif record["patch"]:
+            yield [patch for name, patch in record["patch"][1].items() if name not in owned]
 
 
 def _with_edits(saved: CheckpointTuple, link: Link) -> tuple[Plain, set[str]]:
@@ -62,40 +160,22 @@ def _with_edits(saved: CheckpointTuple, link: Link) -> tuple[Plain, set[str]]:
         old = edited.get(name, link.plain.get(name, UNKNOWN))
         is_known = old is not UNKNOWN and op in _REPLACING
         edited[name] = (plain if op in WHOLE else outcome_of(op, old, plain)) if is_known else UNKNOWN
-    if not (edited := {name: value for name, value in edited.items() if value is not UNKNOWN}):
+    notes = [note for _, channel, note in saved.pending_writes or () if channel == STEP]
+    noted = noted_outcomes(notes, link, [batch for batch, is_input in stored_batches(saved) if is_input])
+    if not (edited := noted | {name: value for name, value in edited.items() if value is not UNKNOWN}):
         return link.plain, set()
     state = {name: value for name, value in link.plain.items() if name not in (OWNED, DEFAULTS)}
     return state | edited | marks_for(owned_in(link.plain), defaults_in(link.plain) - edited.keys()), set(edited)
 
 
-def _revised(saved: CheckpointTuple, link: Link, state: Plain, applied: set[str]) -> dict[bytes, bytes | None]:
-    """The pending writes of a checkpoint whose state changes, since they may be patches on that state."""
-    batches = {old: _unpatched(old, link, applied if is_input else set()) for old, is_input in stored_batches(saved)}
-    changed = applied | {name for name, value in link.plain.items() if state.get(name) != value}
-    notes = [note for _, channel, note in saved.pending_writes or () if channel == STEP]
-    return {**batches, **{note: revised_note(note, link.version, batches, changed) for note in notes}}
-
-
-def _unpatched(batch: bytes, link: Link, without: set[str]) -> bytes:
-    version, author, writes = unpack(batch)
-    return pack([version, author, [unpatched(w, link.plain or link.lent) for w in writes if w[0] not in without]])
-
-
-def _whole(saved: CheckpointTuple, link: Link, state: Plain) -> Any:
-    """The checkpoint with a record that needs no other."""
-    values, versions = (
-        {name: value for name, value in channels.items() if not name.startswith(APART)}
-        for channels in (saved.checkpoint["channel_values"], saved.checkpoint["channel_versions"])
-    )
-    values[STATE] = next_record(None, link.id, link.version, state)[0]
-    if isinstance(given := values.get(START), bytes):
-        values[START] = _unpatched(given, link, set())
-    return {**saved.checkpoint, "channel_values": values, "channel_versions": versions}
+def _writes(batch: bytes, link: Link) -> list[Write]:
+    return [unpatched(write, link.plain or link.lent) for write in unpack(batch)[2]]
 
 
 def _metadata(tree: CheckpointTree, kept: Reached) -> Any:
     """With what was known only through other checkpoints: the thread's labels, or the call that a child is in."""
-    own = unmarked(kept.saved.metadata)
+    own = unmarked(kept.saved.metadata) if kept.link else dict(kept.saved.metadata)
+    own.pop("writes", None)  # Early versions of LangGraph kept a step's writes there too.
     if kept.caller is None:
         return labels_in(saved.metadata for saved in tree.namespaces[""]) | own
     origin, caller = tree.origin_of(kept.saved).metadata, kept.caller
@@ -103,17 +183,3 @@ def _metadata(tree: CheckpointTree, kept: Reached) -> Any:
     if is_lasting(kept.namespace) and tree.called_at(kept.saved) == tree.origin_of(caller.saved).checkpoint["id"]:
         own["parents"] = own["parents"] | {caller.namespace: caller.saved.checkpoint["id"]}  # It outlives an edit.
     return own
-
-
-def _refuse_deltas(saved: CheckpointTuple, history: list[CheckpointTuple]) -> None:
-    """Plain LangGraph keeps the value of a `DeltaChannel` in earlier checkpoints, and a transcript beside them."""
-    written = {channel for each in history if each is not saved for _, channel, _ in each.pending_writes or ()}
-    written.update(saved.metadata.get(DELTA_COUNTERS) or ())
-    empty = saved.checkpoint["channel_versions"].keys() - saved.checkpoint["channel_values"].keys()
-    fields = sorted(name for name in empty & written if ":" not in name and not name.startswith("__"))
-    fields += [name for name, value in saved.checkpoint["channel_values"].items() if hasattr(value, "transcript_id")]
-    if fields:
-        raise StoredStateError(
-            f"plain LangGraph stored {fields[0]!r} of thread {saved.config['configurable']['thread_id']!r} as a "
-            "series of changes, so its history is its value. Compact it once a schemakit graph has run a turn."
-        )

@@ -1,109 +1,173 @@
-"""The messages that a graph has removed or edited, of which its children may still hold copies."""
+"""The messages that graphs have removed or edited, and how to take copies of them out of a stored value.
+
+A copy of a message is found by its id. A copy of its text, such as a child's brief, is found by that text.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
-from langgraph.checkpoint.base import CheckpointTuple
+from schemakit.graph.threads.stored_values import (
+    Fields,
+    arguments_of,
+    fields_of,
+    leaves,
+    mapped,
+    messages_in,
+    said_in,
+    saying,
+    text_of,
+)
+from schemakit.storage.backends.catalog import DROPPED
+from schemakit.storage.format.marks import ERASED
 
-from schemakit.schema.codec.base import TAG
-from schemakit.schema.codec.containers import pack
-from schemakit.storage.format.marks import owned_in
-from schemakit.storage.format.records import Plain, record_in
+T = TypeVar("T", bound=Hashable)
 
-_FIELD, _ANSWER = "messages", "final_output"
+_DISTINCT = 8
+"""A shorter text, such as "yes", turns up by chance. It is taken for a copy only where a whole text is expected."""
+_STRUCTURE = ("type", "id", "name", "status")
 
 
-@dataclass(frozen=True)
-class _Conversation:
-    """One graph's messages, as they are and as they have been."""
+class Conversation:
+    """One graph's messages, as they have been in its `past` values and as they are in its `present` ones."""
 
-    history: Sequence[CheckpointTuple]
-    state: Plain
-
-    @cached_property
-    def present(self) -> dict[str, Any]:
-        return {fields["id"]: message for message in _messages(self.state) if (fields := _fields(message))}
-
-    @cached_property
-    def past(self) -> dict[str, set[bytes]]:
-        """All that each message has ever said."""
-        past: dict[str, set[bytes]] = {}
-        for fields in _ever_in(self.history):
-            past.setdefault(fields["id"], set()).add(_said(fields))
-        return past
+    def __init__(self, past: Iterable[object], present: object) -> None:
+        self.present = {fields["id"]: fields for fields in messages_in(present)}
+        held = {_version(fields) for fields in messages_in(present)}
+        versions = {_version(fields): fields for value in past for fields in messages_in(value)}
+        self.gone = {version: fields for version, fields in versions.items() if version not in held}
+        self._removed = {at for at, _ in self.gone} - self.present.keys()
 
     def current(self, message: Any) -> Any:
-        """A child's message as this graph has it now, or None if it has been removed."""
-        if not (fields := _fields(message)) or (at := fields["id"]) not in self.past:
-            return message
-        if at not in self.present:
-            return None
-        is_stale = _said(fields) in self.past[at] and _said(fields) != _said(_fields(self.present[at]))
-        return self.present[at] if is_stale else message
+        """A copy of a message as this graph has it now, or `DROPPED`."""
+        if (fields := fields_of(message)) and fields["id"] in self._removed:
+            return DROPPED
+        is_stale = fields and _version(fields) in self.gone
+        return saying(message, said_in(self.present[fields["id"]])) if is_stale else message
 
 
 @dataclass(frozen=True)
 class Erasures:
-    """What the graphs above a child have taken out of their conversations."""
+    """What some conversations have lost. What one of their messages still says is not lost."""
 
-    conversations: tuple[_Conversation, ...] = ()
+    conversations: tuple[Conversation, ...] = ()
 
-    def with_those_of(self, history: Sequence[CheckpointTuple], state: Plain) -> Erasures:
-        return Erasures((*self.conversations, _Conversation(history, state)))
+    def __add__(self, other: Erasures) -> Erasures:
+        return Erasures((*self.conversations, *other.conversations))
 
-    def applied_to(self, state: Plain) -> Plain:
-        """A child's state without its copies."""
+    def without_messages(self, value: Any) -> Any:
+        """With each message that has been edited as it is now, and without those that have been removed."""
+        return _with_messages(self._current, value) if self._has_lost else value
+
+    def without_copies(self, value: Any) -> Any:
+        """The same, and with the text erased from the other messages."""
+        return _with_messages(self._uncopied, value) if self._has_lost else value
+
+    def without_text(self, value: Any, documents: frozenset[frozenset[str]] | None = None) -> Any:
+        """With each distinct text erased wherever it occurs, and all of any dict that a message or call held."""
+        documents = self._documents if documents is None else documents
+        if type(value) is str:
+            erased = value
+            for text in self._distinct if value not in self._still_said else ():
+                erased = erased.replace(text, ERASED)
+            return value if erased == value else erased
+        if type(value) is dict and documents and frozenset(leaves(value)) in documents:
+            return blanked(value)
+        is_structure = type(value) is dict and ("type" in value or "args" in value)
+        return mapped(lambda part: self.without_text(part, documents), value, _STRUCTURE if is_structure else ())
+
+    def without_answer(self, value: Any) -> Any:
+        """For an agent's output: a text, a structure, or a dict of them by name."""
+        if type(value) is str and value in self.texts:
+            return ERASED
+        is_by_name = type(value) is dict and any(type(part) is str and part in self.texts for part in value.values())
+        return blanked(value) if is_by_name else self.without_text(value)
+
+    def was_argument(self, name: str, value: object) -> bool:
+        return (name, frozenset(leaves(value))) in self._arguments
+
+    @cached_property
+    def texts(self) -> frozenset[str]:
+        """The whole text of each message that is gone, and the brief of each of its calls."""
+        return self._lost(_texts) - {"", ERASED}
+
+    @cached_property
+    def _distinct(self) -> list[str]:
+        return sorted((text for text in self.texts if len(text) >= _DISTINCT), key=len, reverse=True)
+
+    @cached_property
+    def _answers(self) -> frozenset[frozenset[str]]:
+        return self._lost(lambda fields: _contents(_parsed(fields)))
+
+    @cached_property
+    def _documents(self) -> frozenset[frozenset[str]]:
+        return self._lost(lambda fields: _contents([*_parsed(fields), *arguments_of(fields)]))
+
+    @cached_property
+    def _arguments(self) -> frozenset[tuple[str, frozenset[str]]]:
+        return self._lost(lambda it: [(k, frozenset(leaves(v))) for args in arguments_of(it) for k, v in args.items()])
+
+    @cached_property
+    def _still_said(self) -> frozenset[str]:
+        present = [fields for each in self.conversations for fields in each.present.values()]
+        return frozenset(text for fields in present for text in (text_of(fields), *leaves(said_in(fields))))
+
+    @cached_property
+    def _has_lost(self) -> bool:
+        return any(each.gone for each in self.conversations)
+
+    def _lost(self, parts: Callable[[Fields], Iterable[T]]) -> frozenset[T]:
+        gone = frozenset(part for each in self.conversations for fields in each.gone.values() for part in parts(fields))
+        kept = (part for each in self.conversations for fields in each.present.values() for part in parts(fields))
+        return gone and gone.difference(kept)
+
+    def _current(self, message: Any) -> Any:
         for conversation in self.conversations:
-            pairs = [(message, conversation.current(message)) for message in _messages(state)]
-            if any(new is not old for old, new in pairs):
-                state = state | {_FIELD: [new for _, new in pairs if new is not None]}
-        return state
+            message = conversation.current(message)
+        return message
+
+    def _uncopied(self, message: Any) -> Any:
+        fields = fields_of(message := self._current(message))
+        if not fields or any(fields["id"] in each.present for each in self.conversations):
+            return message
+        said = said_in(fields)
+        erased = mapped(lambda part: self.without_text(part, self._answers), said)
+        if text_of(fields) in self.texts:
+            erased = erased | {"content": ERASED}
+        return message if erased is said else saying(message, erased)
 
 
-def without_erased_answer(history: Sequence[CheckpointTuple], state: Plain) -> Plain:
-    """An agent's last answer is a copy of a message's text, and goes if no message says that any more."""
-    answer = state.get(_ANSWER)
-    if not (answer and isinstance(answer, str) and _ANSWER in owned_in(state)):
-        return state
-    if any(_text(_fields(message)) == answer for message in _messages(state)):
-        return state
-    return state | {_ANSWER: None} if any(_text(fields) == answer for fields in _ever_in(history)) else state
+def blanked(value: Any) -> Any:
+    return ERASED if type(value) in (str, int, float) else mapped(blanked, value)
 
 
-def _ever_in(history: Sequence[CheckpointTuple]) -> Iterator[dict[str, Any]]:
-    """Every version of every message. Each is in some record's patch, so no state need be built."""
-    for record in filter(None, map(record_in, history)):
-        yield from _within(record["patch"] and record["patch"][1].get(_FIELD))
+def _with_messages(convert: Callable[[Any], Any], value: Any, *, in_list: bool = False) -> Any:
+    if not fields_of(value):
+        return mapped(lambda part: _with_messages(convert, part, in_list=type(value) is list), value)
+    new = convert(value)
+    return saying(value, {"content": ERASED}) if new is DROPPED and not in_list else new
 
 
-def _text(fields: dict[str, Any]) -> str:
-    parts = content if isinstance(content := fields.get("content", ""), list) else [content]
-    return "".join(str(part.get("text", "") if isinstance(part, dict) else part) for part in parts)
+def _version(fields: Fields) -> tuple[str, tuple[str, ...]]:
+    return fields["id"], tuple(leaves([fields["content"], arguments_of(fields), fields.get("artifact")]))
 
 
-def _messages(state: Plain) -> list[Any]:
-    return found if isinstance(found := state.get(_FIELD), list) else []
+def _texts(fields: Fields) -> Iterator[str]:
+    yield text_of(fields)
+    yield from (args["task"] for args in arguments_of(fields) if type(args.get("task")) is str)
 
 
-def _fields(message: object) -> dict[str, Any]:
-    """Empty for anything but a message with an id."""
-    if isinstance(message, dict) and TAG in message and "v" in message:
-        return _fields(message["v"])
-    is_message = isinstance(message, dict) and isinstance(message.get("id"), str) and "type" in message
-    return message if isinstance(message, dict) and is_message else {}
+def _parsed(fields: Fields) -> list[object]:
+    """A structured output, which a conversation holds as JSON."""
+    with suppress(ValueError, RecursionError):
+        return [json.loads(text)] if (text := text_of(fields)).startswith(("{", "[")) else []
+    return []
 
 
-def _said(fields: dict[str, Any]) -> bytes:
-    return pack([fields.get("content"), fields.get("tool_calls"), fields.get("artifact")])
-
-
-def _within(patch: object) -> Iterator[dict[str, Any]]:
-    if fields := _fields(patch):
-        yield fields
-    elif isinstance(patch, list):
-        for part in patch:
-            yield from _within(part)
+def _contents(documents: Sequence[object]) -> list[frozenset[str]]:
+    return [found for each in documents if sum(map(len, found := frozenset(leaves(each)))) >= _DISTINCT]

@@ -40,7 +40,7 @@ class CheckpointTree:
     """All the checkpoints of one thread."""
 
     def __init__(self, saver: BaseCheckpointSaver[Any], found: list[CheckpointTuple]) -> None:
-        self._reader = RecordReader(saver, found)
+        self.saver, self._reader = saver, RecordReader(saver, found)
         self._by_id = {_id_of(saved): saved for saved in sorted(found, key=_id_of)}
         self.namespaces: dict[str, list[CheckpointTuple]] = defaultdict(list)
         """Oldest first."""

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint, CheckpointMetadata
+from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver, Checkpoint, CheckpointMetadata
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from schemakit.errors import SchemaError
+from schemakit.errors import StoredStateError
 from schemakit.modes import Mode
 from schemakit.storage.format.records import listed
 
 Label = str | int | float | bool
 Labels = dict[str, Label]
 """What a thread's runs had in `config["metadata"]`."""
+
+DROPPED: Any = object()
+"""Stands for a write or an item that is to go."""
+
+ADDED = "00000000-0000-0000-0000-0000000000de"
+"""The task of the writes that a survivor gains."""
 
 _BOOKKEEPING = ("source", "step", "ls_integration")
 
@@ -45,17 +51,33 @@ class Survivor(NamedTuple):
     namespace: str
     checkpoint: Checkpoint
     metadata: CheckpointMetadata
-    revised: Mapping[bytes, bytes | None]
-    """The new value for each of its pending writes that changes, by the old one. None drops the write."""
+    revise: Callable[[str, Any], Any]
+    """Given a pending write's channel and value, gives its new value or `DROPPED`."""
+    parent: str | None = None
+    added: Sequence[tuple[str, Any]] = ()
+    """New pending writes, in their order."""
 
     def config(self, thread: str) -> RunnableConfig:
-        return {"configurable": {"thread_id": thread, "checkpoint_ns": self.namespace}}
+        """What to `put` it with."""
+        return _config(thread, self.namespace, self.parent)
 
-    def rewritten(self, serde: SerializerProtocol, stored: tuple[str, bytes]) -> tuple[str, bytes] | None:
+    def own_config(self, thread: str) -> RunnableConfig:
+        return _config(thread, self.namespace, self.checkpoint["id"])
+
+    def rewritten(self, serde: SerializerProtocol, channel: str, stored: tuple[str, bytes]) -> tuple[str, bytes] | None:
         """What becomes of one of its pending writes, as the saver has it."""
-        if not self.revised or not isinstance(old := serde.loads_typed(stored), bytes) or old not in self.revised:
-            return stored
-        return None if (new := self.revised[old]) is None else serde.dumps_typed(new)
+        new = self.revise(channel, old := serde.loads_typed(stored))
+        return stored if new is old else None if new is DROPPED else serde.dumps_typed(new)
+
+
+class Entry(NamedTuple):
+    """A checkpoint with all its pending writes, each as its task, channel and value."""
+
+    namespace: str
+    parent: str | None
+    checkpoint: Checkpoint
+    metadata: CheckpointMetadata
+    writes: Sequence[Sequence[Any]]
 
 
 class Catalog:
@@ -85,14 +107,28 @@ class Catalog:
         return max((saved.checkpoint["id"] for saved in found), default=None)
 
     async def replace(self, mode: Mode, thread: str, survivors: Sequence[Survivor]) -> None:
-        """Leave the thread with these checkpoints and their writes, or else as it was. The caller holds its lock."""
-        raise SchemaError(
-            "compact needs threads in memory, in a SQLite file or in PostgreSQL, and cannot replace a thread's "
-            "checkpoints in one step on this saver."
-        )
+        """Leave the thread with these checkpoints and their writes. The caller holds its lock.
+
+        A subclass does so in one step, or not at all. This serves a database that would not outlive a kill anyway.
+        """
+        await rewrite(mode, self.saver, thread, await self._rows(mode, thread, survivors))
 
     async def scrub(self, mode: Mode) -> None:
         """Clear what has been deleted out of the database's files, where a client can."""
+
+    async def _rows(self, mode: Mode, thread: str, survivors: Sequence[Survivor]) -> list[Entry]:
+        rows = []
+        for each in survivors:
+            saved = await mode.method(self.saver, "get_tuple", each.own_config(thread))
+            revised = [(task, to, each.revise(to, value)) for task, to, value in (saved and saved.pending_writes) or ()]
+            writes = [write for write in revised if write[2] is not DROPPED] + [(ADDED, *write) for write in each.added]
+            if each.parent and any(channel not in WRITES_IDX_MAP for _, channel, _ in writes):
+                raise StoredStateError(
+                    f"thread {thread!r} has a DeltaChannel and an unfinished step, and this saver does not tell in "
+                    "which order that step's writes are to be replayed. Compact it once the step has ended."
+                )
+            rows.append(Entry(each.namespace, each.parent, each.checkpoint, each.metadata, writes))
+        return rows
 
     async def _latest(self, mode: Mode) -> dict[str, str]:
         latest: dict[str, str] = {}
@@ -101,6 +137,27 @@ class Catalog:
                 thread = str(where["thread_id"])
                 latest[thread] = max(latest.get(thread, ""), where["checkpoint_id"])
         return latest
+
+
+async def rewrite(mode: Mode, saver: BaseCheckpointSaver[Any], thread: str, rows: Sequence[Entry]) -> None:
+    await mode.method(saver, "delete_thread", thread)
+    await store_rows(mode, saver, thread, rows)
+
+
+async def store_rows(mode: Mode, saver: BaseCheckpointSaver[Any], thread: str, rows: Sequence[Entry]) -> None:
+    """A saver numbers a task's writes by their positions, apart from its pauses, answers and errors."""
+    for namespace, parent, checkpoint, metadata, writes in rows:
+        config = _config(thread, namespace, parent)
+        await mode.method(saver, "put", config, checkpoint, metadata, checkpoint["channel_versions"])
+        calls: dict[tuple[str, bool], list[tuple[str, Any]]] = {}
+        for task, channel, value in writes:
+            calls.setdefault((task, channel in WRITES_IDX_MAP), []).append((channel, value))
+        for (task, _), some in calls.items():
+            await mode.method(saver, "put_writes", _config(thread, namespace, checkpoint["id"]), some, task)
+
+
+def _config(thread: str, namespace: str, checkpoint: str | None) -> RunnableConfig:
+    return {"configurable": {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": checkpoint}}
 
 
 def labels_in(oldest_first: Iterable[Mapping[str, object]]) -> Labels:

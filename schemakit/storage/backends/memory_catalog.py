@@ -11,7 +11,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 
 from schemakit.modes import Mode
-from schemakit.storage.backends.catalog import Catalog, Labels, Latest, Search, Survivor, labels_in
+from schemakit.storage.backends.catalog import ADDED, Catalog, Labels, Latest, Search, Survivor, labels_in
 
 _BATCH = 256
 
@@ -138,8 +138,9 @@ def _staged(saver: InMemorySaver, thread: str, survivors: Sequence[Survivor]) ->
         staged.writes[at] = {
             key: (task, channel, new, path)
             for key, (task, channel, value, path) in saver.writes.get(at, {}).items()
-            if (new := each.rewritten(saver.serde, value))
+            if (new := each.rewritten(saver.serde, channel, value))
         }
+        staged.put_writes(each.own_config(thread), each.added, ADDED)
     return staged
 
 

@@ -13,7 +13,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from schemakit.errors import StoredStateError
 from schemakit.modes import Mode
-from schemakit.storage.backends.catalog import Label, Search, Survivor
+from schemakit.storage.backends.catalog import ADDED, Label, Search, Survivor
 from schemakit.storage.backends.sql_catalog import Row, SqlCatalog
 
 T = TypeVar("T")
@@ -23,11 +23,15 @@ MAX_LABEL_INDEXES = 8
 
 _LABEL_INDEX = "schemakit_label_"
 _fits_a_path = re.compile(r"[\w .:/@-]+", re.ASCII).fullmatch
-_INSERT = """INSERT INTO checkpoints (thread_id, checkpoint_ns, checkpoint_id, type, checkpoint, metadata)
-VALUES (?, ?, ?, ?, ?, ?)"""
+_INSERT = """INSERT INTO checkpoints
+(thread_id, checkpoint_ns, checkpoint_id, parent_checkpoint_id, type, checkpoint, metadata) VALUES (?, ?, ?, ?, ?, ?, ?)
+"""
+_ADD = """INSERT INTO writes (thread_id, checkpoint_ns, checkpoint_id, task_id, idx, channel, type, value)
+VALUES (?, ?, ?, ?, ?, ?, ?, ?)"""
 _ORPHANS = """DELETE FROM writes WHERE thread_id = ?1
 AND (checkpoint_ns, checkpoint_id) NOT IN (SELECT checkpoint_ns, checkpoint_id FROM checkpoints WHERE thread_id = ?1)"""
-_WRITES = "SELECT rowid, type, value FROM writes WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
+_WRITES = """SELECT rowid, channel, type, value FROM writes
+WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"""
 
 
 class SqliteCatalog(SqlCatalog):
@@ -73,12 +77,14 @@ class SqliteCatalog(SqlCatalog):
                 for each in survivors:
                     where = (thread, each.namespace, each.checkpoint["id"])
                     metadata = json.dumps(each.metadata, ensure_ascii=False).encode(errors="ignore")
-                    connection.execute(_INSERT, (*where, *serde.dumps_typed(each.checkpoint), metadata))
-                    for row, kind, value in connection.execute(_WRITES, where).fetchall():
-                        if (new := each.rewritten(serde, (kind, value))) is None:
+                    connection.execute(_INSERT, (*where, each.parent, *serde.dumps_typed(each.checkpoint), metadata))
+                    for row, channel, kind, value in connection.execute(_WRITES, where).fetchall():
+                        if (new := each.rewritten(serde, channel, (kind, value))) is None:
                             connection.execute("DELETE FROM writes WHERE rowid = ?", (row,))
                         elif new != (kind, value):
                             connection.execute("UPDATE writes SET type = ?, value = ? WHERE rowid = ?", (*new, row))
+                    for at, (channel, value) in enumerate(each.added):
+                        connection.execute(_ADD, (*where, ADDED, at, channel, *serde.dumps_typed(value)))
                 connection.execute(_ORPHANS, (thread,))
 
         await self._run(mode, replace)

@@ -7,8 +7,10 @@ import re
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
 
 from schemakit.errors import SchemaError
+from schemakit.storage.backends.journal import JournalStore
 from schemakit.storage.backends.memory import MemoryStore
 from schemakit.storage.backends.store import Database, Store, Target
 
@@ -44,7 +46,7 @@ def _new_store(target: str | os.PathLike[str] | BaseCheckpointSaver[Any]) -> Sto
             return GivenPostgresStore(target)
         return PostgresStore(os.fspath(target))
     assert isinstance(target, BaseCheckpointSaver)
-    return Store(target)
+    return Store(target) if isinstance(target, InMemorySaver) else JournalStore(target)
 
 
 def _database_of(target: object) -> str | None:

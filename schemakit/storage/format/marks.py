@@ -9,6 +9,9 @@ OWNED = "$owned"
 DEFAULTS = "$defaults"
 """The fields that still hold the default that they started with. Code that lacks one of them leaves it as it is."""
 
+ERASED = "[erased]"
+"""What compacting leaves in place of a copy of text that was removed. A field that cannot hold it has no value."""
+
 
 def defaults_in(plain: Mapping[str, Any]) -> set[str]:
     """A worker that knows only of `OWNED` takes a field off that list when it writes the field."""

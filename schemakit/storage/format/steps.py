@@ -16,7 +16,7 @@ from schemakit.schema.codec.containers import pack, unpack
 from schemakit.schema.layout import Layout
 from schemakit.storage.format.damage import refusing_damage
 from schemakit.storage.format.outcomes import is_known
-from schemakit.storage.format.patches import diff
+from schemakit.storage.format.patches import diff, patched
 from schemakit.storage.format.records import Link, Plain
 from schemakit.storage.format.upgrades import Outcomes, Write, upgraded
 from schemakit.storage.format.values import load_values, migrate
@@ -62,6 +62,17 @@ def restated(layout: Layout, link: Link, stored: list[bytes], batches: list[Auth
     covers = [_digest(batch) for batch in stored]
     task = UUID(bytes=blake2b(pack([covers, layout.version]), digest_size=16).digest())
     return Restated(str(task), pack([layout.version, covers, tasks]))
+
+
+def noted_outcomes(notes: Sequence[bytes], link: Link, first: Sequence[bytes]) -> Plain:
+    """What the `first` batches of a step made of the fields that they wrote, if a note says so."""
+    fields: Plain = {}
+    for version, covers, tasks in map(unpack, notes):
+        if version == link.version and covers[: len(first)] == [_digest(batch) for batch in first]:
+            for _, outcomes in tasks[: len(first)]:
+                fields |= {name: patched((link.plain | fields).get(name), patch) for name, patch in outcomes.items()}
+            break
+    return fields
 
 
 def revised_note(note: bytes, version: int, batches: Mapping[bytes, bytes], changed: Collection[str]) -> bytes | None:

@@ -16,7 +16,7 @@ from schemakit.schema.fields import FieldSpec
 from schemakit.schema.layout import Layout, Values
 from schemakit.schema.readonly import read_only
 from schemakit.schema.versions import migrated
-from schemakit.storage.format.marks import OWNED, defaults_in, marks_for, owned_in
+from schemakit.storage.format.marks import ERASED, OWNED, defaults_in, marks_for, owned_in
 from schemakit.storage.format.records import Link, Plain
 
 UNSET = "$unset"
@@ -89,6 +89,8 @@ def load_values(layout: Layout, link: Link, earlier: LoadedFields | None = None)
             try:
                 value, is_as_stored = load(layout, name, item, migrated=moved), not moved
             except StoredStateError:
+                if spec and not spec.owner and _is_erased(item):
+                    continue
                 if not (spec and spec.owner):
                     raise
                 # A field with an owner follows the agent's definition, so what no longer fits starts afresh.
@@ -101,6 +103,10 @@ def load_values(layout: Layout, link: Link, earlier: LoadedFields | None = None)
     if plain:
         layout.fill_defaults(values)
     return values, known, {name: value for name, value in values.items() if name not in plain}
+
+
+def _is_erased(plain: Any) -> bool:
+    return pack(ERASED) in pack(plain)
 
 
 def _fitting_entries(spec: FieldSpec, plain: Any) -> dict[Any, Any]:
@@ -134,7 +140,8 @@ def lacking(layout: Layout, link: Link, values: Values) -> list[str]:
     unset = link.plain.get(UNSET, ())
     if not values or (unset and link.version != layout.version):  # A migration may have renamed those.
         return []
-    return [name for name in layout.required if name not in values and name not in unset and layout.held[name].stored]
+    absent = [name for name in layout.required if name not in values and name not in unset and layout.held[name].stored]
+    return [name for name in absent if not _is_erased(link.plain.get(name))]
 
 
 def migrate(layout: Layout, plain: Plain, version: int, to: int | None = None) -> Plain:

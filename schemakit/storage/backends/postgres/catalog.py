@@ -15,7 +15,7 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from psycopg.rows import tuple_row
 
 from schemakit.modes import Mode
-from schemakit.storage.backends.catalog import Label, Search, Survivor
+from schemakit.storage.backends.catalog import ADDED, Label, Search, Survivor
 from schemakit.storage.backends.postgres.locks import ThreadLock
 from schemakit.storage.backends.postgres.tables import SCHEMA, inlined, plain_connection, use_schema
 from schemakit.storage.backends.sql_catalog import Row, SqlCatalog
@@ -117,15 +117,15 @@ class PostgresCatalog(PostgresReader):
             for each in survivors:
                 versions = each.checkpoint["channel_versions"]
                 saver.put(each.config(thread), inlined(each.checkpoint), each.metadata, versions)
-                if each.revised:
-                    self._revise(connection, thread, each)
+                self._revise(connection, thread, each)
+                saver.put_writes(each.own_config(thread), each.added, ADDED)
             lock.run(lambda holder: holder.commit_with())  # Had the lock been lost, a run might have added a step.
 
     def _revise(self, connection: Connection, thread: str, survivor: Survivor) -> None:
         at = (thread, survivor.namespace, survivor.checkpoint["id"])
         for row in connection.execute(f"SELECT * FROM checkpoint_writes WHERE {_AT}", at).fetchall():
             old, write = (row["type"], row["blob"]), (*at, row["task_id"], row["idx"])
-            if (new := survivor.rewritten(self.saver.serde, old)) is None:
+            if (new := survivor.rewritten(self.saver.serde, row["channel"], old)) is None:
                 connection.execute(f"DELETE FROM checkpoint_writes WHERE {_WRITE}", write)
             elif new != old:
                 connection.execute(f"UPDATE checkpoint_writes SET type = %s, blob = %s WHERE {_WRITE}", (*new, *write))

@@ -1,8 +1,12 @@
-"""Stored threads: one more turn on a long one, their size, and what opening one takes."""
+"""Stored threads: one more turn on a long one, their size, and what opening, paging and listing them take."""
 
+import gc
 import os
+import sqlite3
+import time
+import timeit
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from itertools import cycle
 from typing import Any
@@ -100,3 +104,74 @@ def opening() -> Iterator[Row]:
             memory = f"{peak(contenders[OURS])}, against {peak(contenders[DELTA])}"
         row.notes += [f"{length:,} turns take {sizes}.", f"Opening {length:,} turns peaks at {memory}."]
         yield row
+
+
+def _cost(work: Callable[[], object]) -> str:
+    """The least CPU time of a few tries, and the peak of memory."""
+    times = []
+    for _ in range(4):
+        gc.collect()
+        start = time.process_time()
+        work()
+        times.append(time.process_time() - start)
+    return f"{min(times) * 1000:,.1f} ms of CPU and {peak(work)}"
+
+
+def _histories(length: int) -> Iterator[str]:
+    config: Any = {"configurable": {"thread_id": "t"}}
+    with _agent(new_path()) as agent:
+        agent.run(str(length), thread="t")
+        graph, after = agent.graph, agent.history("t", limit=20)[-1].checkpoint
+        before: Any = {"configurable": {"checkpoint_id": after}}
+        ways: dict[str, Callable[[], object]] = {
+            "`get_state`": lambda: agent.get_state("t"),
+            "`history`": lambda: agent.history("t"),
+            "`history`, a page of 20 with its states": lambda: [
+                each.state for each in agent.history("t", limit=20, before=after)
+            ],
+            "`get_state_history`": lambda: list(graph.get_state_history(config)),
+            "`get_state_history`, a page of 20 with its values": lambda: [
+                each.values for each in graph.get_state_history(config, limit=20, before=before)
+            ],
+        }
+        for name, work in ways.items():
+            yield f"SQLite, {length:,} turns, {name}: {_cost(work)}."
+
+
+def history() -> Iterator[str]:
+    for length in (1000, 4000):
+        yield from _histories(length)
+
+
+_COPIES = {
+    "SQLite": """INSERT INTO checkpoints (thread_id, checkpoint_ns, checkpoint_id, type, checkpoint, metadata)
+    WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {count})
+    SELECT 'copy' || i, '', checkpoint_id, type, checkpoint, metadata FROM n, checkpoints WHERE thread_id = 'first'""",
+    "PostgreSQL": """INSERT INTO checkpoints (thread_id, checkpoint_ns, checkpoint_id, checkpoint, metadata)
+    SELECT 'copy' || i, '', checkpoint_id, checkpoint, metadata FROM generate_series(1, {count}) i, checkpoints
+    WHERE thread_id = 'first'; ANALYZE""",
+}
+
+
+def _listings(database: str, target: str, count: int) -> Iterator[str]:
+    """The newest 200 threads are run, and the others are copies of an older one."""
+    with _agent(target) as agent:
+        agent.run("0", thread="first", config={"metadata": {"user": "old"}})
+        with closing((psycopg if "://" in target else sqlite3).connect(target)) as connection:
+            connection.execute(_COPIES[database].format(count=count - 201))
+            connection.commit()
+        for at in range(200):
+            agent.run("0", thread=str(at), config={"metadata": {"user": str(at % 2)}})
+        for name, filters in (("", {}), (" by metadata", {"metadata": {"user": "1"}})):
+            page = partial(agent.threads.list, **filters)
+            if len(page()) != 100:  # This makes the indexes.
+                raise AssertionError(f"{database}: the page{name} is not full")
+            wall = min(timeit.repeat(page, number=1, repeat=5)) * 1000
+            yield f"{database}, {count:,} threads, a page of 100{name}: {wall:,.1f} ms, with {_cost(page)}."
+
+
+def listing() -> Iterator[str]:
+    with temporary_server(options="") as server:
+        for database, new_target in (("SQLite", new_path), ("PostgreSQL", server.new_database)):
+            for count in (1000, 100_000):
+                yield from _listings(database, new_target(), count)

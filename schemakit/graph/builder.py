@@ -23,6 +23,7 @@ from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.execution.task import Task
 from schemakit.graph.sends import Envelope
 from schemakit.graph.upstream import Builder, Node, TaskContext, is_edge, routes_of
+from schemakit.graph.value_graph import ValueGraph
 from schemakit.graph.views import View
 from schemakit.schema.lending.loan import LazyValues, gift
 from schemakit.schema.state import StateSchema, layout_of, refuse_dataclass
@@ -56,6 +57,7 @@ class GraphBuilder(Builder):
         """LangGraph's own graph, for a state that has no fields to check."""
         saver = InMemorySaver() if checkpointer == ":memory:" else _saver_of(checkpointer)
         graph = LangGraphBuilder.compile(self, saver, **options)
+        graph.__class__ = ValueGraph
         # A save in the background would pick up what the next node changes in place.
         return graph if saver is checkpointer else graph.with_config(TaskContext.storing_each_step({}))
 

@@ -24,7 +24,7 @@ from schemakit.graph.definition import Graph, GraphDefinition, Opened
 from schemakit.graph.past_snapshot import PastSnapshot
 from schemakit.graph.sends import Envelope
 from schemakit.graph.streams import owned, shown_result
-from schemakit.graph.threads.threads import Threads
+from schemakit.graph.threads.threads import Threads, threads_of
 from schemakit.graph.upstream import Compiled, Surroundings, finished_in, send_of, with_saver, without_saver
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.schema.layout import MEMORY, Values
@@ -58,9 +58,7 @@ class StoredGraph(Compiled):
     @property
     def threads(self) -> Threads:
         """The threads of the graph's checkpointer."""
-        if not isinstance(store := self.given_saver({"configurable": {}}), Store):
-            raise StoredStateError("the graph has no checkpointer, and so no threads. Pass one to compile().")
-        return Threads(store)
+        return threads_of(self.given_saver({"configurable": {}}))
 
     def given_saver(self, config: RunnableConfig) -> Saver | None:
         """The graph's own saver is used through a store, which gives each thread one writer at a time."""

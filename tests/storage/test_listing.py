@@ -283,3 +283,24 @@ def test_a_kill_during_expiry_leaves_each_thread_whole_or_gone(database):
         assert [(each.thread, each.status) for each in threads.list()] == [("third", "paused"), ("second", "paused")]
         assert threads.expire(before=cutoff) == ["second", "third"]
     assert "://" not in database or raw_bytes(database) == b""
+
+
+def test_a_boolean_label_is_no_number(checkpointer):
+    with agent_with(checkpointer=checkpointer) as agent:
+        for thread, value in (("flag", True), ("count", 1)):
+            agent.run("hi", thread=thread, config={"metadata": {"n": value}})
+        found = [[each.thread for each in agent.threads.list(metadata={"n": value})] for value in (True, 1, 1.0)]
+    assert found == [["flag"], ["count"], ["count"]]
+
+
+def test_a_listed_thread_can_be_compacted_and_deleted_and_a_list_of_them_is_refused(drive):
+    agent = agent_with()
+    agent.run("hi", thread="t")
+    [listed] = agent.threads.list()
+    for bad in (None, ["t"], {"configurable": {"thread_id": "t"}}):
+        with pytest.raises(UpdateError, match="one thread"):
+            drive(agent.threads).delete(bad)
+    drive(agent.threads).compact(listed)
+    assert len(agent.history("t")) == 1
+    drive(agent.threads).delete(listed)
+    assert agent.threads.list() == []

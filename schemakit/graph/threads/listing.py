@@ -115,7 +115,7 @@ async def _labelled(mode: Mode, catalog: Catalog, search: Search, chunk: int) ->
                 some = batch[start : start + chunk]
                 labels = await catalog.labels(mode, [latest.thread for latest in some])
                 for latest in some:
-                    if search.labels.items() <= labels[latest.thread].items():
+                    if all(_is_same(value, labels[latest.thread].get(key)) for key, value in search.labels.items()):
                         yield latest, labels[latest.thread]
 
 
@@ -132,6 +132,11 @@ async def _status(mode: Mode, catalog: Catalog, latest: Latest) -> str | None:
             if not isinstance(as_read_error(error, latest.thread), StoredStateError):
                 raise
     return "unreadable"
+
+
+def _is_same(wanted: Label, found: Label | None) -> bool:
+    """As in JSON, true is not 1."""
+    return wanted == found and isinstance(wanted, bool) == isinstance(found, bool)
 
 
 def _as_stored(text: str) -> str:

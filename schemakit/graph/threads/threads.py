@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from schemakit.errors import StoredStateError, ThreadBusy, UpdateError
 from schemakit.graph.threads.listing import Filters, ThreadInfo, matching, page
@@ -46,11 +48,11 @@ class Threads(Database, Closing):
     ) -> builtins.list[ThreadInfo]:
         return await self._list(ASYNC, Filters(status, metadata, before, limit))
 
-    def compact(self, thread: str) -> None:
+    def compact(self, thread: str | ThreadInfo) -> None:
         """Drop a thread's history, and keep its state, pauses and memories. Raises `ThreadBusy` while it runs."""
         drive(self._compact(SYNC, thread))
 
-    async def acompact(self, thread: str) -> None:
+    async def acompact(self, thread: str | ThreadInfo) -> None:
         await self._compact(ASYNC, thread)
 
     def expire(self, *, before: datetime) -> builtins.list[str]:
@@ -60,12 +62,12 @@ class Threads(Database, Closing):
     async def aexpire(self, *, before: datetime) -> builtins.list[str]:
         return await self._expire(ASYNC, before)
 
-    def delete(self, thread: str) -> None:
+    def delete(self, thread: str | ThreadInfo) -> None:
         """Remove a thread, with its children's memories. Raises `ThreadBusy` while it runs."""
-        drive(self.store.remove(SYNC, thread_key(thread)))
+        drive(self.store.remove(SYNC, _key_of(thread)))
 
-    async def adelete(self, thread: str) -> None:
-        await self.store.remove(ASYNC, thread_key(thread))
+    async def adelete(self, thread: str | ThreadInfo) -> None:
+        await self.store.remove(ASYNC, _key_of(thread))
 
     def close(self) -> None:
         """Release the connections to a path or URL. A saver that was passed in stays open."""
@@ -76,8 +78,8 @@ class Threads(Database, Closing):
         await catalog.index(mode, filters.search)
         return await page(mode, catalog, filters)
 
-    async def _compact(self, mode: Mode, thread: str) -> None:
-        if not await compact_thread(mode, self.store, thread_key(thread)):
+    async def _compact(self, mode: Mode, thread: str | ThreadInfo) -> None:
+        if not await compact_thread(mode, self.store, _key_of(thread)):
             raise StoredStateError(f"there is no thread {thread!r} to compact.")
         await (await self.store.catalog(mode)).scrub(mode)
 
@@ -91,3 +93,17 @@ class Threads(Database, Closing):
                 if await expire_thread(mode, self.store, thread, before):
                     expired.append(listed_id(thread))
         return expired
+
+
+def threads_of(saver: object) -> Threads:
+    """Those of a graph's checkpointer. A bare saver stays one from which anyone may delete."""
+    if not isinstance(saver, BaseCheckpointSaver):
+        raise StoredStateError("the graph has no checkpointer, and so no threads. Pass one to compile().")
+    return Threads(open_store(saver))
+
+
+def _key_of(thread: object) -> str:
+    """Any object has a `str`, and deleting a thread of that name would do nothing and say nothing."""
+    if thread is None or (isinstance(thread, Collection) and not isinstance(thread, str | tuple)):
+        raise UpdateError(f"this takes one thread, by its id or as list() gives it, not {thread!r}.")
+    return thread_key(thread.thread if isinstance(thread, ThreadInfo) else thread)

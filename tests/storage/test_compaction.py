@@ -385,6 +385,19 @@ def test_any_saver_is_compacted_and_a_failure_at_any_write_loses_nothing(wrap, d
     assert fatal > 6
 
 
+def test_steps_that_plain_langgraph_adds_after_a_failed_compaction_are_kept():
+    saver = Failing(memory := InMemorySaver())
+    graph = PlainGraph(Log).add_node("n", lambda state: {"log": ["n"]}).set_entry_point("n").compile(memory)
+    graph.invoke({"log": ["one"]}, on("t"))
+    saver.writes_left = 2
+    with pytest.raises(ConnectionError):
+        Threads(saver).compact("t")
+    assert len({saved.config["configurable"]["thread_id"] for saved in memory.list(None)}) == 2
+    graph.invoke({"log": ["two"]}, on("t"))
+    Threads(Failing(memory)).compact("t")
+    assert (graph.get_state(on("t")).values["log"], len(list(memory.list(None)))) == (["one", "n", "two", "n"], 1)
+
+
 def test_an_async_sqlite_saver_in_memory_is_compacted():
     async def main():
         async with AsyncSqliteSaver.from_conn_string(":memory:") as saver:

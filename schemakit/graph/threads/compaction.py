@@ -84,8 +84,9 @@ class _Kept:
                 return everywhere.without_text(value)
             return self._revised.get(value, value) if channel in (STATE, STEP) else self._other(channel, value)
 
-        bases = [base_for(self._saved, self._deltas, self._copies.above)] if self._deltas else []
-        parent, metadata = bases[0].checkpoint["id"] if bases else None, _metadata(self._tree, self._reached)
+        metadata = _metadata(self._tree, self._reached)
+        bases = [base_for(self._saved, metadata, self._deltas, self._copies.above)] if self._deltas else []
+        parent = bases[0].checkpoint["id"] if bases else None
         return [*bases, Survivor(self._reached.namespace, self._whole(), metadata, revise, parent)]
 
     def _whole(self) -> Any:

@@ -53,12 +53,12 @@ def contents(deltas: Deltas) -> list[Any]:
     return [write.value if isinstance(write, Overwrite) else write for writes in deltas.values() for write in writes]
 
 
-def base_for(saved: CheckpointTuple, deltas: Deltas, above: Erasures) -> Survivor:
+def base_for(saved: CheckpointTuple, metadata: Any, deltas: Deltas, above: Erasures) -> Survivor:
     """The parent of a checkpoint, with nothing but what its channels replay."""
     assert saved.parent_config
     at = saved.parent_config["configurable"]["checkpoint_id"]
     checkpoint: Any = {**saved.checkpoint, "id": at, "channel_values": {}, "channel_versions": {}, "versions_seen": {}}
-    metadata: Any = {"source": "loop", "step": saved.metadata.get("step", 0) - 1, "parents": {}}
+    metadata = {**metadata, "source": "loop", "step": metadata.get("step", 0) - 1}
     writes = [(name, _each(above.without_copies, write)) for name, some in deltas.items() for write in some]
     return Survivor(namespace_of(saved), checkpoint, metadata, lambda channel, value: DROPPED, added=writes)
 

@@ -48,7 +48,7 @@ class _Journaled(Bridge):
         if self._rows and name in (*SAVES, "prune"):
             await _finish(mode, saver, self._thread, self._rows)
             self._rows = []
-        if not self._rows:
+        if not self._rows or await _is_overtaken(mode, saver, self._thread, self._rows):
             return await super().forward(mode, name, *args, **kwargs)
         await store_rows(mode, staged := InMemorySaver(serde=self.serde), self._thread, self._rows)
         return await Bridge(staged).forward(mode, name, *args, **kwargs)
@@ -84,8 +84,8 @@ class _JournalCatalog(Catalog):
             found = await listed(mode, self._bare, {"configurable": {"thread_id": journal}})
             if found and "rows" in (values := found[0].checkpoint["channel_values"]):
                 del latest[journal]
-                rows = _entries(self._bare, values)
-                latest[values["thread"]] = max(row.checkpoint["id"] for row in rows if not row.namespace)
+                thread = values["thread"]
+                latest[thread] = max(latest.get(thread, ""), _latest_in(_entries(self._bare, values)))
         return latest
 
 
@@ -104,6 +104,17 @@ def _entries(saver: Bridge, values: dict[str, Any]) -> list[Entry]:
     return [Entry(*row) for row in saver.serde.loads_typed((values["kind"], values["rows"]))]
 
 
+def _latest_in(rows: list[Entry]) -> str:
+    return max(row.checkpoint["id"] for row in rows if not row.namespace)
+
+
+async def _is_overtaken(mode: Mode, saver: Bridge, thread: str, rows: list[Entry]) -> bool:
+    """Whether a program that knows of no journals has gone on with the thread since."""
+    saved = await mode.method(saver, "get_tuple", {"configurable": {"thread_id": thread, "checkpoint_ns": ""}})
+    return saved is not None and saved.checkpoint["id"] > _latest_in(rows)
+
+
 async def _finish(mode: Mode, saver: Bridge, thread: str, rows: list[Entry]) -> None:
-    await rewrite(mode, saver, thread, rows)
+    if not await _is_overtaken(mode, saver, thread, rows):
+        await rewrite(mode, saver, thread, rows)
     await mode.method(saver, "delete_thread", _place(thread)["configurable"]["thread_id"])

@@ -11,7 +11,7 @@ from langgraph.graph import MessagesState, StateGraph as PlainGraph, add_message
 from langgraph.types import Command, Overwrite, Send, interrupt
 from pydantic import BaseModel
 
-from schemakit import Agent, Engine, Key, LLMState, MultiAgent, Shared, StateGraph, Update
+from schemakit import Agent, Engine, Key, LLMState, MultiAgent, PlanAgent, Shared, StateGraph, Update
 from schemakit.plugins import Approval, Keys
 from schemakit.reducers import append
 from schemakit.testing import ScriptedModel, call
@@ -202,3 +202,26 @@ def test_work_that_a_graph_has_taken_off_its_own_list_is_not_a_copy():
     graph.invoke(secret_message(), on("t"))
     graph.threads.compact("t")
     assert graph.invoke(Command(resume="!"), on("t")) == {"messages": [], "done": [SECRET + "!"], "last": SECRET}
+
+
+def test_a_plan_and_its_results_are_erased():
+    plan = call("Plan", thought=f"about {SECRET}", steps=[{"description": f"check {SECRET}", "expected_outcome": "ok"}])
+    model = ScriptedModel([plan, f"checked {SECRET}", f"all is well with {SECRET}"])
+    agent = PlanAgent(Engine(model), checkpointer=(saver := InMemorySaver()))
+    assert SECRET in repr(agent.run(SECRET, thread="t").state.step_results)
+    erase(agent)
+    assert not holds_secret(saver)
+    assert len(agent.get_state("t").step_results) == 1
+
+
+def test_a_child_and_its_child_lose_what_they_made_of_a_brief():
+    def lead(prompt):
+        return call("kid", task=f"do {prompt[-1].text}") if prompt[-1].type == "human" else f"ok {prompt[-1].text}"
+
+    keys = [Keys(by="name")]
+    middle = Agent(Engine(ScriptedModel(lead)), name="middle", subagents=[echo("kid", state=Brief)], plugins=keys)
+    team = MultiAgent([middle], plugins=keys, checkpointer=(saver := InMemorySaver()))
+    team.run(SECRET, thread="t")
+    erase(team)
+    assert not holds_secret(saver)
+    assert team.run("next", thread="t").output == "ok You said do next"

@@ -10,7 +10,7 @@ from langgraph.constants import START
 
 from schemakit.graph.checkpoints.memory import GIVEN, RECEIPT
 from schemakit.graph.checkpoints.reader import stored_batches
-from schemakit.graph.threads.copies import Copies, in_pause, in_payloads, in_report
+from schemakit.graph.threads.copies import PLANNING, Copies, in_pause, in_payloads, in_report
 from schemakit.graph.threads.deltas import Deltas, base_for, contents, deltas_at, is_field
 from schemakit.graph.threads.erasures import Conversation, Erasures
 from schemakit.graph.threads.listing import due_at
@@ -66,7 +66,7 @@ class _Kept:
         self.in_step: Erasures = Erasures((Conversation([self._unowned(stored)], self._unowned(edited)),))
         """What was removed after the step began. Its input and writes may bring back what was removed before."""
         self.in_step += caller.in_step if caller else Erasures()
-        self.state: Plain = {k: in_report(self.ever, state, k, v) if k in self._owned else v for k, v in state.items()}
+        self.state: Plain = {k: self._report(state, k, v) if k in self._owned else v for k, v in state.items()}
         if link and (outbox := state.get(OUTBOX.name)):
             is_taken = reached.child and self._copies.is_finished  # Its caller has these writes.
             entries = [] if is_taken else [pack(self._write(unpack(entry))) for entry in outbox[1:]]
@@ -122,8 +122,13 @@ class _Kept:
     def _write(self, write: Write) -> Write:
         name, op, value = write
         if name in self._owned:
-            return [name, op, in_report(self.ever, self.state, name, value)]
+            return [name, op, self._report(self.state, name, value)]
         return [name, op, self.in_step.without_messages(self._copies.in_field(name, value))]
+
+    def _report(self, state: Plain, name: str, value: Any) -> Any:
+        """A plan that is under way outlives the messages that its own run has trimmed."""
+        is_in_use = name in PLANNING and not self._copies.is_finished
+        return in_report(self._copies.above + self.in_step if is_in_use else self.ever, state, name, value)
 
     def _other(self, channel: str, value: Any) -> Any:
         """A channel that is no part of a record, or a write to it."""

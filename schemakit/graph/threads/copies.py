@@ -15,7 +15,7 @@ from schemakit.storage.format.marks import ERASED, owned_in
 from schemakit.storage.format.payloads import MARK
 from schemakit.storage.format.records import Plain
 
-_FREE_TEXT = ("agent_errors", "plan", "step_results", "plan_verdict", "plan_calls")
+PLANNING = ("plan", "step_results", "plan_verdict", "plan_calls")
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def in_report(erasures: Erasures, state: Plain, name: str, value: Any) -> Any:
         return {label: new for label, new in erased.items() if type(new) is str or new is value[label]}
     if name == "agent_states":
         return mapped(lambda fields: _reported(erasures, state, fields), value)
-    return erasures.without_text(value) if name in _FREE_TEXT else value
+    return erasures.without_text(value) if name in (*PLANNING, "agent_errors") else value
 
 
 def in_pause(erasures: Erasures, pause: Any) -> Any:

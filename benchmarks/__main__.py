@@ -17,6 +17,8 @@ GROUPS: dict[str, Callable[[], Iterator[Any]]] = {
     "whole-values": graphs.whole_values,
     "one-more-turn": threads.one_more_turn,
     "opening": threads.opening,
+    "history": threads.history,
+    "listing": threads.listing,
     "late-turns": growth.late_turns,
     "children": children.children,
     "concurrency": serving.concurrent_runs,

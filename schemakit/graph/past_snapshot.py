@@ -37,10 +37,11 @@ class PastSnapshot(StateSnapshot):
     @classmethod
     def of(cls, outline: StateSnapshot, build: Callable[[], StateSnapshot]) -> Self:
         """The `outline` has the fields that need no state. Each of the others keeps only its own part of a `build`."""
-        return cls(**outline._asdict() | {name: _Later(build, name) for name in _LATER})
+        later: dict[str, Any] = {name: _Later(build, name) for name in _LATER}
+        return cls(*outline._replace(**later))
 
     @classmethod
-    def _make(cls, iterable: Any) -> Any:
+    def _make(cls, iterable: Any) -> Any:  # type: ignore[override]
         return StateSnapshot._make(iterable)
 
     def __iter__(self) -> Iterator[Any]:

@@ -39,7 +39,7 @@ async def survivors_of(mode: Mode, tree: CheckpointTree) -> list[Survivor]:
     kept: dict[str, _Kept] = {}
     for each in await tree.reachable(mode):
         deltas = {} if each.link else await deltas_at(mode, tree.saver, each.saved)
-        caller = each.caller and kept[each.caller.saved.checkpoint["id"]]
+        caller = kept[each.caller.saved.checkpoint["id"]] if each.caller else None
         with refusing_damage(at := each.saved.checkpoint["id"]):
             kept[at] = _Kept(tree, each, caller, deltas)
     everywhere, survivors = sum((each.own for each in kept.values()), Erasures()), []
@@ -58,7 +58,8 @@ class _Kept:
         stored = link.plain if link else _fields_at(saved)
         edited, self._applied = _with_edits(saved, link) if link else (stored, set())
         self._owned = owned_in(stored)
-        self._copies = Copies(caller.ever if caller else Erasures(), caller and caller.state, not due_at(saved))
+        above, theirs = (caller.ever, caller.state) if caller else (Erasures(), None)
+        self._copies = Copies(above, theirs, not due_at(saved))
         state = self._copies.in_state(edited, self._owned)
         present = [self._unowned(state), self._copies.above.without_copies(contents(deltas))]
         self.own = Erasures((Conversation(_past(tree.namespaces[reached.namespace], self._owned), present),))
@@ -180,7 +181,7 @@ def _writes(batch: bytes, link: Link) -> list[Write]:
 
 def _metadata(tree: CheckpointTree, kept: Reached) -> Any:
     """With what was known only through other checkpoints: the thread's labels, or the call that a child is in."""
-    own = unmarked(kept.saved.metadata) if kept.link else dict(kept.saved.metadata)
+    own: Any = unmarked(kept.saved.metadata) if kept.link else dict(kept.saved.metadata)
     own.pop("writes", None)  # Early versions of LangGraph kept a step's writes there too.
     if kept.caller is None:
         return labels_in(saved.metadata for saved in tree.namespaces[""]) | own

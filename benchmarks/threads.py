@@ -111,9 +111,11 @@ def _cost(work: Callable[[], object]) -> str:
     times = []
     for _ in range(4):
         gc.collect()
+        gc.freeze()  # What earlier work left behind is not this work's garbage.
         start = time.process_time()
         work()
         times.append(time.process_time() - start)
+    gc.unfreeze()
     return f"{min(times) * 1000:,.1f} ms of CPU and {peak(work)}"
 
 

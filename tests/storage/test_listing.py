@@ -304,3 +304,11 @@ def test_a_listed_thread_can_be_compacted_and_deleted_and_a_list_of_them_is_refu
     assert len(agent.history("t")) == 1
     drive(agent.threads).delete(listed)
     assert agent.threads.list() == []
+
+
+def test_a_graph_deletes_its_thread_whose_id_looks_like_a_digest():
+    graph = agent_with(checkpointer=":memory:").graph
+    graph.invoke({"messages": ["hi"]}, {"configurable": {"thread_id": "$id:x"}})
+    graph.threads.compact("$id:x")
+    graph.threads.delete("$id:x")
+    assert graph.threads.list() == []

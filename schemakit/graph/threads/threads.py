@@ -14,7 +14,7 @@ from schemakit.graph.threads.listing import Filters, ThreadInfo, matching, page
 from schemakit.graph.threads.retention import compact_thread, expire_thread
 from schemakit.modes import ASYNC, SYNC, Closing, Mode, drive
 from schemakit.storage.backends.catalog import Label
-from schemakit.storage.backends.store import Database, Target, listed_id, thread_key
+from schemakit.storage.backends.store import Database, Target, listed_id, storable_id, thread_key
 from schemakit.storage.backends.targets import open_store
 
 
@@ -23,6 +23,8 @@ class Threads(Database, Closing):
 
     As `checkpointer=`, it promises that only schemakit deletes checkpoints there, so that each can hold just a change.
     """
+
+    _stored_id = staticmethod(thread_key)
 
     def __init__(self, db: Target) -> None:
         self.store = open_store(db, exclusive=True)
@@ -35,7 +37,17 @@ class Threads(Database, Closing):
         before: datetime | None = None,
         limit: int | None = 100,
     ) -> builtins.list[ThreadInfo]:
-        """Newest first. For the next page, pass the last thread's `updated_at` as `before`."""
+        """List threads, newest first.
+
+        Args:
+            status: A stop reason, or "paused", "failed", "unfinished" or "unreadable".
+            metadata: Values that a thread's runs had in `config["metadata"]`.
+            before: Only threads last written before this. For the next page, the last thread's `updated_at`.
+            limit: At most so many, or None for all.
+
+        Returns:
+            Each thread with its status, time and metadata.
+        """
         return drive(self._list(SYNC, Filters(status, metadata, before, limit)))
 
     async def alist(
@@ -49,25 +61,47 @@ class Threads(Database, Closing):
         return await self._list(ASYNC, Filters(status, metadata, before, limit))
 
     def compact(self, thread: str | ThreadInfo) -> None:
-        """Drop a thread's history, and keep its state, pauses and memories. Raises `ThreadBusy` while it runs."""
+        """Drop a thread's history and the copies of its removed messages. Keep its state, pauses and memories.
+
+        Args:
+            thread: Its id, or the thread as `list` gives it.
+
+        Raises:
+            ThreadBusy: The thread is running.
+            StoredStateError: There is no such thread, or it cannot be read.
+        """
         drive(self._compact(SYNC, thread))
 
     async def acompact(self, thread: str | ThreadInfo) -> None:
         await self._compact(ASYNC, thread)
 
     def expire(self, *, before: datetime) -> builtins.list[str]:
-        """Delete the threads that were last written before a time, but for those that run. Gives their ids."""
+        """Delete the threads that have been idle since some time. Those that are running stay.
+
+        Args:
+            before: The time. One without a zone is local.
+
+        Returns:
+            The ids of the deleted threads, oldest first.
+        """
         return drive(self._expire(SYNC, before))
 
     async def aexpire(self, *, before: datetime) -> builtins.list[str]:
         return await self._expire(ASYNC, before)
 
     def delete(self, thread: str | ThreadInfo) -> None:
-        """Remove a thread, with its children's memories. Raises `ThreadBusy` while it runs."""
-        drive(self.store.remove(SYNC, _key_of(thread)))
+        """Remove a thread, with its children's memories.
+
+        Args:
+            thread: Its id, or the thread as `list` gives it.
+
+        Raises:
+            ThreadBusy: The thread is running.
+        """
+        drive(self.store.remove(SYNC, self._stored_id(_named(thread))))
 
     async def adelete(self, thread: str | ThreadInfo) -> None:
-        await self.store.remove(ASYNC, _key_of(thread))
+        await self.store.remove(ASYNC, self._stored_id(_named(thread)))
 
     def close(self) -> None:
         """Release the connections to a path or URL. A saver that was passed in stays open."""
@@ -79,7 +113,7 @@ class Threads(Database, Closing):
         return await page(mode, catalog, filters)
 
     async def _compact(self, mode: Mode, thread: str | ThreadInfo) -> None:
-        if not await compact_thread(mode, self.store, _key_of(thread)):
+        if not await compact_thread(mode, self.store, self._stored_id(_named(thread))):
             raise StoredStateError(f"there is no thread {thread!r} to compact.")
         await (await self.store.catalog(mode)).scrub(mode)
 
@@ -95,15 +129,21 @@ class Threads(Database, Closing):
         return expired
 
 
+class _GraphThreads(Threads):
+    """A graph, unlike an agent, stores a thread whose id looks like a digest under that id."""
+
+    _stored_id = staticmethod(storable_id)  # type: ignore[assignment]
+
+
 def threads_of(saver: object) -> Threads:
     """Those of a graph's checkpointer. A bare saver stays one from which anyone may delete."""
     if not isinstance(saver, BaseCheckpointSaver):
         raise StoredStateError("the graph has no checkpointer, and so no threads. Pass one to compile().")
-    return Threads(open_store(saver))
+    return _GraphThreads(open_store(saver))
 
 
-def _key_of(thread: object) -> str:
+def _named(thread: object) -> str:
     """Any object has a `str`, and deleting a thread of that name would do nothing and say nothing."""
     if thread is None or (isinstance(thread, Collection) and not isinstance(thread, str | tuple)):
         raise UpdateError(f"this takes one thread, by its id or as list() gives it, not {thread!r}.")
-    return thread_key(thread.thread if isinstance(thread, ThreadInfo) else thread)
+    return str(thread.thread if isinstance(thread, ThreadInfo) else thread)

@@ -37,7 +37,7 @@ def changes_between(old: SchemaSnapshot, new: SchemaSnapshot, child: str = "") -
     for name in old.fields | new.fields:
         for text, is_safe in _field_changes(name, old, new):
             yield Difference(state, name, text, "safe" if is_safe else "migrated" if migrated else "needs migration")
-    for name in old.children | new.children if old.agent and new.agent else ():
+    for name in old.children | new.children if _are_alike(old, new) else ():
         if name in old.children and name in new.children:
             yield from changes_between(old.children[name], new.children[name], f"{child}.{name}".lstrip("."))
         elif name in new.children:
@@ -51,11 +51,16 @@ def changes_between(old: SchemaSnapshot, new: SchemaSnapshot, child: str = "") -
 
 def renamed_children(old: SchemaSnapshot, new: SchemaSnapshot) -> Iterator[str]:
     """Their old paths."""
-    for name, child in old.children.items():
+    for name, child in old.children.items() if _are_alike(old, new) else ():
         if name in new.children:
             yield from (f"{name}.{path}" for path in renamed_children(child, new.children[name]))
         elif _heirs(name, old, new):
             yield name
+
+
+def _are_alike(old: SchemaSnapshot, new: SchemaSnapshot) -> bool:
+    """Whether both list their children, and in the same way."""
+    return bool(old.agent and new.agent) or (old.is_graph and new.is_graph)
 
 
 def _heirs(name: str, old: SchemaSnapshot, new: SchemaSnapshot) -> list[str]:

@@ -16,7 +16,8 @@ from schemakit.errors import problems
 from schemakit.graph import CompiledGraph
 from schemakit.schema.codec.forms import Describer, Form
 from schemakit.schema.display import field_rows
-from schemakit.schema.state import StateSchema, layout_of
+from schemakit.schema.layout import Layout
+from schemakit.schema.state import layout_of
 
 
 class Field(BaseModel):
@@ -53,6 +54,7 @@ class SchemaSnapshot(BaseModel):
     fields: dict[str, Field]
     definitions: dict[str, Form]
     agent: str | None = None
+    is_graph: bool = False
     plugins: list[str] = []
     engines: dict[str, EngineInfo] = {}
     tool_routes: dict[str, str] = {}
@@ -60,16 +62,16 @@ class SchemaSnapshot(BaseModel):
 
     def family(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], SchemaSnapshot]]:
         """This one and its descendants, each with the names that lead to it."""
-        yield (path := (*path, self.agent or self.name)), self
-        for child in self.children.values():
-            yield from child.family(path)
+        yield (path := path or (self.agent or self.name,)), self
+        for name, child in self.children.items():
+            yield from child.family((*path, name))
 
 
 def snapshot_of(subject: Subject) -> SchemaSnapshot:
     if isinstance(subject, CompiledGraph):
-        return _of_schema(subject.definition.layout.cls)
+        return _of_graph(subject)
     if not isinstance(subject, BaseAgent):
-        return _of_schema(subject)
+        return _of_layout(layout_of(subject))
     engines = subject.engines.values()
     tools = [*(tool for engine in engines for tool in engine.tools), *subject.extra_tools]
     inherited = {name: "inherited" for engine in engines for name in engine.inherited_tools}
@@ -80,7 +82,7 @@ def snapshot_of(subject: Subject) -> SchemaSnapshot:
         "tool_routes": {tool.name: tool.route for tool in tools} | inherited,
         "children": {child.name: snapshot_of(child) for child in subject.children},
     }
-    return _of_schema(subject.schema).model_copy(update=about)
+    return _of_layout(layout_of(subject.schema)).model_copy(update=about)
 
 
 def read_snapshot(path: Path) -> SchemaSnapshot:
@@ -90,8 +92,18 @@ def read_snapshot(path: Path) -> SchemaSnapshot:
         raise BadInput(f"{path} is not a snapshot from `schemakit show --json`: {problems(error)}.") from None
 
 
-def _of_schema(schema: type[StateSchema]) -> SchemaSnapshot:
-    layout, describer, fields = layout_of(schema), Describer(), {}
+def _of_graph(graph: CompiledGraph) -> SchemaSnapshot:
+    """Its children are the nodes that are schemakit's graphs or agents."""
+    nodes = {name: node.graph for name, node in graph.definition.subgraphs.items()}
+    children = {name: _of_graph(child) for name, child in nodes.items() if isinstance(child, CompiledGraph)}
+    snapshot = _of_layout(graph.definition.layout).model_copy(update={"is_graph": True, "children": children})
+    for name, field in snapshot.fields.items() if graph.definition.layout.is_plain else ():
+        field.required = name in graph.definition.demanded  # A TypedDict's key may be absent, whatever it declares.
+    return snapshot
+
+
+def _of_layout(layout: Layout) -> SchemaSnapshot:
+    describer, fields = Describer(), {}
     for name, kind, default, reducer, _, source in field_rows(layout.fields):
         spec = layout.fields[name]
         fields[name] = Field(

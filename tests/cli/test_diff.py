@@ -365,3 +365,44 @@ def test_a_thread_that_is_paused_at_a_node_that_is_gone_fails(diff, depth):
 def test_a_database_that_is_not_there_is_not_taken_for_one_that_opens(diff):
     assert "no database" in diff(state(), state(), "--db", "typo.db").error
     assert "needs --db" in diff(state(), state(), "--metadata", "a=1").error
+
+
+GRAPHS = """
+from dataclasses import dataclass
+from typing import TypedDict
+from langgraph.types import interrupt
+from pydantic import BaseModel
+from schemakit import StateGraph
+
+{head}
+    text: str
+
+{head_with_more}
+    text: str
+    count: int{default}
+
+def built(state, child="child"):
+    inner = StateGraph(state).add_node("ask", lambda state: {{"text": interrupt("?")}}).set_entry_point("ask").compile()
+    return StateGraph(state).add_node(child, inner).set_entry_point(child).compile()
+
+old, grown, renamed = built(Old), built(New), built(Old, "other")
+"""
+
+
+@pytest.mark.parametrize("head", ["class {}(TypedDict):", "@dataclass\nclass {}:", "class {}(BaseModel):"])
+def test_a_graph_of_any_state_class_is_shown_and_its_threads_are_tried(cli, head, monkeypatch):
+    default = "" if "TypedDict" in head else " = 0"
+    source = GRAPHS.format(head=head.format("Old"), head_with_more=head.format("New"), default=default)
+    monkeypatch.setitem(sys.modules, "graphs", graphs := ModuleType("graphs"))
+    exec(source, vars(graphs))
+    with graphs.old.builder.compile("live.db").threads as threads:
+        graphs.old.builder.compile(threads).invoke({"text": "hi"}, on("t"))
+    assert cli("show", "graphs:old").row("child", "Old, version 1")
+    Path("old.json").write_text(cli("show", "graphs:old", "--json").out)
+    grown = cli("diff", "old.json", "graphs:grown", "--db", "live.db", "--json")
+    assert (grown.code, grown.json["threads"]) == (0, {"opened": 1, "failed": {}, "unchecked": []})
+    renamed = cli("diff", "old.json", "graphs:renamed")
+    assert (renamed.code, renamed.row("(child child)", "renamed")) == (1, True)
+    assert list(cli("diff", "old.json", "graphs:renamed", "--db", "live.db", "--json").json["threads"]["failed"]) == [
+        "t"
+    ]

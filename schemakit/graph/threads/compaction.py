@@ -110,9 +110,10 @@ class _Kept:
         assert link is not None
         found = stored_batches(self._saved)
         batches = {old: self._batch(old, link, self._applied if is_input else set()) for old, is_input in found}
-        changed = self._applied | {name for name, value in link.plain.items() if self.state.get(name) != value}
+        noted = link.plain | _noted(self._saved, link)  # The later tasks' outcomes are patches on this.
+        changed = {name for name, value in noted.items() if self.state.get(name) != value}
         changed |= {w[0] for old, _ in found for w in _writes(old, link) if self._write(w) != w}
-        if self.state and not changed:
+        if self.state and not (changed or self._applied):
             return {}
         notes = [note for _, channel, note in pending if channel == STEP]
         return batches | {note: revised_note(note, link.version, batches, changed) or DROPPED for note in notes}
@@ -167,12 +168,16 @@ def _with_edits(saved: CheckpointTuple, link: Link) -> tuple[Plain, set[str]]:
         old = edited.get(name, link.plain.get(name, UNKNOWN))
         is_known = old is not UNKNOWN and op in _REPLACING
         edited[name] = (plain if op in WHOLE else outcome_of(op, old, plain)) if is_known else UNKNOWN
-    notes = [note for _, channel, note in saved.pending_writes or () if channel == STEP]
-    noted = noted_outcomes(notes, link, [batch for batch, is_input in stored_batches(saved) if is_input])
-    if not (edited := noted | {name: value for name, value in edited.items() if value is not UNKNOWN}):
+    if not (edited := _noted(saved, link) | {name: value for name, value in edited.items() if value is not UNKNOWN}):
         return link.plain, set()
     state = {name: value for name, value in link.plain.items() if name not in (OWNED, DEFAULTS)}
     return state | edited | marks_for(owned_in(link.plain), defaults_in(link.plain) - edited.keys()), set(edited)
+
+
+def _noted(saved: CheckpointTuple, link: Link) -> Plain:
+    """What the user's reducers made of the waiting updates."""
+    notes = [note for _, channel, note in saved.pending_writes or () if channel == STEP]
+    return noted_outcomes(notes, link, [batch for batch, is_input in stored_batches(saved) if is_input])
 
 
 def _writes(batch: bytes, link: Link) -> list[Write]:

@@ -81,10 +81,11 @@ def revised_note(note: bytes, version: int, batches: Mapping[bytes, bytes], chan
     by_digest = {_digest(old): new for old, new in batches.items()}
     if noted != version or not by_digest.keys() >= set(covers):
         return None
-    kept = [
-        [unpack(by_digest[digest])[2], {name: patch for name, patch in outcomes.items() if name not in changed}]
-        for digest, (_, outcomes) in zip(covers, tasks, strict=True)
-    ]
+    kept = []
+    for digest, (_, outcomes) in zip(covers, tasks, strict=True):
+        writes = unpack(by_digest[digest])[2]
+        names = {write[0] for write in writes}.difference(changed)
+        kept.append([writes, {name: patch for name, patch in outcomes.items() if name in names}])
     return pack([version, [_digest(by_digest[digest]) for digest in covers], kept])
 
 

@@ -5,7 +5,6 @@ from collections import ChainMap, UserDict, UserList, UserString, deque
 from collections.abc import Collection, ItemsView, Iterator, KeysView, ValuesView
 from dataclasses import fields, is_dataclass
 from enum import Enum
-from functools import lru_cache
 from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
@@ -13,7 +12,7 @@ from pydantic import BaseModel
 
 from schemakit.schema.codec.arrays import is_numpy
 from schemakit.schema.codec.base import Misfit
-from schemakit.schema.codec.classes import is_client
+from schemakit.schema.codec.classes import by_type, is_client
 
 MAX_BYTES = 32 * 2**20
 MAX_VALUES = 2_000_000
@@ -57,7 +56,7 @@ def check_size(value: Any, *, iterators: bool = False) -> int:
     raise Misfit(f"a write may be nested at most {MAX_DEPTH} deep, and may not contain itself")
 
 
-@lru_cache(maxsize=4096)
+@by_type
 def _is_model(kind: type) -> bool:
     return issubclass(kind, BaseModel) and not is_client(kind)
 

@@ -14,6 +14,7 @@ from deepagents.middleware import (
     SummarizationMiddleware as OffloadingSummarization,
 )
 from langchain.agents import middleware as lc
+from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.tools import tool
 from langgraph.channels import Topic
@@ -179,13 +180,14 @@ def test_deepagents_memory_skills_summaries_and_subagents_work_together(tmp_path
         "model": always("Helped."),
         "tools": [],
     }
+    summariser = FakeListChatModel(responses=["A summary."])  # deepagents takes a second ScriptedModel for the first.
     agent = build(
         [call("task", description="Help.", subagent_type="helper"), call("note", text="a"), "Done."],
         FilesystemMiddleware(backend=backend),
         MemoryMiddleware(backend=backend, sources=["/AGENTS.md"]),
         SkillsMiddleware(backend=backend, sources=["/skills/"]),
         SubAgentMiddleware(backend=backend, subagents=[helper]),
-        OffloadingSummarization(always("A summary."), backend=backend, trigger=("messages", 5), keep=("messages", 2)),
+        OffloadingSummarization(summariser, backend=backend, trigger=("messages", 5), keep=("messages", 2)),
         checkpointer=str(tmp_path / "db"),
     )
     files = {

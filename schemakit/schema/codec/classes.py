@@ -7,23 +7,30 @@ from enum import Enum
 from functools import lru_cache
 from pathlib import PurePath
 from threading import RLock
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel
+
+T = TypeVar("T")
 
 _MAIN = "__main__"
 _subclasses: Callable[[type], list[type]] = type.__subclasses__
 
 
-@lru_cache(maxsize=1024)
+def by_type(function: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Cache a function of a class."""
+    return lru_cache(maxsize=4096)(function)
+
+
+@by_type
 def is_client(cls: type) -> bool:
     """Whether a class has fields only to configure what it does, as a chat model, a tool or an embedder has."""
     is_open = issubclass(cls, BaseModel) and cls.model_config.get("arbitrary_types_allowed")
     return hasattr(cls, "embed_query") or (hasattr(cls, "invoke") and bool(is_open or hasattr(cls, "ainvoke")))
 
 
-@lru_cache(maxsize=1024)
+@by_type
 def is_data_class(cls: Any) -> bool:
     """Whether an instance can be rebuilt from its fields or its value."""
     if issubclass(cls, Enum) or (issubclass(cls, tuple) and hasattr(cls, "_fields")):

@@ -106,7 +106,7 @@ class SharedLoan(Loan):
 
     def check(self, exact: Container[int] = ()) -> list[Replica]:
         commons, self.is_checked, self._exact = self.commons, True, exact
-        mine, self.left = [], []
+        mine, self.left = list[Replica](), []
         for name, replica in commons.replicas.items():
             if replica.check(exact):
                 (mine if self.is_alone and not commons.is_disputed(name) else self.left).append(replica)

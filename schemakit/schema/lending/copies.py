@@ -8,7 +8,6 @@ from dataclasses import fields, is_dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import lru_cache
 from pathlib import PurePath
 from types import SimpleNamespace
 from typing import Any, Literal, TypeVar
@@ -17,6 +16,7 @@ from uuid import UUID
 from langchain_core.runnables import Runnable
 from pydantic import BaseModel
 
+from schemakit.schema.codec.classes import by_type
 from schemakit.schema.internals import new_model
 from schemakit.schema.readonly import kind_of
 
@@ -31,10 +31,6 @@ _NAMESPACES = (SimpleNamespace, UserDict, UserList, ChainMap)
 _EMPTY = (list, dict)
 
 
-def _by_type(function: Callable[[type], T]) -> Callable[[type], T]:
-    return lru_cache(maxsize=4096)(function)
-
-
 def clone(value: T, *, objects: bool = False) -> T:
     """A deep copy. An object that is no container, model or dataclass is shared, unless `objects` are copied too."""
     try:
@@ -43,7 +39,7 @@ def clone(value: T, *, objects: bool = False) -> T:
         return value
 
 
-@_by_type
+@by_type
 def structure_of(kind: type) -> Structure:
     if kind in ATOMS or issubclass(kind, _SHARED):
         return "shared"
@@ -125,6 +121,6 @@ _WAYS: dict[Structure, Callable[[Any, bool], Any]] = {
 }
 
 
-@_by_type
+@by_type
 def _way_to_copy(kind: Any) -> Callable[[Any, bool], Any]:
     return getattr(kind, "__clone__", None) or _WAYS[structure_of(kind)]

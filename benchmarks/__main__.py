@@ -20,6 +20,7 @@ GROUPS: dict[str, Callable[[], Iterator[Any]]] = {
     "history": threads.history,
     "listing": threads.listing,
     "late-turns": growth.late_turns,
+    "wide-turns": growth.wide_turns,
     "children": children.children,
     "concurrency": serving.concurrent_runs,
     "many-runs": growth.many_runs,

@@ -1,4 +1,4 @@
-"""Whether anything grows that should not: the cost of a late turn, that of one among many calls, and memory over many runs."""
+"""Whether anything grows that should not: the cost of a late turn or a wide one, and memory over many runs."""
 
 import gc
 import sys

@@ -45,7 +45,8 @@ def started(
     graph, is_new = root.graph, thread is None and input is not None and input is not RESUME
     if is_new and checkpoint is None and not answers and (config or current_config()):
         around = graph.surroundings(graph.merged(config))
-        if around.in_task and around.saver and not (around.task and around.task.ended):
+        is_over = around.task and around.task.ended and around.task.open_calls.closed_by is None
+        if around.in_task and around.saver and not is_over:
             run = new_run(root, around.task)
             run.keeps_input = False
             if streams:

@@ -82,15 +82,15 @@ class CompiledGraph(StoredGraph):
         return await super().ainvoke(input, config, **_for_result(options))
 
     def stream(self, input: object, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
-        with Seat() as seat:
-            run, own, merged = drive(self._seated(SYNC, seat, input, config, options.pop("run", None)))
+        with Seat(SYNC) as seat:
+            run, own, merged = drive(self._seated(seat, input, config, options.pop("run", None)))
             try:
                 input, reshape = drive(self._start(SYNC, run, input, config, merged, options))
                 with closing(super().stream(input, own, **options)) as chunks:  # type: ignore[type-var]
                     for chunk in chunks:
-                        seat.unread_since = monotonic()
+                        seat.call.unread_since = monotonic()
                         yield reshape(chunk) if reshape else chunk
-                        seat.unread_since = None
+                        seat.call.unread_since = None
             except ParentCommand as raised:
                 raise run.for_parent(raised) from None
             finally:
@@ -98,15 +98,15 @@ class CompiledGraph(StoredGraph):
         run.close()
 
     async def astream(self, input: object, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
-        with Seat() as seat:
-            run, own, merged = await self._seated(ASYNC, seat, input, config, options.pop("run", None))
+        async with Seat(ASYNC) as seat:
+            run, own, merged = await self._seated(seat, input, config, options.pop("run", None))
             try:
                 input, reshape = await self._start(ASYNC, run, input, config, merged, options)
                 async with aclosing(super().astream(input, own, **options)) as chunks:  # type: ignore[type-var]
                     async for chunk in chunks:
-                        seat.unread_since = monotonic()
+                        seat.call.unread_since = monotonic()
                         yield reshape(chunk) if reshape else chunk
-                        seat.unread_since = None
+                        seat.call.unread_since = None
             except ParentCommand as raised:
                 raise run.for_parent(raised) from None
             finally:
@@ -149,14 +149,17 @@ class CompiledGraph(StoredGraph):
         return await self._update(ASYNC, config, supersteps)
 
     async def _seated(
-        self, mode: Mode, seat: Seat, input: object, config: RunnableConfig | None, run: GraphRun | None
+        self, seat: Seat, input: object, config: RunnableConfig | None, run: GraphRun | None
     ) -> tuple[GraphRun, RunnableConfig, RunnableConfig]:
         """As `_attached`, after a graph that a task's own code invokes has been given its place in that task."""
         around = self.surroundings(merged := self.merged(config))
-        if around.needs_seat and self.checkpointer is not False:
+        if (around.needs_seat or around.needs_plain_seat) and self.checkpointer is not False:
             whole: RunnableConfig = {**(config or {}), "configurable": around.configurable}
-            key = None if run else around.task.key  # An agent's `run` has a memory only through `keyed`.
-            config = await seat.take_unasked(mode, around.task, whole, self, self.definition, input, key)
+            if around.in_own_task:
+                key = None if run else around.task.key  # An agent's `run` has a memory only through `keyed`.
+                config = await seat.take_unasked(around.task, whole, self, self.definition, input, key)
+            else:
+                config = await seat.take_in_plain(whole, self, self.definition, input)
             merged = {**merged, "configurable": config["configurable"]}
         return self._attached(config, merged, run)
 

@@ -100,8 +100,21 @@ class Surroundings:
         found = self.configurable
         is_here = str(found.get("thread_id")) == self.task.run.thread and not found.get("checkpoint_id")
         is_here &= found.get("checkpoint_ns") == self.task.context.namespace_of_call(0, lasting=False)
-        counter = getattr(found.get(keys.CONFIG_KEY_SCRATCHPAD), "subgraph_counter", None)
-        return is_here and counter is not None and not isinstance(counter, _Seated)
+        return is_here and self._is_unseated
+
+    @property
+    def needs_plain_seat(self) -> bool:
+        """The same for a task of a plain LangGraph graph."""
+        found = self.configurable
+        if not self.in_task or self.in_own_task or not self.saver or keys.CONFIG_KEY_READ not in found:
+            return False
+        is_here = found.get("checkpoint_ns", "").endswith(found[keys.CONFIG_KEY_TASK_ID])
+        return is_here and "thread_id" in found and not found.get("checkpoint_id") and self._is_unseated
+
+    @property
+    def _is_unseated(self) -> bool:
+        counter = getattr(self.configurable.get(keys.CONFIG_KEY_SCRATCHPAD), "subgraph_counter", None)
+        return counter is not None and not isinstance(counter, _Seated)
 
     def with_store(self, config: RunnableConfig, store: BaseStore | None) -> RunnableConfig:
         """LangGraph gives a child its parent's store in place of its own, even if the parent has none."""
@@ -156,6 +169,11 @@ class TaskContext:
         self.channels: Mapping[str, Any] = channels
         self.writes: deque[Write] = task.writes
         self.path: tuple[Any, ...] = task.path
+
+    @property
+    def identity(self) -> object:
+        """An object that each of the task's configs holds, and that lives no longer than they do."""
+        return self._found[keys.CONFIG_KEY_READ]
 
     @property
     def was_sent(self) -> bool:

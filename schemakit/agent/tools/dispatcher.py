@@ -25,7 +25,7 @@ from schemakit.agent.tools.subagent import call_subagent
 from schemakit.context import using
 from schemakit.engine.tools.tool import BadArguments, Tool
 from schemakit.errors import Refused, RunStopped, UpdateError, log_refusal, suggest
-from schemakit.graph import Task
+from schemakit.graph import Task, ungrouped
 from schemakit.modes import SYNC, Mode, drive
 from schemakit.schema.changes import Replace
 from schemakit.schema.codec.anything import simplified
@@ -106,7 +106,8 @@ class Dispatcher:
             raise Denied(Deny(f"there is no tool {call.name!r} here. {suggest(call.name, options)}"))
         call, parsed, _ = granted = await permit(mode, task, tool, call, on_offer)
         if tool.route not in ("agent", "parse_output"):
-            return await run_tool(mode, task, turn.config, tool, call, parsed)
+            with ungrouped():
+                return await run_tool(mode, task, turn.config, tool, call, parsed)
 
         async def work(config: RunnableConfig) -> object:
             if tool.route == "agent":

@@ -5,6 +5,7 @@ child's checkpoints carry a receipt for the task and its input, so a task that r
 """
 
 import asyncio
+import threading
 import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,12 +14,12 @@ from weakref import WeakKeyDictionary
 from langgraph.checkpoint.base import CheckpointTuple
 
 from schemakit.errors import UpdateError
+from schemakit.graph.calls.caller import Caller
 from schemakit.graph.checkpoints.memory import GIVEN, RECEIPT, before_edits
 from schemakit.graph.checkpoints.reader import due_nodes
-from schemakit.graph.execution.task import Task
+from schemakit.graph.execution.open_calls import OpenCalls
 from schemakit.modes import Mode
 from schemakit.storage.format.records import STATE, listed
-from schemakit.storage.run_storage import RunStorage
 
 _PATIENCE = 0.25
 """For how many seconds a call with a new input lets its task's other calls find their own work first."""
@@ -46,7 +47,8 @@ class _Taken:
     since: float = field(default_factory=time.monotonic)
 
 
-_taken: WeakKeyDictionary[Task, _Taken] = WeakKeyDictionary()
+_taken: WeakKeyDictionary[OpenCalls, _Taken] = WeakKeyDictionary()
+_claiming = threading.Lock()
 
 
 @dataclass
@@ -54,13 +56,12 @@ class Places:
     """The namespaces that one task has for a child. A child that `lasts` has `checkpointer=True`."""
 
     mode: Mode
-    task: Task
-    storage: RunStorage
+    task: Caller
     lasts: bool
 
     @property
     def may_have_begun(self) -> bool:
-        return self.task.context.is_resuming and (self.task.step.is_resumed or self.task.context.is_retry)
+        return self.task.context.is_resuming and (self.task.is_resumed is not False or self.task.context.is_retry)
 
     async def only(self) -> Place:
         """The place of a child that is the task's node."""
@@ -75,7 +76,7 @@ class Places:
             return Place(context.next_call(), given)
         if not self.may_have_begun:
             return Place(context.next_call(), given, False)
-        taken = _taken.setdefault(self.task, _Taken())
+        taken = _taken.setdefault(self.task.open_calls, _Taken())
         # LangGraph goes on counting in a retry, so a child runs anew. One that lasts must return to its memory.
         order = 0 if self.lasts and context.is_retry else context.next_call()
         if self._is_replayed(order):
@@ -83,13 +84,15 @@ class Places:
         first = await self.begun(order, given)
         if first and first.given == given and self._claim(taken, first):
             return first
-        begun = await self._all_begun(given, order if context.is_retry else 0) | ({order: first} if first else {})
+        begun = {order: first} if first else {}
+        if self.task.is_resumed is not None or first or order:  # Otherwise the task has made no call before.
+            begun = await self._all_begun(given, order if context.is_retry else 0) | begun
         for _, place in sorted(begun.items()):
             if place.given == given and self._claim(taken, place):
                 return place
         if given in taken.by_order:
             raise UpdateError(
-                f"{self.task.draft.author} called its children in another order than before it was resumed, and one "
+                f"{self.task.author} called its children in another order than before it was resumed, and one "
                 "call got another's result. Make the calls in the same order, or give each a key with keyed()."
             )
         return await self._by_order(taken, begun, order, given)
@@ -99,11 +102,11 @@ class Places:
         where = self._where(number)
         if (latest := await self._read(where)) is None:
             return None
-        metadata = (await before_edits(self.mode, self.storage, latest)).metadata
+        metadata = (await before_edits(self.mode, self.task.storage, latest)).metadata
         place = Place(number, metadata.get(GIVEN), True)  # type: ignore[arg-type]
         called_at = metadata.get("parents", {}).get(self.task.namespace)
         if not self.lasts or (
-            metadata.get(RECEIPT) == self.task.id if GIVEN in metadata else called_at == self.task.step.checkpoint
+            metadata.get(RECEIPT) == self.task.context.id if GIVEN in metadata else called_at == self.task.checkpoint
         ):
             return place
         if found := await self._receipts(where, limit=1):  # Another task has called the child since.
@@ -135,7 +138,7 @@ class Places:
 
     async def _all_begun(self, given: str, lowest: int) -> dict[int, Place]:
         stem = self._where(0)["checkpoint_ns"]
-        found = await self._receipts({"thread_id": self.task.run.thread})
+        found = await self._receipts({"thread_id": self.task.thread})
         namespaces = {saved.config["configurable"]["checkpoint_ns"] for saved in found}
         ends = ("0" if each == stem else each.removeprefix(f"{stem}|") for each in namespaces)
         places = [await self.begun(int(end), given) for end in ends if end.isdigit() and int(end) >= lowest]
@@ -143,14 +146,14 @@ class Places:
 
     async def _is_edit_of(self, checkpoint: str | None) -> bool:
         """Whether only edits lie between a checkpoint of the parent and the task's, which gives the task a new id."""
-        where = {"thread_id": self.task.run.thread, "checkpoint_ns": self.task.namespace}
-        saved = await self._read(where | {"checkpoint_id": self.task.step.checkpoint})
-        return saved is not None and (await before_edits(self.mode, self.storage, saved)).checkpoint["id"] == (
+        where = {"thread_id": self.task.thread, "checkpoint_ns": self.task.namespace}
+        saved = await self._read(where | {"checkpoint_id": self.task.checkpoint})
+        return saved is not None and (await before_edits(self.mode, self.task.storage, saved)).checkpoint["id"] == (
             checkpoint if saved.metadata.get("source") == "update" else None
         )
 
     def _claim(self, taken: _Taken, place: Place) -> bool:
-        with self.task.lock:
+        with _claiming:
             is_free = place.number not in taken.numbers
             taken.numbers.add(place.number)
         return is_free
@@ -160,12 +163,12 @@ class Places:
 
     def _where(self, number: int) -> dict[str, str]:
         namespace = self.task.context.namespace_of_call(number, lasting=self.lasts)
-        return {"thread_id": self.task.run.thread, "checkpoint_ns": namespace}
+        return {"thread_id": self.task.thread, "checkpoint_ns": namespace}
 
     async def _read(self, where: dict[str, str]) -> CheckpointTuple | None:
-        saved: CheckpointTuple | None = await self.mode.method(self.storage, "get_tuple", {"configurable": where})
+        saved: CheckpointTuple | None = await self.mode.method(self.task.storage, "get_tuple", {"configurable": where})
         return saved
 
     async def _receipts(self, where: dict[str, str], limit: int | None = None) -> list[CheckpointTuple]:
-        receipt = {RECEIPT: self.task.id}
-        return await listed(self.mode, self.storage, {"configurable": where}, filter=receipt, limit=limit)
+        receipt = {RECEIPT: self.task.context.id}
+        return await listed(self.mode, self.task.storage, {"configurable": where}, filter=receipt, limit=limit)

@@ -3,19 +3,22 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.types import Command
 
 from schemakit.errors import UpdateError
+from schemakit.graph.calls.caller import Caller
 from schemakit.graph.calls.fingerprint import fingerprint
 from schemakit.graph.calls.names import name_for_call
 from schemakit.graph.calls.places import Places
 from schemakit.graph.checkpoints.memory import RECEIPT, Visit, label, slot_of, stamp_of
 from schemakit.graph.definition import Graph, GraphDefinition
+from schemakit.graph.execution.open_calls import OpenCall, OpenCalls
 from schemakit.graph.execution.task import Task
-from schemakit.modes import Mode
+from schemakit.modes import Mode, drive
 from schemakit.schema.layout import MEMORY
 from schemakit.storage.backends.store import digest
 from schemakit.storage.run_storage import OpenMemory, RunStorage
@@ -24,12 +27,26 @@ from schemakit.storage.run_storage import OpenMemory, RunStorage
 class Seat(ExitStack):
     """One call of a child, from before it starts until it has stored its last checkpoint."""
 
-    unread_since: float | None = None
-    """Since when the child's stream has waited for its reader."""
+    def __init__(self, mode: Mode) -> None:
+        super().__init__()
+        self.mode, self.call = mode, OpenCall()
+        self._among: OpenCalls | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *raised: Any) -> None:
+        try:
+            super().__exit__(*raised)
+        finally:
+            if self._among:
+                await self._among.end(self.mode, self.call, raised[1])
+
+    def __exit__(self, *raised: Any) -> None:
+        drive(self.__aexit__(*raised))
 
     async def take(
         self,
-        mode: Mode,
         task: Task,
         config: RunnableConfig,
         *,
@@ -48,20 +65,19 @@ class Seat(ExitStack):
         where: dict[str, object] = {"checkpoint_ns": here, **stamp_of(None)}
         number, resuming, storage = 0, None, task.run.saver and task.run.saver.storage
         if storage:
-            with task.lock:
-                self.enter_context(task.open_calls.holding(self))
+            self._join(task.open_calls)
         if key is not None:
             self.enter_context(_claimed(task, name, key))
         if storage and key is not None:
             visit = Visit.of(task.draft.values, task.run.thread, here, name, key)
-            memory, namespace = await visit.progress(mode, storage), visit.where["checkpoint_ns"]
+            memory, namespace = await visit.progress(self.mode, storage), visit.where["checkpoint_ns"]
             self.enter_context(_remembered(task, storage, slot_of(name, key), namespace, memory))
             where |= {**visit.where, "checkpoint_id": visit.goes_on_from(memory), RECEIPT: visit.receipt}
             resuming = memory.reached is not None
         elif call is not None:
             where["checkpoint_ns"] = f"{here}|{label(name, call, _occurrence(task, name, call))}"
         elif storage:
-            places = Places(mode, task, storage, lasts)
+            places = Places(self.mode, Caller.of(task), lasts)
             number, began_with, resuming, at = await (places.only() if given == "" else places.take(given))
             where |= stamp_of(task.id, began_with or given or "") if lasts or given else {}
             where |= {"checkpoint_id": at} if at else {}
@@ -72,7 +88,6 @@ class Seat(ExitStack):
 
     async def take_unasked(
         self,
-        mode: Mode,
         task: Task,
         config: RunnableConfig,
         graph: Graph,
@@ -81,13 +96,32 @@ class Seat(ExitStack):
         key: str | None,
     ) -> RunnableConfig:
         """For a graph that the task's own code invokes. It has the memory of the `key`, if there is one."""
-        assert task.run.saver
         lasts = graph.checkpointer is True
-        if key is not None and not await Places(mode, task, task.run.saver.storage, lasts).predates_keys():
-            return await self.take(mode, task, config, name=name_for_call(task, graph, key), key=key)
-        continues, child = input is None or isinstance(input, Command), (graph.name, sorted(own.nodes))
-        given = None if continues else fingerprint(child, input, own.layout.live)
-        return await self.take(mode, task, config, name=str(graph.name), key=None, lasts=lasts, given=given)
+        if key is not None and not await Places(self.mode, Caller.of(task), lasts).predates_keys():
+            return await self.take(task, config, name=name_for_call(task, graph, key), key=key)
+        given = _given(graph, own, input)
+        return await self.take(task, config, name=str(graph.name), key=None, lasts=lasts, given=given)
+
+    async def take_in_plain(
+        self, config: RunnableConfig, graph: Graph, own: GraphDefinition, input: object
+    ) -> RunnableConfig:
+        """For a graph that a task of a plain LangGraph graph runs."""
+        caller = Caller.plain(config)
+        self._join(caller.open_calls)
+        given = None if graph.checkpointer is True else _given(graph, own, input)
+        place = await Places(self.mode, caller, lasts=False).take(given)
+        stamp = stamp_of(caller.context.id, place.given or given) if given else stamp_of(None)
+        return caller.context.for_child(config, stamp, resuming=place.resuming, number=place.number)
+
+    def _join(self, calls: OpenCalls) -> None:
+        calls.begin(self.call)
+        self._among = calls
+
+
+def _given(graph: Graph, own: GraphDefinition, input: object) -> str | None:
+    if input is None or isinstance(input, Command):
+        return None
+    return fingerprint((graph.name, sorted(own.nodes)), input, own.layout.live)
 
 
 @contextmanager

@@ -24,6 +24,6 @@ async def call_child(
 ) -> object:
     """Invoke a child with these `options`. With no key, `call` tells apart the children that one task runs."""
     lasts = getattr(graph.graph if isinstance(graph, LangGraphChild) else graph, "checkpointer", None) is True
-    with Seat() as seat:
-        own = await seat.take(mode, task, config, name=name, key=key, call=call, lasts=lasts)
+    async with Seat(mode) as seat:
+        own = await seat.take(task, config, name=name, key=key, call=call, lasts=lasts)
         return await mode.method(graph, "invoke", input, own, **options)

@@ -13,6 +13,7 @@ from langgraph.types import Command, TracePolicy
 from schemakit.context import is_observed, isolated
 from schemakit.graph.execution.body import Body, TaskNode
 from schemakit.graph.execution.masking import hiding_secrets
+from schemakit.graph.execution.open_calls import ungrouped
 from schemakit.graph.execution.task import Task
 from schemakit.graph.streams import shown
 from schemakit.graph.upstream import is_edge, traced, without_task_ids
@@ -45,11 +46,11 @@ class NodeFunction(Body):
             return task.input if task else input
         is_state = type(task.input) is LazyValues
         try:
-            if isinstance(self.function, TaskNode):
-                return await self.function.work(mode, task, None if is_state else task.argument(), config)
-            return await invoke(
-                self.function, task.give(self.view, task.draft.base) if is_state else task.argument(), config
-            )
+            with ungrouped():
+                if isinstance(self.function, TaskNode):
+                    return await self.function.work(mode, task, None if is_state else task.argument(), config)
+                given = task.give(self.view, task.draft.base) if is_state else task.argument()
+                return await invoke(self.function, given, config)
         except ParentCommand as raised:
             command, namespace = raised.args[0], config["configurable"]["checkpoint_ns"]
             if command.graph in (namespace, without_task_ids(namespace), self.name):
@@ -59,7 +60,7 @@ class NodeFunction(Body):
             raise
         except Exception as error:
             task.run.mask_error(error)
-            await task.open_calls.finish(mode)
+            await task.open_calls.finish(mode, error)
             raise
 
 

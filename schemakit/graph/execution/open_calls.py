@@ -1,55 +1,111 @@
-"""The children that a task awaits together. `asyncio.gather` raises the first pause, and leaves the rest running."""
+"""The children that a task awaits together, and how they come to rest when one of them pauses.
+
+`asyncio.gather` would raise the first pause and leave the rest running, and a `TaskGroup` would cancel them. Either way
+a resume would repeat what they were doing. So a pause is held back until no call is running, and then none may begin.
+"""
 
 import asyncio
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Protocol
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 
-from langgraph.errors import GraphInterrupt
+from langgraph.errors import GraphBubbleUp, GraphInterrupt, is_invalid_resume
+from langgraph.types import Interrupt
 
 from schemakit.modes import Mode
 
 _ABANDONED_AFTER = 0.5
 """The seconds after which a stream that nobody reads counts as left open."""
-_START_WITHIN = 0.1
-"""The seconds that calls on other threads are given to begin, since nothing announces them."""
 
 
-class OpenCall(Protocol):
-    """A call of a child that has not ended."""
+@dataclass(eq=False)
+class OpenCall:
+    """One call of a child."""
 
-    unread_since: float | None
+    thread: int = field(default_factory=threading.get_ident)
+    unread_since: float | None = None
+    """Since when the child's stream has waited for its reader."""
+    has_ended: bool = False
+    has_paused: bool = False
+
+    @property
+    def is_running(self) -> bool:
+        return (since := self.unread_since) is None or time.monotonic() < since + _ABANDONED_AFTER
+
+
+_own: ContextVar[tuple[OpenCall, ...]] = ContextVar("schemakit_own_calls", default=())
+"""The calls that the running code lies within, is reading, or has seen pause. It cannot wait for those."""
 
 
 class OpenCalls:
     """A task's calls that have not ended, on whichever threads and loops they run."""
 
     def __init__(self) -> None:
-        self._calls: list[OpenCall] = []
-        self._paused_on: int | None = None
-        """The thread of a call that has paused."""
+        self._lock = threading.Lock()
+        self._running: set[OpenCall] = set()
+        self._paused: set[OpenCall] = set()
+        self.closed_by: Sequence[Interrupt] | None = None
+        """The pause that is on its way up. A call that begins now raises it too, and runs after the resume."""
 
-    @contextmanager
-    def holding(self, call: OpenCall) -> Iterator[None]:
-        self._calls.append(call)
-        try:
-            yield
-        except GraphInterrupt:
-            self._paused_on = threading.get_ident()
-            raise
-        finally:
-            self._calls.remove(call)
+    def begin(self, call: OpenCall) -> None:
+        own = _own.get()
+        with self._lock:
+            if self.closed_by is not None and self._paused.isdisjoint(own):
+                raise GraphInterrupt(self.closed_by)
+            self.closed_by = None  # If there was a pause, the code has caught it.
+            self._running.add(call)
+        _own.set((*(each for each in own if not each.has_ended or each.has_paused), call))
 
-    async def finish(self, mode: Mode) -> None:
-        """If one has paused, let the others end or pause, or a resume would repeat what they are still doing."""
-        if self._paused_on is None:
-            return
-        until = time.monotonic() + (0 if self._paused_on == threading.get_ident() else _START_WITHIN)
-        while time.monotonic() < until or any(map(_is_running, list(self._calls))):
+    async def end(self, mode: Mode, call: OpenCall, error: BaseException | None) -> None:
+        with self._lock:
+            self._running.discard(call)
+            call.has_ended, call.has_paused = True, isinstance(error, GraphInterrupt)
+            if call.has_paused:
+                self._paused.add(call)
+        if error is not None and _awaits_answer(error):
+            await self._rest(mode, error)
+
+    async def finish(self, mode: Mode, error: Exception) -> None:
+        """The task's own code has raised. If it will be resumed, its calls come to rest first."""
+        if self._paused or _awaits_answer(error):
+            await self._rest(mode, error)
+
+    async def _rest(self, mode: Mode, error: BaseException) -> None:
+        own, blocked = _own.get(), None if mode.is_async else threading.get_ident()
+        while True:
+            with self._lock:
+                if not any(call.is_running and call.thread != blocked and call not in own for call in self._running):
+                    if isinstance(error, GraphInterrupt):
+                        self.closed_by = error.args[0]
+                    return
             await (asyncio.sleep(0.005) if mode.is_async else mode.call(time.sleep, 0.005))
 
 
-def _is_running(call: OpenCall) -> bool:
-    return (since := call.unread_since) is None or time.monotonic() < since + _ABANDONED_AFTER
+def _awaits_answer(error: BaseException) -> bool:
+    return isinstance(error, GraphInterrupt) or is_invalid_resume(error)
+
+
+@contextmanager
+def ungrouped() -> Iterator[None]:
+    """Take a pause, or any other signal to the runtime, out of a `TaskGroup`'s errors. A real error goes before it."""
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        errors = list(_leaves(group))
+        if urgent := [error for error in errors if is_invalid_resume(error) or not isinstance(error, Exception)]:
+            raise urgent[0] from None
+        signals, rest = group.split(GraphBubbleUp)
+        if signals is None:
+            raise
+        raise rest or errors[0] from None
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            yield from _leaves(inner)
+    else:
+        yield error

@@ -20,13 +20,28 @@ def _refuse(self: Any, *args: Any, **kwargs: Any) -> NoReturn:
     refuse_mutation(getattr(self, "field", "field"))
 
 
+class Positions(dict[Any, int]):
+    """The place at which each key was first seen in any version of a list. Parallel tasks share it without a lock."""
+
+    def __init__(self, first: dict[Any, int]) -> None:
+        super().__init__(first)
+        self._others: dict[Any, list[int]] = {}
+
+    def of(self, key: object) -> tuple[int, ...]:
+        return (self[key], *self._others.get(key, ())) if key in self else ()
+
+    def add(self, key: object, at: int) -> None:
+        if self.setdefault(key, at) != at and at not in self.of(key):
+            self._others.setdefault(key, []).append(at)
+
+
 class ReadOnlyList(list[Any]):
     """A list that refuses to be changed."""
 
     __slots__ = ("field", "positions")
     field: str
-    positions: dict[Any, int]
-    """Kept by keyed reducers: for every key in the list, a position at or before its item."""
+    positions: Positions
+    """Kept by keyed reducers: where to look for the item of each key in the list."""
 
     append = extend = insert = remove = pop = clear = sort = reverse = _refuse
     __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse

@@ -16,7 +16,7 @@ from typing_extensions import is_typeddict
 
 from schemakit.errors import suggest
 from schemakit.schema.hints import members_of
-from schemakit.schema.readonly import ReadOnlyList, kind_of, writable
+from schemakit.schema.readonly import Positions, ReadOnlyList, kind_of, writable
 
 _TEXTS = (str, bytes, bytearray)
 
@@ -112,25 +112,22 @@ def upsert(key: str | Callable[[Any], Hashable]) -> Reducer:
 def _upsert(old: Sequence[Any] | None, new: Iterable[Any], key_of: Callable[[Any], Any]) -> ReadOnlyList:
     """Every version of a list shares one index, so that a new key costs no scan.
 
-    Versions may hold a key at different places, or not at all. The index has the earliest, and a search starts there.
+    Versions may hold a key at different places, or not at all. The index has each place that it has had.
     """
     items = ReadOnlyList(old.copy() if isinstance(old, list) else old or ())  # Only an exact list is copied fast.
     positions = getattr(old, "positions", None)
     if positions is None:
-        positions = {key_of(items[at]): at for at in reversed(range(len(items)))}
+        positions = Positions({key_of(items[at]): at for at in reversed(range(len(items)))})
     items.positions = positions
     for item in new:
         key = key_of(item)
-        at = positions.get(key, len(items))
-        while at < len(items) and key_of(items[at]) != key:
-            at += 1
-        if at < len(items):
-            list.__setitem__(items, at, item)
+        for at in positions.of(key):
+            if at < len(items) and key_of(items[at]) == key:
+                list.__setitem__(items, at, item)
+                break
         else:
-            at = len(items)
+            positions.add(key, len(items))
             list.append(items, item)
-        if positions.setdefault(key, at) > at:
-            positions[key] = at
     return items
 
 

@@ -14,12 +14,14 @@ from langgraph.types import Command
 from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.protocol.plugin import Stop
 from schemakit.agent.runtime.failures import error_text
+from schemakit.agent.runtime.meter import LimitReached
 from schemakit.agent.runtime.model_call import ask_model
 from schemakit.agent.runtime.side_calls import charging
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.runtime.turn import Turn
 from schemakit.agent.tools.calls import run_calls, send_calls
 from schemakit.agent.tools.dispatcher import Dispatcher
+from schemakit.agent.tools.foreign import guarding
 from schemakit.agent.tools.permissions import allowed
 from schemakit.engine.outputs import unboxed
 from schemakit.engine.prompts import system_message, with_system
@@ -27,7 +29,7 @@ from schemakit.engine.providers.replies import answer_in, calls_of, cut_short, i
 from schemakit.engine.tools.tool import BadArguments
 from schemakit.errors import UpdateError
 from schemakit.events import ToolResult
-from schemakit.graph import GraphBuilder, TaskNode
+from schemakit.graph import GraphBuilder, TaskNode, ungrouped
 from schemakit.modes import Mode
 from schemakit.writes.commands import AnyCommand
 
@@ -129,8 +131,13 @@ class Loop:
         limit = turn.values["run_record"].limit
         if self.host:  # Middleware may rewrite an answer, or send the model back to work, but it undoes no stop.
             in_prose = reason == "completed" and self.output.takes_text and _new_reply(turn)
-            jump = await self.host.run(turn, "after_agent")
-            if reason == "completed" and jump in ("model", "tools", "review"):
+            try:
+                jump = await self.host.run(turn, "after_agent")
+            except LimitReached as reached:  # The hook may have been about to check the answer.
+                reason = reached.stop.reason if reason == "completed" else reason
+                turn.draft.record(final_output=None, stop_reason=reason)
+                return None
+            if reason == "completed" and jump in ("model", "tools"):
                 turn.draft.record(final_output=None)
                 if not limit:
                     return await self._jump(turn, jump)
@@ -154,13 +161,22 @@ class Loop:
         with turn.task.reporting(None):
             if not self._hooked:
                 return await work(turn)
-            with turn.off_the_stream(), charging(turn.task):
-                return await work(turn)
+            with turn.off_the_stream(), charging(turn.task), guarding(turn.task):
+                try:
+                    with ungrouped():
+                        return await work(turn)
+                except LimitReached as reached:
+                    turn.draft.record(final_output=None)
+                    if self._wraps_up(turn, reached.stop):
+                        return await self._ask_unless(turn, None)
+                    return await self.finish(turn, reached.stop.reason)
 
     async def _think(self, turn: Turn) -> Next:
         if turn.values["run_record"].unreviewed:
             turn.note(unreviewed=False)
             return await self._review(turn)
+        if self.host:
+            self.host.gates.forget(turn)
         reason = await self.take_stock(turn, self._new_results(turn))
         if turn.values["run_record"].limit or (reason and reason != "max_revisions"):
             return await self.finish(turn, reason or "")
@@ -172,9 +188,9 @@ class Loop:
             return await self._ask_unless(turn, None)
         run.catch_up(turn.values)
         try:
-            return await self._ask_unless(turn, await run.meter.reserve(turn.mode, turn))
+            return await self._ask_unless(turn, await run.meter.reserve(turn.mode, turn.task))
         finally:
-            run.meter.release(turn)
+            run.meter.release(turn.task)
 
     def _ends(self, stop: Stop | None) -> bool:
         """Whether a stop leaves the model no last answer."""
@@ -197,10 +213,6 @@ class Loop:
             return await self.finish(turn, stop.reason)
         if self.host and (jump := await self.host.before_model(turn)):
             return await self._jump(turn, jump)
-        if not stop and turn.run.metered and turn.task.id in turn.run.tabs:  # A hook has called a model meanwhile.
-            turn.run.meter.release(turn)
-            if (stop := await turn.run.meter.reserve(turn.mode, turn)) and not self._wraps_up(turn, stop):
-                return await self.finish(turn, stop.reason)
         await self._call_model(turn)
         turn.draft.record(step_count=turn.values["step_count"] + 1)
         if self.reviews:
@@ -268,7 +280,7 @@ class Loop:
         if record.empty_replies:
             turn.note(empty_replies=0)
         if cut or calls_of(reply):  # A provider continues a turn that it suspended when it is sent the reply.
-            return send_calls(turn) or AGAIN
+            return await self._jump(turn, "tools")
         if expected := self.expected_output(turn):
             return await self._ask_again(
                 turn, f"Give your answer by calling the tool {' or '.join(expected)}, not as text."
@@ -288,8 +300,8 @@ class Loop:
         return await self.finish(turn, reason) if reason else say(turn, complaint)
 
     async def _jump(self, turn: Turn, to: str) -> Next:
-        if to == "review":  # A step of its own, so that a resume runs the very calls that were shown.
-            turn.note(unreviewed=True)
+        if to == "tools" and self.host and self.host.gates.must_ask(turn):
+            turn.note(unreviewed=True)  # A step of its own, so that a resume runs the very calls that were shown.
             return Command(goto="review")
         if to != "end":
             return (send_calls(turn) or AGAIN) if to == "tools" else AGAIN
@@ -305,7 +317,7 @@ class Loop:
         return "ended_by_middleware"
 
     async def _tools_node(self, mode: Mode, task: AgentTask, input: object, config: RunnableConfig) -> Next:
-        with charging(task):
+        with charging(task), guarding(task):
             await run_calls(Turn(mode, task, config), self.dispatcher, input)
         return None if task.commands else AGAIN
 

@@ -16,6 +16,7 @@ from schemakit.agent.build.state import TeamState
 from schemakit.agent.protocol.plugin import Blueprint, Call
 from schemakit.agent.runtime.absent import absent_child
 from schemakit.agent.runtime.definition import AgentDefinition
+from schemakit.agent.runtime.meter import LimitReached
 from schemakit.agent.runtime.side_calls import charging
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.runtime.turn import Turn
@@ -26,7 +27,7 @@ from schemakit.agent.tools.permissions import Denied, permit
 from schemakit.agent.tools.subagent import child_run, run_child
 from schemakit.engine.tools.tool import BadArguments
 from schemakit.errors import RunStopped, SchemaError, UpdateError, quoted, suggest
-from schemakit.graph import GraphBuilder, Opened, TaskNode
+from schemakit.graph import GraphBuilder, Opened, TaskNode, ungrouped
 from schemakit.modes import Mode
 from schemakit.schema.changes import Replace, Validated
 from schemakit.schema.compose.composer import SchemaComposer, output_field
@@ -107,7 +108,12 @@ class Rounds:
     async def _route(self, mode: Mode, task: AgentTask, input: object, config: RunnableConfig) -> AnyCommand | None:
         turn = Turn(mode, task, config)
         with task.reporting(None), turn.off_the_stream(), charging(task):
-            return await self._decide(turn)
+            try:
+                with ungrouped():
+                    return await self._decide(turn)
+            except LimitReached as reached:
+                turn.draft.record(stop_reason=reached.stop.reason)
+                return None
 
     async def _decide(self, turn: Turn) -> AnyCommand | None:
         values = turn.values
@@ -159,7 +165,7 @@ class Rounds:
         with task.reporting(name), charging(task):
             try:
                 await self._take_turn(turn, name)
-            except (Denied, BadArguments) as refusal:
+            except (Denied, BadArguments, LimitReached) as refusal:
                 turn.draft.write({"agent_errors": {name: f"was refused: {refusal}"}}, owner=RUNTIME)
 
     async def _take_turn(self, turn: Turn, name: str) -> None:

@@ -46,12 +46,19 @@ class Opened:
     """The writes of the tasks that finished in a step that did not."""
     pauses: list[Interrupt] = field(default_factory=list)
     exists: bool = False
-    answers: dict[str, object] = field(default_factory=dict)
-    """The answers to those pauses that a run was given, and did not see through."""
+    given: dict[str, object] = field(default_factory=dict)
+    """Every answer that runs have been given in this step, by the id of its pause."""
+    left_over: dict[str, Any] = field(default_factory=dict)
+    """What the last run had to say of each task that did not finish."""
+
+    @property
+    def answers(self) -> dict[str, object]:
+        """Those that no run saw through."""
+        return {pause.id: self.given[pause.id] for pause in self.pauses if pause.id in self.given}
 
     @property
     def unanswered(self) -> list[Interrupt]:
-        return [pause for pause in self.pauses if pause.id not in self.answers]
+        return [pause for pause in self.pauses if pause.id not in self.given]
 
 
 class ChildNode(NamedTuple):

@@ -2,10 +2,11 @@
 
 import asyncio
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
+from itertools import count
 
 import pytest
 from langgraph import graph as langgraph
@@ -97,17 +98,26 @@ def test_under_a_plain_parent_each_finds_its_own_work_in_any_order(clerk, paid):
     assert (result["label"], asked, sorted(paid)) == ("abc", ["a", "b", "c"], ["a", "b", "c"])
 
 
-@pytest.mark.parametrize("kind", ["node", "tool"])
-def test_one_that_begins_after_its_caller_has_paused_does_nothing_until_the_resume(clerk, paid, kind):
-    """The first to be asked about is late in the round that answers it."""
-    late, held, returned = iter("ba"), [], threading.Event()
+@pytest.mark.parametrize("late_round", [0, 1])
+@pytest.mark.parametrize("kind", ["node", "tool", "plain node"])
+def test_one_that_begins_after_its_caller_has_paused_does_nothing_until_the_resume(clerk, paid, kind, late_round):
+    """In round 1, the one that is late is the one whose question that round answers."""
+    rounds, shown, held, returned = count(), ["b"], [], threading.Event()
+    both = threading.Barrier(2)
+
+    def script(prompt, ask=clerk.engine.model.script):
+        if late_round and prompt[-1].type != "tool":
+            both.wait(10)
+        return ask(prompt)
+
+    clerk.engine.model.script = script
 
     def run(name, is_late):
         assert not is_late or returned.wait(10)
         return clerk.run(name).output
 
     async def work() -> str:
-        slow = next(late, None)
+        slow = shown[-1] if next(rounds) == late_round else None
         held[:] = [pool.submit(copy_context().run, run, name, name == slow) for name in "ab"]
         return "".join(await gathered(map(asyncio.wrap_future, held)))
 
@@ -115,7 +125,8 @@ def test_one_that_begins_after_its_caller_has_paused_does_nothing_until_the_resu
         returned.clear()
         result = invoke_caller(*input)
         returned.set()
-        assert all(isinstance(each.exception(), GraphInterrupt) for each in held) or paid
+        wait(held)
+        shown.extend(pause.value["args"]["to"] for pause in result.get("__interrupt__", ()))
         return result
 
     with ThreadPoolExecutor(2) as pool:

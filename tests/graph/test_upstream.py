@@ -1,6 +1,7 @@
 """Each private name of LangGraph in schemakit/graph/upstream.py, shown to mean what schemakit takes it to mean."""
 
 import asyncio
+import gc
 import inspect
 import queue
 import re
@@ -221,6 +222,35 @@ def test_a_call_is_stored_in_the_namespace_of_its_number(lasting):
 
     plain(a=node).compile(saver).invoke({}, THREAD)
     assert {each.config["configurable"]["checkpoint_ns"] for each in saver.list(None)} == {"", *found}
+
+
+def test_a_plain_task_is_known_by_one_object_and_seats_each_call_once():
+    found = []
+
+    def node(state, config):
+        task = upstream.TaskContext(config["configurable"])
+        seated = task.for_child(config, {}, resuming=None)
+        assert upstream.TaskContext(seated["configurable"]).identity is task.identity
+        assert [upstream.Surroundings(each).needs_plain_seat for each in (config, seated, None)] == [True, False, False]
+        found.append(weakref.ref(task.identity))
+
+    plain(fan, a=node, b=node).compile(InMemorySaver()).invoke({}, THREAD)
+    gc.collect()
+    assert [each() for each in found] == [None, None]
+
+
+def test_a_task_has_the_runs_answers_and_may_add_to_them():
+    found = []
+
+    def node(state, config):
+        task = upstream.TaskContext(config["configurable"])
+        found.append(upstream.TaskContext(task.with_more_answers(config, {"old": 0})["configurable"]).answers)
+        interrupt("?")
+
+    graph = plain(a=node).compile(InMemorySaver())
+    [pause] = graph.invoke({}, THREAD)["__interrupt__"]
+    graph.invoke(Command(resume={pause.id: 1}), THREAD)
+    assert found == [{"old": 0}, {"old": 0, pause.id: 1}]
 
 
 def test_a_task_knows_of_a_retry_a_resume_and_a_replay():

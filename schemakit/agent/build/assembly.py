@@ -108,11 +108,11 @@ class Assembly:
             assembly = self._adopted[agent] = agent.assembled(self)
         return assembly
 
-    def names_for(self, tool: Tool) -> list[str]:
+    def names_for(self, target: object) -> list[str]:
         """Its own names for a descendant's tool: those of the same object, or else of the same function."""
         own = [entry.tool for entry in self.entries.values() if entry.tool.route != "parse_output"]
-        same = [each for each in own if is_same_object(each.target, tool.target)]
-        return [each.name for each in same or (each for each in own if run_the_same(each, tool))]
+        same = [each for each in own if is_same_object(each.target, target)]
+        return [each.name for each in same or (each for each in own if run_the_same(each.target, target))]
 
     def descendants(self) -> Iterator[Assembly]:
         for child in self.children.values():

@@ -3,20 +3,18 @@
 from functools import partial
 from inspect import ismethod
 
-from schemakit.engine.tools.tool import Tool
-
 
 def is_same_object(one: object, other: object) -> bool:
     """A bound method is a new object each time it is looked up."""
     return one is other or (ismethod(one) and ismethod(other) and one == other)
 
 
-def run_the_same(one: Tool, other: Tool) -> bool:
+def run_the_same(one: object, other: object) -> bool:
     """Whether both lead to one function, through LangChain's wrappers, decorators and partials.
 
     Two partials that bind different arguments are different tools, as for GET and POST.
     """
-    mine, theirs = _layers(one.target), _layers(other.target)
+    mine, theirs = _layers(one), _layers(other)
     bound = [[(each.args, each.keywords) for each in layers if isinstance(each, partial)] for layers in (mine, theirs)]
     if all(bound) and repr(bound[0]) != repr(bound[1]):
         return False

@@ -26,6 +26,8 @@ class RunRecord(BaseModel):
     """Whether a hook has yet to see the last reply, since it pauses."""
     heard: tuple[int, str] | None = None
     """For a member with a memory, the length and fingerprint of the conversation that it has been told."""
+    reviewed: tuple[str, ...] | None = None
+    """A digest of each call of the last reply that a human in the loop has let pass. None if nothing has kept track."""
     limit: str | None = None
     """The limit that has stopped the run, once the model has been asked for its last answer."""
 

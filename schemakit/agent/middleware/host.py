@@ -7,13 +7,16 @@ from typing import Annotated, Any
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain.agents.middleware.types import OmitFromSchema
 from langchain_core.messages import SystemMessage
+from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
 from pydantic import SerializeAsAny
 from typing_extensions import get_type_hints, is_typeddict
 
+from schemakit.agent.middleware.gates import Gates
 from schemakit.agent.middleware.redaction import Redaction
 from schemakit.agent.middleware.wrappers import Middleware, around_model, around_tool, has, variant
 from schemakit.agent.protocol.plugin import Call
+from schemakit.agent.runtime.pauses import REVIEW
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.runtime.turn import Turn
 from schemakit.agent.tools.dispatcher import Dispatcher
@@ -58,7 +61,7 @@ class MiddlewareHost:
             for hook in _STATE_HOOKS
             for each, name in product(self._having[hook], (hook, "a" + hook))
         }
-        self._gates: list[Middleware] = [m for m in middleware if isinstance(m, HumanInTheLoopMiddleware)]
+        self.gates = Gates(middleware)
         self.reviews = bool(self._having["after_model"] or self._having["after_agent"])
         self.wraps_model = bool(self._having["wrap_model_call"])
         self.wraps_tools = bool(self._having["wrap_tool_call"])
@@ -72,45 +75,40 @@ class MiddlewareHost:
         return await self.run(turn, "before_model")
 
     async def run(self, turn: Turn, hook: str, *, own_only: bool = False) -> str | None:
-        """Run one hook of each middleware, after-hooks in reverse, until one asks to jump.
-
-        A jump to the tools becomes one to `review`, if a human in the loop has yet to see the calls as they are.
-        """
-        seen = []
+        """Run one hook of each middleware, after-hooks in reverse, until one asks to jump."""
         for middleware in self._having[hook][:: -1 if hook.startswith("after") else 1]:
             if own_only and middleware in self._shared:
                 continue
-            jump = await self._call(turn, middleware, hook)
-            if self._is_gate(middleware, hook):
-                seen.append(open_calls(turn.values["messages"]))
-            if jump == "tools" and seen.count(open_calls(turn.values["messages"])) < len(self._gates):
-                return "review"
-            if jump:
+            if jump := await self._call(turn, middleware, hook):
                 return jump
         return None
 
     async def ask_humans(self, turn: Turn) -> str:
         """Show each human in the loop the calls that a hook has jumped to, and give the place to go on to."""
-        for gate in reversed(self._gates):
+        for gate in reversed(self.gates):
             if (jump := await self._call(turn, gate, "after_model")) and jump != "tools":
                 return jump
         return "tools"
-
-    def _is_gate(self, middleware: Middleware, hook: str) -> bool:
-        return hook == "after_model" and middleware in self._gates
 
     async def _call(self, turn: Turn, middleware: Middleware, hook: str) -> str | None:
         runtime = turn.task.context.runtime
         available = {"runtime": runtime, "config": turn.config, "store": runtime.store, "writer": runtime.stream_writer}
         method = getattr(middleware, chosen := variant(middleware, hook, turn.mode))
         wanted = {name: available[name] for name in self._parameters[id(middleware), chosen] if name in available}
+        gate = middleware if hook == "after_model" and isinstance(middleware, HumanInTheLoopMiddleware) else None
         try:
             update = await turn.mode.call(method, StateDict.of(turn.task), **wanted)
+        except GraphInterrupt:
+            turn.task.asked += [REVIEW] if gate else []
+            raise
         except (KeyError, TypeError, ValueError) as error:
-            if self._is_gate(middleware, hook):  # These are how it refuses a malformed decision.
+            if gate:  # These are how it refuses a malformed decision.
                 turn.task.refuse_answer(error)
             raise
-        return _write(turn.task, update, f"middleware {middleware.name!r}")
+        jump = _write(turn.task, update, f"middleware {middleware.name!r}")
+        if gate:
+            self.gates.note_review(turn, gate)
+        return jump
 
     async def wrap_model(
         self, turn: Turn, engine: Engine[Any], system: SystemMessage | None, tools: Sequence[Tool]
@@ -120,6 +118,7 @@ class MiddlewareHost:
             _write(turn.task, command, "middleware")
 
     async def wrap_tool(self, dispatcher: Dispatcher, turn: Turn, call: Call) -> object:
+        self.gates.refuse_unseen(turn, call)
         return await around_tool(self._having["wrap_tool_call"], dispatcher, turn, call)
 
     def _declare(self, middleware: Middleware) -> None:

@@ -8,8 +8,8 @@ from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.build.state import RunRecord
 from schemakit.agent.runtime.handle import Dispatch, ToolHandle
-from schemakit.agent.runtime.pauses import paused_usage, was_asked
-from schemakit.engine.providers.replies import last_exchange, open_calls
+from schemakit.agent.runtime.pauses import REVIEW, asked_at, owed_usage
+from schemakit.engine.providers.replies import calls_of, last_exchange, open_calls
 from schemakit.errors import StoredStateError, UpdateError, suggest
 from schemakit.graph import Graph, GraphDefinition, Opened
 from schemakit.schema.changes import DEFERRED, Change
@@ -83,7 +83,7 @@ class AgentDefinition(EquippedDefinition):
     def begin(self, draft: Draft, update: Mapping[str, object], given: object, opened: Opened) -> None:
         if opened.finished:
             self._keep_finished(draft, opened)
-        for usage in paused_usage(opened.pauses).values():  # New input drops a paused child, but not what it cost.
+        for usage in owed_usage(opened).values():  # New input drops a paused child, but not what it cost.
             draft.record(usage=usage)
         if isinstance(given, str):
             required = [self.inputs[name] for name in self.required if name not in draft.values]
@@ -110,9 +110,15 @@ class AgentDefinition(EquippedDefinition):
                 "update_state adds a reply after one whose calls still wait, so they would never run. "
                 "Resume the thread first, or give it new input to drop them."
             )
+        asked = asked_at(opened.pauses, self.depth_of_calls)
+        if old and new and calls_of(new) != calls_of(old) and REVIEW in asked:
+            raise UpdateError(
+                "update_state changes the calls that a human in the loop has been asked about, so the decisions "
+                "would apply to others. Answer the pause with a decision of the type 'edit'."
+            )
         now = {call["id"]: call for call in open_calls(after)}
         for call in waiting:
-            if now.get(call["id"], call) != call and was_asked(opened.pauses, self.depth_of_calls, call["id"]):
+            if now.get(call["id"], call) != call and call["id"] in asked:
                 raise UpdateError(
                     f"update_state changes a call of {call['name']!r} that has been put up for approval. "
                     "Answer its pause with {'type': 'edit', 'args': {...}}."

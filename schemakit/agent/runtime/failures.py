@@ -17,12 +17,14 @@ def error_text(run: GraphRun, text: str) -> str:
     return text if len(text) <= 2 * _ERROR_END else f"{text[:_ERROR_END]} [...] {text[-_ERROR_END:]}"
 
 
-def is_fatal(error: Exception, task: Task) -> bool:
+def is_fatal(error: BaseException, task: Task) -> bool:
     """Whether an error is not a tool's doing, and so is no result for the model."""
+    if isinstance(error, ExceptionGroup) and any(is_fatal(inner, task) for inner in error.exceptions):
+        return True
     return reaches_root(error, task) or _ENDS_RUN in vars(error)
 
 
-def reaches_root(error: Exception, task: Task) -> bool:
+def reaches_root(error: BaseException, task: Task) -> bool:
     """A pause, a refused answer or a failure of storage is not a child's failure either."""
     saver = task.run.saver
     unsaved = saver is not None and saver.failure is error

@@ -14,6 +14,14 @@ from schemakit.modes import Mode
 _lock = threading.RLock()
 
 
+class LimitReached(BaseException):
+    """Raised in place of a model call that a limit forbids. Like a cancel, it passes code that retries any error."""
+
+    def __init__(self, stop: Stop) -> None:
+        super().__init__(f"the run has reached a limit ({stop.reason}), so the model was not called")
+        self.stop = stop
+
+
 class Meter:
     """One run's spending, with that of its running children.
 
@@ -42,6 +50,11 @@ class Meter:
                 return stop
         return None
 
+    async def demand(self, mode: Mode, ticket: object) -> None:
+        """Reserve a call unless that is done, or raise `LimitReached`."""
+        if ticket not in self._under_way and (stop := await self.reserve(mode, ticket)):
+            raise LimitReached(stop)
+
     def release(self, ticket: object) -> None:
         with _lock:
             for meter in self.lineage:
@@ -49,14 +62,21 @@ class Meter:
 
     async def charge(self, mode: Mode, call: ModelCall, ticket: object = None) -> Usage:
         """Count a finished call as the plugins price it. The caller records what this returns in the state."""
+        self.settle(ticket, usage := await self.price(mode, call))
+        return usage
+
+    async def price(self, mode: Mode, call: ModelCall) -> Usage:
         for plugin in (plugin for meter in self.lineage for plugin in meter.hooks.charge):
             if not isinstance(usage := await mode.resolve(plugin.charge(call)), Usage):
                 raise UpdateError(f"charge of {owner_of(plugin)} must return a Usage, such as call.usage.")
             call = replace(call, usage=usage)
+        return call.usage
+
+    def settle(self, ticket: object, usage: Usage) -> None:
+        """Count usage in the place of its reservation."""
         with _lock:
             self.release(ticket)
-            self.add(call.usage)
-        return call.usage
+            self.add(usage)
 
     async def over_limit(self, mode: Mode) -> Stop | None:
         """Ask the limits, for no call in particular."""

@@ -38,6 +38,8 @@ async def ask_model(
     """Make the call, count its usage, and give back a reply that can be stored. `output` is given if it is on offer."""
     run, config = turn.run, (given or turn.config).copy()
     config.pop("run_name", None)
+    if turn.task.is_limited:
+        await run.meter.demand(mode, turn.task)
     chunks = None
     if run.streams and not is_hidden(config):
         chunks = Tokens(run, output, partial(_holds_id, turn.values["messages"]))
@@ -60,7 +62,7 @@ async def ask_model(
             reply = reply.model_copy(update={"id": chunks.message_id})
     usage = Usage.of(reply)
     if run.metered:
-        usage = await run.meter.charge(mode, ModelCall(request.client, prompt, reply, usage), turn)
+        usage = await run.meter.charge(mode, ModelCall(request.client, prompt, reply, usage), turn.task)
     turn.draft.record(usage=usage)
     run.pass_up(usage)
     if name := run.definition.reply_name:

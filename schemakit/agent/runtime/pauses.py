@@ -15,7 +15,7 @@ from schemakit.engine.tools.tool import BadArguments, Tool
 from schemakit.engine.usage import Usage
 from schemakit.errors import problems
 from schemakit.events import Pause
-from schemakit.graph import BadAnswer
+from schemakit.graph import BadAnswer, Opened
 from schemakit.schema.codec.anything import simplified
 from schemakit.schema.layout import Values
 
@@ -27,6 +27,9 @@ _APPROVAL = "x-approval"
 
 _ASKED = "x-needs-approval"
 """The calls that a pause is for, or lies within, that need approval: each as its agent's depth and its id."""
+
+REVIEW = ":review"
+"""Stands among those calls for all of a reply's, when a human in the loop is asked about them."""
 
 TAB = ":tab"
 _SPENT = "x-spent"
@@ -70,12 +73,13 @@ def ask(call: Call, tool: Tool) -> Answer:
     return checked_answer(interrupt(question, response_schema=_answer_schema()), tool)
 
 
-def was_asked(pauses: Iterable[Interrupt], depth: int, call: str) -> bool:
-    """A call that has paused for approval asks on each resume, even if no plugin would any more.
+def asked_at(pauses: Iterable[Interrupt], depth: int) -> set[str]:
+    """The ids of the calls that these pauses are for, or lie within, of the agent at this depth.
 
+    A call that has paused for approval asks on each resume, even if no plugin would any more.
     Otherwise a rejection would be ignored, and since answers go by position, an approval would reach the tool.
     """
-    return any([depth, call] in _notes(pause).get(_ASKED, ()) for pause in pauses)
+    return {call for pause in pauses for at, call in _notes(pause).get(_ASKED, ()) if at == depth}
 
 
 def with_edit_notice(result: ToolMessage, args: Mapping[str, object]) -> ToolMessage:
@@ -132,6 +136,15 @@ def note_usage(raised: GraphInterrupt, spent: Mapping[str, Usage]) -> None:
 def paused_usage(pauses: Iterable[Interrupt]) -> dict[str, Usage]:
     """What the paused tasks have used, and the state does not hold yet."""
     return {task: Usage(**used) for pause in pauses for task, used in _notes(pause).get(_SPENT, {}).items()}
+
+
+def owed_usage(opened: Opened) -> dict[str, Usage]:
+    """The same, with the tabs of tasks that were cut short. A tab only grows, so the larger one is the later."""
+    owed = paused_usage(opened.pauses)
+    for task, left in opened.left_over.items():
+        tabs = Usage(**left), owed.get(task + TAB, Usage())
+        owed[task + TAB] = max(tabs, key=lambda tab: (tab.model_calls, tab.total_tokens))
+    return owed
 
 
 def paused_tabs(spent: Mapping[str, Usage]) -> dict[str, Usage]:

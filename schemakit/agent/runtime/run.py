@@ -17,7 +17,7 @@ from schemakit.agent.result import Result
 from schemakit.agent.runtime.absent import refuse_absent_children
 from schemakit.agent.runtime.definition import EquippedDefinition
 from schemakit.agent.runtime.meter import Meter
-from schemakit.agent.runtime.pauses import as_pause, checked_answer, is_approval, paused_tabs, paused_usage
+from schemakit.agent.runtime.pauses import as_pause, asked_at, checked_answer, is_approval, owed_usage, paused_tabs
 from schemakit.agent.runtime.to_parent import with_results
 from schemakit.engine.providers.history import History
 from schemakit.engine.providers.replies import open_calls
@@ -34,6 +34,9 @@ from schemakit.writes.live import live_values
 from schemakit.writes.redacted import Redact
 
 _beginning = threading.RLock()
+_counting = threading.Lock()
+_LATE = "late"
+"""The tab of the code that runs on after its task, as a sync tool does after a timeout. The next task takes it."""
 
 
 def label_of(name: str, key: str | None) -> str:
@@ -72,6 +75,8 @@ class AgentRun(GraphRun):
         """The ids that replies have had in this run's events."""
         self.tabs: dict[str, Usage] = {}
         """By task, the model calls that its code has made, itself or through a run that does not report them."""
+        self.stored_tabs: dict[str, Usage] = {}
+        """What the thread knows of those."""
         self.paused_children: dict[str, Usage] = {}
         """By task, what the children that are paused have used. It reaches the state when they end."""
         self.unsettled: dict[str, Usage] = {}
@@ -87,6 +92,11 @@ class AgentRun(GraphRun):
         """Callbacks are shown the prompt, which is then theirs to change."""
         return History(clone) if self.is_observed else History()
 
+    @cached_property
+    def asked_before(self) -> set[str]:
+        """The calls that were up for approval when the run began."""
+        return asked_at(self.opened.pauses, len(self.path))
+
     @property
     def usage(self) -> Usage:
         return sum(self.unsettled.values(), run_usage(self.values))
@@ -99,8 +109,19 @@ class AgentRun(GraphRun):
             self.above.pass_up(usage)
 
     def put_on_tab(self, task: Task, usage: Usage) -> None:
-        with task.lock:
-            self.tabs[task.id] = self.tabs.get(task.id, Usage()) + usage
+        with _counting:
+            key = _LATE if task.has_committed else task.id
+            self.tabs[key] = self.tabs.get(key, Usage()) + usage
+
+    def close_tab(self, task: Task) -> list[Usage]:
+        with _counting:
+            return [self.tabs.pop(key) for key in (task.id, _LATE) if key in self.tabs]
+
+    def left_over(self) -> Values:
+        """The tabs of the tasks that a cancel or an error has ended."""
+        tabs = dict(self.tabs)
+        is_known = all(self.stored_tabs.get(task) == tab for task, tab in tabs.items())
+        return {} if is_known else {task: tab.model_dump() for task, tab in tabs.items()}
 
     async def end(self, mode: Mode) -> None:
         if self.paused and self.above and self.within and self._reports() and self.assembly.agent:
@@ -188,8 +209,9 @@ class AgentRun(GraphRun):
             if self.streams and self._writer is None:
                 self._writer = task.context.runtime.stream_writer
             if not self.admitted:
-                self._advanced = paused_usage(self.opened.pauses)
-                self.tabs.update(paused_tabs(self._advanced))
+                self._advanced = owed_usage(self.opened)
+                self.stored_tabs = paused_tabs(self._advanced)
+                self.tabs.update(self.stored_tabs)
             if self.metered and "run_record" in task.draft.base:
                 self._count_earlier_usage(task.draft.base)
             self._has_begun = True

@@ -17,9 +17,14 @@ from schemakit.agent.runtime.task import AgentTask
 from schemakit.engine.usage import Usage
 from schemakit.modes import SYNC, drive
 
+_ONE_CALL = Usage(model_calls=1)
+
 
 class SideCalls(BaseCallbackHandler):
-    """A callback that charges each chat model's reply to a task."""
+    """A callback that charges a task's own model calls to it, and holds them to the run's limits.
+
+    A model call counts as it starts, since no callback is told if it is cancelled. Its tokens follow when it ends.
+    """
 
     run_inline = raise_error = True
     ignore_chain = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
@@ -38,11 +43,18 @@ class SideCalls(BaseCallbackHandler):
         **kwargs: object,
     ) -> None:
         """A callback is not given the client, only what tracers are told of it."""
+        task, meter = self._task, self._task.run.meter
+        meter.release(task)  # A hook's call goes before the agent's own, which must then ask again.
+        if task.is_limited:
+            drive(meter.demand(SYNC, run_id))
+        self._count(run_id, _ONE_CALL)
         name = (metadata or {}).get("ls_model_name") or serialized.get("name")
         self._started[run_id] = SimpleNamespace(model_name=name, metadata=dict(metadata or {})), messages[0]
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: object) -> None:
-        self._started.pop(run_id, None)
+        """A call that fails is not counted. One that is cancelled, or whose stream is left, has been made."""
+        if self._started.pop(run_id, None) and isinstance(error, Exception):
+            self._count(run_id, Usage() - _ONE_CALL)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: object) -> None:
         started, task = self._started.pop(run_id, None), self._task
@@ -50,12 +62,17 @@ class SideCalls(BaseCallbackHandler):
         if started is None or not isinstance(reply, AIMessage):
             return
         try:
-            usage = drive(task.run.meter.charge(SYNC, ModelCall(*started, reply, Usage.of(reply))))
+            usage = drive(task.run.meter.price(SYNC, ModelCall(*started, reply, Usage.of(reply))))
         except Exception as error:  # A limit that cannot count a call would not hold.
             ending_the_run(error)
             raise
-        task.run.put_on_tab(task, usage)
-        task.run.pass_up(usage)
+        self._count(run_id, usage - _ONE_CALL)
+
+    def _count(self, ticket: UUID, usage: Usage) -> None:
+        run = self._task.run
+        run.meter.settle(ticket, usage)
+        run.put_on_tab(self._task, usage)
+        run.pass_up(usage)
 
 
 _listener: ContextVar[SideCalls | None] = ContextVar("schemakit_side_calls", default=None)

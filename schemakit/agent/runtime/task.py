@@ -11,7 +11,7 @@ from langgraph.types import Checkpointer
 
 from schemakit.agent.protocol.plugin import Call
 from schemakit.agent.runtime.definition import EquippedDefinition, tool_fields
-from schemakit.agent.runtime.pauses import TAB, Answer, note_usage, sign
+from schemakit.agent.runtime.pauses import TAB, Answer, note_usage, paused_tabs, sign
 from schemakit.agent.runtime.run import AgentRun
 from schemakit.context import current_config
 from schemakit.engine.usage import Usage
@@ -39,6 +39,8 @@ class AgentTask(Task):
         self.asked: list[str] = []
         """The ids of the calls that have asked for approval."""
         self.approvals: dict[str, tuple[Call, Answer]] = {}
+        self.dispatched: set[tuple[str, str]] = set()
+        """The name and id of each call that the dispatcher has let through."""
         self._shown = 0
         if not self.is_input:
             self.run.begin(self)
@@ -112,8 +114,9 @@ class AgentTask(Task):
 
     def commit(self) -> None:
         with self.lock:
-            if (tab := self.run.tabs.pop(self.id, None)) and self.counts_usage:
-                self.draft.record(usage=tab)
+            for tab in self.run.close_tab(self) if self.run.tabs else ():
+                if self.counts_usage:
+                    self.draft.record(usage=tab)
         super().commit()
 
     def fail(self, error: BaseException) -> None:
@@ -123,8 +126,14 @@ class AgentTask(Task):
             note_usage(error, owed := {key: usage for key, usage in spent.items() if usage and self.counts_usage})
             if self.id in owed:  # Children that this task called before.
                 owed["ended"] = self.draft.values["usage"] - self.draft.base["usage"]
+            run.stored_tabs |= paused_tabs(owed)
             run.unsettled[self.id] = sum(owed.values(), Usage())
         super().fail(error)
+
+    @property
+    def is_limited(self) -> bool:
+        """Whether its model calls must ask the limits. The last answer that `WrapUp` asks for goes beyond them."""
+        return self.run.metered and not getattr(self.draft.values.get("run_record"), "limit", None)
 
     @property
     def counts_usage(self) -> bool:

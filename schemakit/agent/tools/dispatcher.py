@@ -16,6 +16,7 @@ from langgraph.errors import GraphInterrupt
 from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.protocol.plugin import Call, Deny
 from schemakit.agent.runtime.failures import error_text, is_fatal, masked_result, without_secrets
+from schemakit.agent.runtime.meter import LimitReached
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.runtime.turn import Turn
 from schemakit.agent.tools.execute import observed, run_tool
@@ -70,8 +71,8 @@ class Dispatcher:
         except GraphInterrupt as raised:
             task.sign(raised, name)
             raise
-        except Exception as error:
-            if is_fatal(error, task) or (caller == "code" and isinstance(error, Refused)):
+        except (Exception, LimitReached) as error:
+            if is_fatal(error, task) or (caller == "code" and isinstance(error, Refused | LimitReached)):
                 raise
             log_refusal(error, task.run.mask)
             result = noting_edit(task, call, error_result(task, call, error))
@@ -105,6 +106,7 @@ class Dispatcher:
             options = await allowed(mode, task, on_offer)
             raise Denied(Deny(f"there is no tool {call.name!r} here. {suggest(call.name, options)}"))
         call, parsed, _ = granted = await permit(mode, task, tool, call, on_offer)
+        task.dispatched.add((tool.name, call.id))
         if tool.route not in ("agent", "parse_output"):
             with ungrouped():
                 return await run_tool(mode, task, turn.config, tool, call, parsed)
@@ -121,10 +123,10 @@ class Dispatcher:
         return await observed(mode, task, turn.config, tool, call, work)
 
 
-def error_result(task: AgentTask, call: Call, error: Exception) -> ToolMessage:
+def error_result(task: AgentTask, call: Call, error: BaseException) -> ToolMessage:
     if isinstance(error, BadArguments):
         text = f"invalid arguments for {call.name!r}: {error}. Fix them and call it again."
-    elif isinstance(error, Denied | UpdateError | RunStopped):
+    elif isinstance(error, Denied | UpdateError | RunStopped | LimitReached):
         text = str(error)
     else:
         log.error("tool %r failed", call.name, exc_info=without_secrets(error, task))

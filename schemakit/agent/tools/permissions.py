@@ -9,7 +9,7 @@ from langchain_core.messages import ToolMessage
 
 from schemakit.agent.protocol.hooks import owner_of
 from schemakit.agent.protocol.plugin import Ask, Call, Deny, Remember
-from schemakit.agent.runtime.pauses import Answer, Edit, Reject, ask, was_asked, with_edit_notice
+from schemakit.agent.runtime.pauses import Answer, Edit, Reject, ask, with_edit_notice
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.runtime.turn import Turn
 from schemakit.context import is_observed
@@ -43,7 +43,7 @@ async def allowed(mode: Mode, task: AgentTask, names: Collection[str]) -> list[s
 
 async def permit(mode: Mode, task: AgentTask, tool: Tool, call: Call, on_offer: Collection[str]) -> Permit:
     run = task.run
-    is_waiting = was_asked(run.opened.pauses, len(run.path), call.id)
+    is_waiting = call.id in run.asked_before
     if not (is_waiting or run.is_overseen or run.hooks.allows or run.hooks.before_tool):
         return Permit(call, tool.parse(call.args), None)
     with _off_the_stream(mode, task):
@@ -61,6 +61,23 @@ async def permit(mode: Mode, task: AgentTask, tool: Tool, call: Call, on_offer: 
                 call = replace(call, args=answer.args)
                 parsed, verdicts = tool.parse(call.args), await _verdicts(mode, task, tool, call)
     return Permit(call, parsed, next((verdict.key for verdict in verdicts if isinstance(verdict, Remember)), None))
+
+
+async def permit_unasked(mode: Mode, task: AgentTask, tool: Tool, call: Call) -> None:
+    """Raise `Denied` unless a call may run with nobody asked.
+
+    LangChain's tool node makes a reply's calls again on a resume, and gives answers to whichever asks first.
+    """
+    with _off_the_stream(mode, task):
+        if not await _allows(mode, task, tool, {}):
+            raise Denied(Deny(f"{call.name!r} is not allowed now."))
+        if any(isinstance(verdict, Ask) for verdict in await _verdicts(mode, task, tool, call)):
+            raise Denied(
+                Deny(
+                    f"{call.name!r} needs approval, which cannot be asked from inside a create_agent or a ToolNode, "
+                    f"so it did not run. Call {call.name!r} yourself, or give it to a schemakit Agent."
+                )
+            )
 
 
 async def vet(mode: Mode, task: AgentTask, call: Call, fields: Iterable[str]) -> None:
@@ -81,7 +98,7 @@ def judges_of(task: AgentTask, tool: Tool) -> Iterator[tuple[AgentTask, str]]:
     lender = task.run.assembly.lenders.get(tool.name)
     while task.run.is_overseen and isinstance(above := task.run.within, AgentTask):
         task, assembly = above, above.run.assembly
-        names = [*([tool.name] if lender else ()), *assembly.names_for(tool)]
+        names = [*([tool.name] if lender else ()), *assembly.names_for(tool.target)]
         yield from ((task, name) for name in dict.fromkeys(names))
         lender = None if assembly is lender else lender
 

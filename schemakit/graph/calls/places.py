@@ -7,17 +7,20 @@ child's checkpoints carry a receipt for the task and its input, so a task that r
 import asyncio
 import threading
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.serde.types import RESUME
 
 from schemakit.errors import UpdateError
-from schemakit.graph.calls.caller import Caller
+from schemakit.graph.checkpoints.answers import ANSWERS, answers_at, waiting_at
 from schemakit.graph.checkpoints.memory import GIVEN, RECEIPT, before_edits
 from schemakit.graph.checkpoints.reader import due_nodes
 from schemakit.graph.execution.open_calls import OpenCalls
+from schemakit.graph.execution.task import Caller
 from schemakit.modes import Mode
 from schemakit.storage.format.records import STATE, listed
 
@@ -35,6 +38,8 @@ class Place(NamedTuple):
     """None leaves it to LangGraph."""
     checkpoint: str | None = None
     """The one to continue from, if it is not the latest."""
+    answers: Mapping[str, object] = {}
+    """Those that were left for it, since it began too late to take them."""
 
 
 @dataclass
@@ -103,7 +108,8 @@ class Places:
         if (latest := await self._read(where)) is None:
             return None
         metadata = (await before_edits(self.mode, self.task.storage, latest)).metadata
-        place = Place(number, metadata.get(GIVEN), True)  # type: ignore[arg-type]
+        left = waiting_at(latest, answers_at(latest.pending_writes or ()))
+        place = Place(number, metadata.get(GIVEN), True, answers=left)  # type: ignore[arg-type]
         called_at = metadata.get("parents", {}).get(self.task.namespace)
         if not self.lasts or (
             metadata.get(RECEIPT) == self.task.context.id if GIVEN in metadata else called_at == self.task.checkpoint
@@ -113,6 +119,13 @@ class Places:
             return Place(number, str(found[0].metadata.get(GIVEN)), True, found[0].checkpoint["id"])
         is_unfinished = place.given in (None, given) and due_nodes(latest.checkpoint["channel_values"].items())
         return place if is_unfinished and await self._is_edit_of(called_at) else None
+
+    async def leave_answers(self) -> None:
+        """Store each answer with the call that waits for it, if that has not begun. A plain graph would forget it."""
+        answers, taken = self.task.context.answers, _taken.get(self.task.open_calls)
+        for number in (await self._all_begun("", 0)).keys() - taken.numbers if answers and taken else ():
+            if (saved := await self._read(self._where(number))) and (left := waiting_at(saved, answers)):
+                await self.mode.method(self.task.storage, "put_writes", saved.config, [(RESUME, left)], ANSWERS, "")
 
     async def predates_keys(self) -> bool:
         """Whether the task is in the middle of a call that was stored without its key."""

@@ -10,14 +10,13 @@ from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.types import Command
 
 from schemakit.errors import UpdateError
-from schemakit.graph.calls.caller import Caller
 from schemakit.graph.calls.fingerprint import fingerprint
 from schemakit.graph.calls.names import name_for_call
 from schemakit.graph.calls.places import Places
 from schemakit.graph.checkpoints.memory import RECEIPT, Visit, label, slot_of, stamp_of
 from schemakit.graph.definition import Graph, GraphDefinition
 from schemakit.graph.execution.open_calls import OpenCall, OpenCalls
-from schemakit.graph.execution.task import Task
+from schemakit.graph.execution.task import Caller, Task
 from schemakit.modes import Mode, drive
 from schemakit.schema.layout import MEMORY
 from schemakit.storage.backends.store import digest
@@ -31,6 +30,8 @@ class Seat(ExitStack):
         super().__init__()
         self.mode, self.call = mode, OpenCall()
         self._among: OpenCalls | None = None
+        self._in_plain: Places | None = None
+        """Set if no run of schemakit's lies above, to keep the thread's answers."""
 
     async def __aenter__(self) -> Self:
         return self
@@ -41,6 +42,8 @@ class Seat(ExitStack):
         finally:
             if self._among:
                 await self._among.end(self.mode, self.call, raised[1])
+            if self._in_plain and self.call.has_paused:
+                await self._in_plain.leave_answers()
 
     def __exit__(self, *raised: Any) -> None:
         drive(self.__aexit__(*raised))
@@ -78,7 +81,7 @@ class Seat(ExitStack):
             where["checkpoint_ns"] = f"{here}|{label(name, call, _occurrence(task, name, call))}"
         elif storage:
             places = Places(self.mode, Caller.of(task), lasts)
-            number, began_with, resuming, at = await (places.only() if given == "" else places.take(given))
+            number, began_with, resuming, at, _ = await (places.only() if given == "" else places.take(given))
             where |= stamp_of(task.id, began_with or given or "") if lasts or given else {}
             where |= {"checkpoint_id": at} if at else {}
             if given and resuming and not lasts and task.run.durability == "exit":  # The task may pause once more.
@@ -109,7 +112,11 @@ class Seat(ExitStack):
         caller = Caller.plain(config)
         self._join(caller.open_calls)
         given = None if graph.checkpointer is True else _given(graph, own, input)
-        place = await Places(self.mode, caller, lasts=False).take(given)
+        place = await (places := Places(self.mode, caller, lasts=False)).take(given)
+        if Task.current(config) is None:
+            self._in_plain = places
+        if place.answers:
+            config = caller.context.with_more_answers(config, place.answers)
         stamp = stamp_of(caller.context.id, place.given or given) if given else stamp_of(None)
         return caller.context.for_child(config, stamp, resuming=place.resuming, number=place.number)
 

@@ -9,7 +9,7 @@ from langgraph.constants import END
 from langgraph.types import Interrupt
 
 from schemakit.errors import StoredStateError, UpdateError, quoted
-from schemakit.graph.checkpoints.answers import answers_at
+from schemakit.graph.checkpoints.answers import answers_at, left_over_at
 from schemakit.graph.checkpoints.codec import Codec
 from schemakit.graph.checkpoints.foreign import moved_in
 from schemakit.graph.definition import GraphDefinition, Opened
@@ -149,10 +149,9 @@ def opened(definition: GraphDefinition, saved: CheckpointTuple) -> tuple[Checkpo
             combine(definition.layout, values, list(finished.values()), definition.salvage)
     except UpdateError:  # The step was refused as a whole, so its tasks count as not having run.
         writes, finished = [write for write in writes if write[0] not in finished], {}
-    pauses = pauses_in(writes)
-    given = answers_at(writes)
-    answers = {pause.id: given[pause.id] for pause in pauses if pause.id in given}
-    return saved._replace(pending_writes=writes), Opened(values, list(finished.values()), pauses, True, answers)
+    pauses, left_over = pauses_in(writes), left_over_at(writes, finished)
+    found = Opened(values, list(finished.values()), pauses, True, answers_at(writes), left_over)
+    return saved._replace(pending_writes=writes), found
 
 
 async def read_foreign(mode: Mode, saver: RunStorage, codec: Codec, saved: CheckpointTuple) -> CheckpointTuple:

@@ -11,13 +11,14 @@ from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 
 from schemakit.errors import StoredStateError
 from schemakit.graph.channels import RunInput
-from schemakit.graph.checkpoints.answers import ANSWERS, Answers, refused_by
+from schemakit.graph.checkpoints.answers import ANSWERS, LEFT_OVER, Answers, refused_by
 from schemakit.graph.checkpoints.codec import Codec
 from schemakit.graph.checkpoints.reader import due_nodes
 from schemakit.graph.checkpoints.saver import Put, Saver, TaskWrites, ThreadSaver
 from schemakit.graph.definition import Opened
 from schemakit.graph.upstream import Surroundings, is_from_input, stored_values, was_triggered
 from schemakit.modes import Mode
+from schemakit.schema.codec.objects import keeping
 from schemakit.storage.format.call_start import CALL_TASK, CALLED_WITH, is_start, noted_start, start_note
 from schemakit.storage.format.damage import gone
 from schemakit.storage.format.records import STATE, Link
@@ -41,6 +42,8 @@ class Running(Protocol):
 
     def is_worth_storing(self) -> bool: ...
 
+    def left_over(self) -> Mapping[str, object]: ...
+
 
 class RunSaver(ThreadSaver):
     """The saver of a run. It stores writes after their checkpoint, and leaves out what the next checkpoint holds."""
@@ -57,6 +60,8 @@ class RunSaver(ThreadSaver):
         """Writes that have overtaken their checkpoint. They wait for it, to be stored as patches on its state."""
         self._answered: tuple[CheckpointTuple, Mapping[str, object]] | None = None
         """The checkpoint that the run resumes, with the answers that are stored beside it."""
+        self._asked: dict[str, object] = {}
+        """By task, the pauses that are stored already. LangGraph has each task ask again on every resume."""
         self._refused: set[str] = set()
         self._unfinished: RunnableConfig | None = None
         """The latest checkpoint whose stored writes only this code could apply."""
@@ -98,6 +103,10 @@ class RunSaver(ThreadSaver):
             await self._put_writes(mode, held)
         while self._ahead and not self.failure:
             await self._put_writes(mode, self._ahead.pop(0))
+        if self._stored and not self.failure and self._run.is_worth_storing() and (left := self._run.left_over()):
+            thread = str(self._run.around.configurable["thread_id"])
+            where = {"thread_id": thread, "checkpoint_ns": self._stored_in, "checkpoint_id": self._stored}
+            await self._put_writes(mode, TaskWrites({"configurable": where}, [(RESUME, left)], LEFT_OVER, ""))
         if self._unfinished and self._unfinished["configurable"]["checkpoint_id"] == self._stored and not self.failure:
             await self.restate(mode, self._unfinished)
         if self._due_at and self._called_with and (link := self._link_at(self._stored)) and not self.failure:
@@ -141,6 +150,8 @@ class RunSaver(ThreadSaver):
 
     async def _start(self, mode: Mode, saved: CheckpointTuple | None, *, forks: bool) -> CheckpointTuple | None:
         is_first, stored = self.opened is None, saved
+        if is_first and saved and not forks:
+            self._asked = {task: value for task, channel, value in saved.pending_writes or () if channel == INTERRUPT}
         saved = await self._in_order(mode, await self._read(mode, saved, runs=True, forks=forks), forks=forks)
         if is_first and self.opened:
             self._stored = saved.checkpoint["id"] if saved else ""
@@ -190,12 +201,21 @@ class RunSaver(ThreadSaver):
             self._saved_early.remove(pending.task_id)
         elif self._is_in_step and was_triggered(pending.task_path) and pending.writes[0][0] == STATE:
             self._held[pending.checkpoint] = pending
-        elif self._run.is_worth_storing():
+        elif self._run.is_worth_storing() and not self._is_stored(pending):
             with self._ordering:
                 if pending.checkpoint > self._stored:
                     return self._ahead.append(pending)
             await self._put_writes(mode, pending)
         return None
+
+    def _is_stored(self, pending: TaskWrites) -> bool:
+        """Whether a task has only paused, as it did before."""
+        stored, (channel, value) = self._asked.pop(pending.task_id, None), pending.writes[0]
+        if stored is None or channel != INTERRUPT or len(pending.writes) > 1:
+            return False
+        with self.storage.noting_failure(), keeping(self.serde):
+            now, before = map(self.serde.dumps_typed, (self.codec.dump(channel, value, None), stored))
+        return bool(now == before)
 
     def _next_due(self, stored: str) -> TaskWrites | None:
         with self._ordering:

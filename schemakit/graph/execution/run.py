@@ -218,10 +218,10 @@ class GraphRun:
             self.check_answers(opened.pauses, answers)
         if command and command.update:
             command.update[0][1].batch()
-        if at or not is_root:
-            return None
-        self.standing.recall(opened.answers, answers or {})
-        return opened.answers | dict(answers) if answers else None
+        if keeps := is_root and not at:
+            self.standing.recall(opened.given, answers or {})
+        self.standing.offer_to(opened.pauses)
+        return opened.given | dict(answers) if answers and keeps else None
 
     def check_answers(self, pauses: list[Interrupt], answers: Mapping[str, object]) -> None:
         waiting = [pause.id for pause in pauses]
@@ -230,6 +230,10 @@ class GraphRun:
 
     def is_worth_storing(self) -> bool:
         return not self.is_scratch or bool(self.paused)
+
+    def left_over(self) -> Values:
+        """By task, plain data for the run that goes on with the tasks which this one has not finished."""
+        return {}
 
     def step_of(self, mode: Mode, task: TaskContext, checkpoint: str) -> Superstep:
         """The step that a starting task belongs to."""
@@ -362,6 +366,8 @@ class GraphRun:
             for update in updates:
                 draft.write(update, owner=self.definition.owner)
             self.definition.check_complete(draft.values)
+            if self.opened.pauses:
+                self.definition.check_edit(draft.values, self.opened)
             return draft.batch()
 
         shown = {name: value for update in updates for name, value in unwrapped(update).items()}

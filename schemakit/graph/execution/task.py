@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.serde.types import RESUME, TASKS
@@ -17,7 +18,7 @@ from schemakit.context import current_config
 from schemakit.errors import UpdateError, log_refusal
 from schemakit.graph.checkpoints.answers import note_refusal
 from schemakit.graph.checkpoints.run_saver import RunSaver
-from schemakit.graph.checkpoints.saver import TaskWrites
+from schemakit.graph.checkpoints.saver import TaskWrites, ThreadSaver
 from schemakit.graph.execution.open_calls import OpenCalls
 from schemakit.graph.execution.returns import Given, returned_writes
 from schemakit.graph.execution.run import GraphRun
@@ -31,6 +32,7 @@ from schemakit.schema.lending.copies import clone
 from schemakit.schema.lending.loan import LazyValues, Loan, Replicas
 from schemakit.schema.state import StateSchema, layout_of
 from schemakit.storage.format.records import STATE
+from schemakit.storage.run_storage import RunStorage, storage_for
 from schemakit.writes.commands import AnyCommand
 from schemakit.writes.draft import INPUT, Batch, Draft
 from schemakit.writes.edits import refuse_dropped, with_edits, write_all, write_shared
@@ -78,7 +80,7 @@ class Task:
         self.commands: list[AnyCommand] = []
         """Commands for the parent graph, beside those that the node returns."""
         self.memories_in_use: set[str] = set()
-        self.ended = False
+        self.ended = self.has_committed = False
         self._config = config
         self._given: Given | None = None
         self._sent: Loan | None = None
@@ -90,6 +92,12 @@ class Task:
     def current(cls, config: RunnableConfig | None = None) -> Self | None:
         found = Surroundings(config).task or Surroundings(current_config()).task
         return found if isinstance(found, cls) else None
+
+    @property
+    def is_innermost(self) -> bool:
+        """Whether the running code is the task's own, and not that of a graph which it has called."""
+        around = Surroundings(current_config())
+        return around.task is self and around.in_own_task
 
     @property
     def is_input(self) -> bool:
@@ -240,7 +248,7 @@ class Task:
 
     def commit(self) -> None:
         """Hand LangGraph the task's writes. It drops those of an attempt that has timed out."""
-        routes, draft = self.sealed(self._routes), self.draft
+        routes, draft, self.has_committed = self.sealed(self._routes), self.draft, True
         with self.loan.settling():
             if self.loan.is_lent:  # A sibling may have left its changes to this task since.
                 self.settle()
@@ -309,3 +317,37 @@ class Task:
         return (
             values.get(select) if isinstance(select, str) else {name: values[name] for name in select if name in values}
         )
+
+
+_calls_of_plain: WeakKeyDictionary[object, OpenCalls] = WeakKeyDictionary()
+
+
+class Caller(NamedTuple):
+    """What a child needs to know of its caller to find its place on their thread."""
+
+    context: TaskContext
+    open_calls: OpenCalls
+    storage: RunStorage
+    thread: str
+    namespace: str
+    checkpoint: str
+    author: str
+    is_resumed: bool | None
+    """Whether an earlier run may have begun its step. A plain graph does not tell."""
+
+    @classmethod
+    def of(cls, task: Task) -> Self:
+        assert task.run.saver
+        where = task.run.saver.storage, task.run.thread, task.namespace, task.step.checkpoint
+        return cls(task.context, task.open_calls, *where, task.draft.author, task.step.is_resumed)
+
+    @classmethod
+    def plain(cls, config: RunnableConfig) -> Self:
+        found = config["configurable"]
+        saver: Any = Surroundings(config).saver
+        context, thread = TaskContext(found), str(found["thread_id"])
+        storage = saver.storage if isinstance(saver, ThreadSaver) else storage_for(saver, thread)
+        namespace = found["checkpoint_ns"].rpartition("|")[0]
+        where = storage, thread, namespace, found.get("checkpoint_map", {}).get(namespace, "")
+        calls = _calls_of_plain.setdefault(context.identity, OpenCalls())
+        return cls(context, calls, *where, f"node {context.node!r}", None)

@@ -285,6 +285,7 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
         definition = self._define(builder, assembly)
         definition.store, definition.keeps_edits = self._memories, self.keeps_edits
         definition.redact = in_turn(self._redactions())
+        definition.redact_below = self.host.redact.in_child if self.host and self.host.redact else None
         for agent in self._sharers():
             if is_typeddict(state := agent.given_state):  # As in `create_agent`, a key is absent until it is written.
                 definition.demanded = [name for name in definition.demanded if name not in state.__annotations__]

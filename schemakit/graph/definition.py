@@ -85,6 +85,8 @@ class GraphDefinition:
     salvage: Salvage | None = None
     redact: Redact | None = None
     """What is done to each message before it is stored."""
+    redact_below: Redact | None = None
+    """The same for the graphs that this one calls, at any depth."""
     totals: Collection[str] = ()
     """The runtime's fields to which a subgraph's writes go up."""
     default_names: Collection[str] = ("LangGraph",)

@@ -15,7 +15,18 @@ from langgraph.types import Command, interrupt
 from pydantic import create_model
 from typing_extensions import TypedDict
 
-from schemakit import Agent, Engine, Key, LLMState, MessagesState, StateGraph, StateSchema, ThreadBusy, Threads
+from schemakit import (
+    Agent,
+    Engine,
+    Key,
+    LLMState,
+    MessagesState,
+    StateGraph,
+    StateSchema,
+    ThreadBusy,
+    Threads,
+    migration,
+)
 from schemakit.plugins import Keys
 from schemakit.testing import ScriptedModel, call
 from tests.storage.support import agent_with, ask, noise, on, plain_saver, said, sql, yes_to
@@ -88,6 +99,33 @@ def test_a_paused_subgraph_needs_no_checkpoint_of_its_parent(place):
 class Euros(StateSchema):
     euros: Annotated[int, operator.add] = 0
     status: Annotated[str, lambda old, new: new] = "new"
+
+
+@pytest.mark.parametrize("pauses_before", [1, 2])
+@pytest.mark.parametrize("stop", ["pause", "breakpoint"])
+def test_a_paused_child_is_migrated_although_its_start_has_expired(place, stop, pauses_before):
+    class Cents(StateSchema, version=2):
+        cents: Annotated[int, operator.add] = 0
+        status: Annotated[str, lambda old, new: new] = "new"
+
+        @migration(to=2)
+        def up(cls, old):
+            seen.add((old["euros"], old["status"]))
+            return {"cents": old["euros"] * 100, "status": old["status"].upper()}
+
+    def graph(state):
+        waits = [(name, lambda _: interrupt("?") and None if stop == "pause" else None) for name in "ab"]
+        inner = StateGraph(state).add_sequence([("pay", lambda _: {"euros": 2, "status": "paid"}), *waits])
+        child = inner.add_edge(START, "pay").compile(interrupt_before=["a", "b"] if stop == "breakpoint" else None)
+        return StateGraph(state).add_node("inner", child).add_edge(START, "inner").compile(saver)
+
+    seen, go_on = set(), Command(resume="yes") if stop == "pause" else None
+    with bare(place) as saver:
+        for state, input in [(Euros, {"euros": 10}), (Euros if pauses_before == 2 else Cents, go_on)]:
+            graph(state).invoke(input, on("t"))
+            keep_latest(saver, place)
+        assert graph(Cents).invoke(go_on, on("t")) == {"cents": 1200, "status": "PAID"}
+    assert seen == {(10, "new"), (12, "paid")}
 
 
 def test_compacting_erases_the_state_that_a_paused_child_started_from(tmp_path):

@@ -31,7 +31,6 @@ from schemakit.schema.lending.copies import clone
 from schemakit.schema.readonly import read_only
 from schemakit.schema.reducers import messages
 from schemakit.writes.live import live_values
-from schemakit.writes.redacted import Redact
 
 _beginning = threading.RLock()
 _counting = threading.Lock()
@@ -163,10 +162,6 @@ class AgentRun(GraphRun):
     def secrets(self) -> Iterator[object]:
         yield from super().secrets()
         yield from (secret for engine in (self.live.get("engines") or {}).values() for secret in engine.secrets())
-
-    def redactions_below(self) -> list[Redact]:
-        host = self.assembly.agent and self.assembly.agent.host
-        return [*([host.redact.in_child] if host and host.redact else ()), *super().redactions_below()]
 
     def on_open(self, opened: Opened) -> Mapping[str, object] | None:
         if self.answers is not None or self._command or self.caller:  # New input drops a paused child.

@@ -18,6 +18,7 @@ from schemakit.modes import Mode
 from schemakit.schema.changes import DEFERRED, Change
 from schemakit.schema.codec.containers import unpack
 from schemakit.schema.layout import OUTBOX, Values
+from schemakit.storage.format.call_start import is_start, noted_start
 from schemakit.storage.format.damage import refusing_damage
 from schemakit.storage.format.metadata import unmarked
 from schemakit.storage.format.payloads import MARK
@@ -46,6 +47,7 @@ async def read_to_continue(
     mode: Mode, saver: RunStorage, codec: Codec, saved: CheckpointTuple, link: Link | None, *, runs: bool, forks: bool
 ) -> tuple[CheckpointTuple, Head | None, Opened]:
     definition, layout = codec.definition, codec.definition.layout
+    noted = noted_start(saved, link) if link and link.version != layout.version else None
     saved, head = as_typed(codec, saved, link) if link else (await read_foreign(mode, saver, codec, saved), None)
     finished = [] if forks else [write[1:] for write in saved.pending_writes or ()]  # A fork runs its tasks again.
     waiting = set(due_nodes([*saved.checkpoint["channel_values"].items(), *finished]))
@@ -55,7 +57,7 @@ async def read_to_continue(
             "Keep a node of that name until such threads have finished."
         )
     if link and link.version != layout.version and link.plain.get(OUTBOX.name):
-        start = await _start_of_call(mode, saver, saved) if needs_start(layout, link) else None
+        start = (noted or await _start_of_call(mode, saver, saved)) if needs_start(layout, link) else None
         outbox = saved.checkpoint["channel_values"][STATE][OUTBOX.name] = migrated_outbox(layout, link, start)
         if waiting and is_lost(outbox):
             raise StoredStateError(
@@ -95,7 +97,7 @@ async def _start_of_call(mode: Mode, saver: RunStorage, saved: CheckpointTuple) 
         saved = by_id[saved.parent_config["configurable"]["checkpoint_id"]]
         if step != saved.metadata.get("step", 0) + 1:  # The steps between were not stored.
             break
-        if (link := await reader.link(mode, saved)) and len(link.plain.get(OUTBOX.name) or ()) == 1:
+        if (link := await reader.link(mode, saved)) and is_start(link):
             return link
     return None
 

@@ -306,14 +306,14 @@ class GraphRun:
         yield from [OnlyDeclared(self.context)] if self.context is not None else ()
         yield from self.parent.secrets() if self.parent else ()
 
-    def redactions_below(self) -> list[Redact]:
-        """What is done to each message of the graphs that this run calls."""
-        return self.parent.redactions_below() if self.parent else []
-
     def _redaction(self) -> Redact | None:
-        masking = partial(masked_failure, self.new_mask) if self.live_in_reach() else None
-        inherited = self.parent.redactions_below() if self.parent else []
-        return in_turn([step for step in (masking, self.definition.redact, *inherited) if step])
+        """What is done to each message before it is stored, by this graph's rules and its callers'."""
+        steps = [partial(masked_failure, self.new_mask) if self.live_in_reach() else None, self.definition.redact]
+        caller = self.parent
+        while caller:
+            steps.append(caller.definition.redact_below)
+            caller = caller.parent
+        return in_turn([step for step in steps if step])
 
     def live_in_reach(self) -> list[object]:
         """All that a node, or a child that it calls, may take live values from. Empty if there is none."""

@@ -8,6 +8,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from schemakit.agent.base import BaseAgent
+from schemakit.agent.handoff.run import HandoffDefinition
 from schemakit.agent.runtime.absent import refuse_absent_children
 from schemakit.agent.runtime.definition import AgentDefinition
 from schemakit.agent.runtime.pauses import as_pause
@@ -55,6 +56,8 @@ class _Visit(NamedTuple):
     path: tuple[str, ...]
     """The names of the children that lead to it."""
     opened: Opened
+    depth: int
+    """The length of the path that its own pauses have. In a hand-off, that includes the speaker."""
 
 
 def trial_of(db: str, subject: Subject, labels: Labels, renamed: Collection[str], screen: Screen) -> Trial:
@@ -96,7 +99,7 @@ def _open(root: CompiledGraph | type, saver: BaseCheckpointSaver[str], thread: s
     visits: dict[int, _Visit] = {}
     is_whole, store = True, Store(saver)
     for each in reachable:
-        graph, path = root, tuple[str, ...]()
+        graph, path, depth = root, tuple[str, ...](), 1
         if each.caller:
             caller = visits.get(id(each.caller))
             if caller and (name := each.child or _called(caller, each)) and ".".join((*caller.path, name)) in renamed:
@@ -104,14 +107,14 @@ def _open(root: CompiledGraph | type, saver: BaseCheckpointSaver[str], thread: s
             if not (caller and isinstance(child := child_graph(root, caller.graph, each, name), CompiledGraph)):
                 is_whole &= each.link is None or not (each.child or due_at(each.saved))
                 continue
-            graph, path = child, (*caller.path, name or str(child.name))
+            graph, path, depth = child, (*caller.path, name or str(child.name)), caller.depth + 1
         try:
             opened = drive(open_stored(SYNC, graph, store, each))
         except StoredStateError as error:
             raise StoredStateError(f"in the child {'.'.join(path)!r}, {error}" if path else str(error)) from error
         if isinstance(graph.definition, AgentDefinition):
-            refuse_absent_children(graph.definition.assembly, opened, len(path) + 1)
-        visits[id(each)] = _Visit(graph, path, opened)
+            refuse_absent_children(graph.definition.assembly, opened, depth)
+        visits[id(each)] = _Visit(graph, path, opened, depth + isinstance(graph.definition, HandoffDefinition))
     return is_whole
 
 
@@ -119,12 +122,16 @@ def _called(caller: _Visit, call: Reached) -> str | None:
     """The name of the child that an agent is in the middle of calling, where its pause or the transcript tells."""
     if not isinstance(definition := caller.graph.definition, AgentDefinition):
         return None
-    own, depth = {pause.id for pause in pauses_at(call.saved)}, len(caller.path) + 1
+    own, depth = {pause.id for pause in pauses_at(call.saved)}, caller.depth
     paths = [as_pause(pause, "").path for pause in caller.opened.pauses if pause.id in own]
     values = caller.opened.values
-    called = {*(each["name"] for each in open_calls(values.get("messages", []))), *values.get("team_round", ())}
+    called = {each["name"] for each in open_calls(values.get("messages", []))}
+    if isinstance(definition, HandoffDefinition):
+        children = definition.subagents
+    else:
+        children, called = definition.assembly.children, called.union(values.get("team_round", ()))
     names = {path[depth].partition(":")[0] for path in paths if len(path) > depth} or called
-    found = names & definition.assembly.children.keys()
+    found = names & children.keys()
     return found.pop() if len(found) == 1 and len(names) == 1 else None
 
 

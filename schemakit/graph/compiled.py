@@ -105,7 +105,11 @@ class CompiledGraph(StoredGraph):
                 async with aclosing(super().astream(input, own, **options)) as chunks:  # type: ignore[type-var]
                     async for chunk in chunks:
                         seat.call.unread_since = monotonic()
-                        yield reshape(chunk) if reshape else chunk
+                        try:
+                            yield reshape(chunk) if reshape else chunk
+                        except GeneratorExit as closed:  # No task may have started yet, to hear it from the loop.
+                            run.note_exit(closed)
+                            raise
                         seat.call.unread_since = None
             except ParentCommand as raised:
                 raise run.for_parent(raised) from None

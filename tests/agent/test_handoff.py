@@ -378,6 +378,16 @@ def test_middleware_brings_its_tools_fields_pauses_and_redactions():
     assert "example.com" not in str([snapshot.state.messages for snapshot in team.history("t")])
 
 
+def test_the_teams_redactions_reach_a_members_subagents():
+    def look() -> str:
+        return "a@example.com"
+
+    clerk = scripted([call("look"), "Found."], look, name="clerk")
+    billing = scripted([call("clerk", task="find"), "Done."], name="billing", subagents=[clerk])
+    team_of(billing, plugins=[PIIMiddleware("email", apply_to_tool_results=True)]).run("hi")
+    assert clerk.engine.model.prompts[-1][-1].text == "[REDACTED_EMAIL]"
+
+
 class Billing(LLMState):
     refunds: Annotated[list[int], append] = []
     ledger: Annotated[list[int], Live]

@@ -125,6 +125,20 @@ def test_the_thread_is_free_after_a_break_from_astream(database):
         asyncio.run(main(lead))
 
 
+@pytest.mark.parametrize("method", ["astream", "astream_events"])
+def test_the_thread_is_free_after_a_break_from_the_graphs_stream(tmp_path, method):
+    async def main(lead):
+        for input in ({"messages": ["go"]}, None):
+            async for _ in getattr(lead.graph, method)(
+                input, {"configurable": {"thread_id": "t"}}, stream_mode="values"
+            ):
+                break
+        return await lead.arun("again", thread="t")
+
+    with lead_of(busy_child([])).with_options(checkpointer=tmp_path / "db") as lead:
+        assert asyncio.run(main(lead)).output == "finished"
+
+
 class Added(TypedDict):
     messages: Annotated[list, operator.add]
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from copy import copy
 from functools import cached_property
 
+from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.build.state import AgentState, run_usage
 from schemakit.agent.handoff.state import Member, Share
 from schemakit.agent.loop import Loop
@@ -17,11 +18,12 @@ from schemakit.agent.runtime.run import AgentRun
 from schemakit.agent.runtime.turn import Turn
 from schemakit.engine.providers.replies import last_exchange
 from schemakit.engine.usage import Usage
-from schemakit.graph import Graph, Opened, Task
+from schemakit.graph import Graph, GraphRun, Opened, Task
 from schemakit.modes import Mode
 from schemakit.schema.layout import Values
 from schemakit.schema.state import layout_of
 from schemakit.writes.draft import Draft
+from schemakit.writes.redacted import Redact
 
 log = logging.getLogger("schemakit")
 
@@ -53,6 +55,10 @@ class HandoffRun(AgentRun):
         yield from super().secrets()
         engines = (engine for member in self.team.assembly.descendants() for engine in member.own.values())
         yield from (secret for engine in engines for secret in engine.secrets())
+
+    def redactions_below(self) -> list[Redact]:
+        host = self.team.loops[self.assembly.name].host  # It has the team's rules and the speaker's.
+        return [*([host.redact.in_child] if host and host.redact else ()), *GraphRun.redactions_below(self)]
 
     def refuse_absent(self, opened: Opened) -> None:
         super().refuse_absent(opened)
@@ -105,9 +111,13 @@ class HandoffDefinition(AgentDefinition):
         self._record_holder(draft)
         super().begin(draft, update, given, opened)
 
+    @property
+    def subagents(self) -> dict[str, Assembly]:
+        """The children that its members call."""
+        return {name: each for member in self.assembly.children.values() for name, each in member.children.items()}
+
     def find_child(self, child: object) -> tuple[str, Graph]:
-        graphs = {name: each for member in self.assembly.children.values() for name, each in member.children.items()}
-        return self.child_among(graphs, child)
+        return self.child_among(self.subagents, child)
 
     async def hand_over(self, turn: Turn) -> bool:
         """Between two model calls, let the agent that has the conversation take over. False if it is speaking."""

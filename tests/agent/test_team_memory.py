@@ -117,6 +117,8 @@ def test_resume_asks_a_member_again_from_where_its_provider_failed(drive, tmp_pa
     with MultiAgent(agents, mode=mode, plugins=plugins, checkpointer=tmp_path / "db") as team:
         assert drive(team).run("go", thread="t").stop_reason == "child_failed"
         assert drive(team).resume("t").stop_reason == team.get_state("t").stop_reason == "child_failed"
+        assert [each.thread for each in team.threads.list(status="child_failed")] == ["t"]
+        team.threads.compact("t")
         result = drive(team).resume("t")
     state = result.state
     assert (result.stop_reason, state.agent_errors, result.usage.model_calls) == ("completed", {}, 4)

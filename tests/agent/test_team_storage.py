@@ -72,10 +72,12 @@ def test_keyed_children_with_a_shared_list_take_linear_room(tmp_path, keys, roun
     def size(keys):
         with auditor(path := tmp_path / f"{keys}.db") as lead:
             seen = [lead.run(str(key), thread="t").output for _ in range(rounds) for key in range(keys)]
+            before = stored_bytes(path)
+            lead.threads.compact("t")
         assert seen == [str(count) for count in range(keys * rounds)]
-        return stored_bytes(path)
+        return before, stored_bytes(path)
 
-    assert size(4 * keys) < 4.6 * size(keys)
+    assert all(large < 4.6 * small for small, large in zip(size(keys), size(4 * keys), strict=True))
 
 
 def test_a_memory_that_borrows_reads_back_whole_across_spans_and_compaction(database):

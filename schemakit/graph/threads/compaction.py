@@ -26,7 +26,7 @@ from schemakit.storage.format.damage import refusing_damage
 from schemakit.storage.format.marks import DEFAULTS, OWNED, defaults_in, marks_for, owned_in
 from schemakit.storage.format.metadata import unmarked
 from schemakit.storage.format.outcomes import UNKNOWN, outcome_of
-from schemakit.storage.format.records import APART, STATE, Link, Plain, next_record, record_in
+from schemakit.storage.format.records import APART, STATE, Lender, Link, Plain, next_record, record_in
 from schemakit.storage.format.steps import STEP, noted_outcomes, revised_note
 from schemakit.storage.format.upgrades import WHOLE, Write
 from schemakit.storage.format.writes import unpatched
@@ -53,7 +53,7 @@ class _Kept:
     """A checkpoint that stays, and what its graph and those above it have removed."""
 
     def __init__(self, tree: CheckpointTree, reached: Reached, caller: "_Kept | None", deltas: Deltas) -> None:
-        self._tree, self._reached, self._deltas = tree, reached, deltas
+        self._tree, self._reached, self._caller, self._deltas = tree, reached, caller, deltas
         saved, link = self._saved, self._link = reached.saved, reached.link
         stored = link.plain if link else _fields_at(saved)
         edited, self._applied = _with_edits(saved, link) if link else (stored, set())
@@ -91,17 +91,26 @@ class _Kept:
         return [*bases, Survivor(self._reached.namespace, self._whole(), metadata, revise, parent)]
 
     def _whole(self) -> Any:
-        """The checkpoint with a record that needs no other."""
+        """The checkpoint with a record that needs none of those that go."""
         stored, link = self._saved.checkpoint, self._link
         values = {k: self._other(k, v) for k, v in stored["channel_values"].items() if not k.startswith(APART)}
         versions = {name: at for name, at in stored["channel_versions"].items() if not name.startswith(APART)}
         if link is None:
             values |= {name: new for name, new in self.state.items() if new is not delta_value(values[name])}
         else:
-            values[STATE] = next_record(None, link.id, link.version, self.state)[0]
+            values[STATE] = next_record(None, link.id, link.version, self.state, self._lender())[0]
             if isinstance(given := values.get(START), bytes):
                 values[START] = self._batch(given, link, set())
         return {**stored, "channel_values": values, "channel_versions": versions}
+
+    def _lender(self) -> Lender | None:
+        """A memory that is stored as changes borrows from its caller, or each key would copy the fields they share."""
+        caller, record = self._caller, record_in(self._saved) or {}
+        if not (caller and caller._link and self._reached.child) or "state" in record:
+            return None
+        return Lender(
+            caller._reached.namespace, Link(caller._link.id, caller._link.version, caller.state), to_memory=True
+        )
 
     @cached_property
     def _revised(self) -> dict[bytes, bytes]:

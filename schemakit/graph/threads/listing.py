@@ -21,6 +21,8 @@ from schemakit.storage.format.records import RecordReader
 
 _WRITTEN_BY = {"paused": INTERRUPT, "failed": ERROR}
 _CHUNK = 100
+_RETRY = ["retry"]
+"""What is due after a team has ended on a member's error, for a resume to start with."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,8 @@ def due_at(saved: CheckpointTuple) -> list[str]:
 
 def status_at(saved: CheckpointTuple, state: Mapping[str, object]) -> str:
     reason = state.get("stop_reason")
+    if reason == "child_failed" and due_at(saved) == _RETRY:
+        return "child_failed"
     return _unfinished(saved) or (reason if reason and isinstance(reason, str) else "completed")
 
 
@@ -126,7 +130,8 @@ async def _status(mode: Mode, catalog: Catalog, latest: Latest) -> str | None:
         try:
             if (saved := await mode.method(catalog.saver, "get_tuple", config)) is None:
                 return None
-            link = None if _unfinished(saved) else await RecordReader(catalog.saver).link(mode, saved)
+            needs_state = not _unfinished(saved) or due_at(saved) == _RETRY
+            link = await RecordReader(catalog.saver).link(mode, saved) if needs_state else None
             return status_at(saved, link.plain if link else {})
         except Exception as error:
             if not isinstance(as_read_error(error, latest.thread), StoredStateError):

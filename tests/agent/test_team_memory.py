@@ -9,6 +9,8 @@ from langgraph.graph import START
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from schemakit import LLMState, MessagesState, MultiAgent, Shared, StateGraph, Update
+from schemakit.agent import rounds
+from schemakit.agent.tools.conversation import Conversation
 from schemakit.plugins import Keys
 from schemakit.reducers import append
 from schemakit.schema import limits
@@ -62,6 +64,16 @@ def test_a_keyed_member_sees_the_conversation_as_it_is_now_with_its_own_calls(dr
     assert told(agent) == [*expected, "three"]
     drive(team).run("four", thread="t")
     assert told(agent) == [*expected, "three", "<three>", "a did <three>", "four"]
+
+
+@pytest.mark.parametrize(("removed", "expected"), [(0, ["one", *ONE, "two", *TWO]), (2, ["two", "a did <two>"])])
+def test_a_memory_that_was_stored_without_a_count_keeps_its_calls_until_an_edit(monkeypatch, removed, expected):
+    with monkeypatch.context() as patch:
+        patch.setattr(rounds, "Conversation", lambda **parts: Conversation(**parts | {"has_memory": False}))
+        team, held = after_two_turns(agent := worker())
+    team.update_state("t", {"messages": [RemoveMessage(id=each.id) for each in held[:removed]]})
+    team.run("three", thread="t")
+    assert told(agent) == [*expected, "three"]
 
 
 def test_a_members_own_summary_lasts_until_what_it_covers_is_removed():

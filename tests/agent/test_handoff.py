@@ -378,13 +378,15 @@ def test_middleware_brings_its_tools_fields_pauses_and_redactions():
     assert "example.com" not in str([snapshot.state.messages for snapshot in team.history("t")])
 
 
-def test_the_teams_redactions_reach_a_members_subagents():
+@pytest.mark.parametrize("owner", ["team", "member"])
+def test_redactions_reach_a_members_subagents(owner):
     def look() -> str:
         return "a@example.com"
 
     clerk = scripted([call("look"), "Found."], look, name="clerk")
     billing = scripted([call("clerk", task="find"), "Done."], name="billing", subagents=[clerk])
-    team_of(billing, plugins=[PIIMiddleware("email", apply_to_tool_results=True)]).run("hi")
+    plugins = {owner: [PIIMiddleware("email", apply_to_tool_results=True)]}
+    team_of(billing.with_options(plugins=plugins.get("member", [])), plugins=plugins.get("team", [])).run("hi")
     assert clerk.engine.model.prompts[-1][-1].text == "[REDACTED_EMAIL]"
 
 

@@ -29,8 +29,6 @@ class AgentParts(Protocol):
     engines: Engines
     main_engine: str | None
     hooks: Hooks
-    host: Any
-    """Its `MiddlewareHost`, if it has middleware."""
     extra_tools: list[Tool]
     max_steps: int
 

@@ -18,12 +18,11 @@ from schemakit.agent.runtime.run import AgentRun
 from schemakit.agent.runtime.turn import Turn
 from schemakit.engine.providers.replies import last_exchange
 from schemakit.engine.usage import Usage
-from schemakit.graph import Graph, GraphRun, Opened, Task
+from schemakit.graph import Graph, Opened, Task
 from schemakit.modes import Mode
 from schemakit.schema.layout import Values
 from schemakit.schema.state import layout_of
 from schemakit.writes.draft import Draft
-from schemakit.writes.redacted import Redact
 
 log = logging.getLogger("schemakit")
 
@@ -55,10 +54,6 @@ class HandoffRun(AgentRun):
         yield from super().secrets()
         engines = (engine for member in self.team.assembly.descendants() for engine in member.own.values())
         yield from (secret for engine in engines for secret in engine.secrets())
-
-    def redactions_below(self) -> list[Redact]:
-        host = self.team.loops[self.assembly.name].host  # It has the team's rules and the speaker's.
-        return [*([host.redact.in_child] if host and host.redact else ()), *GraphRun.redactions_below(self)]
 
     def refuse_absent(self, opened: Opened) -> None:
         super().refuse_absent(opened)
@@ -92,6 +87,8 @@ class HandoffDefinition(AgentDefinition):
         for name, twin in twins.items():
             twin.equip(self.assembly.children[name], self.loops[name].dispatcher.from_code)
             twin.reply_name, twin.keeps_edits = name, self.keeps_edits or self.members[name].keeps_edits
+            if (host := self.loops[name].host) and host.redact:  # It has the team's rules and the member's.
+                twin.redact_below = host.redact.in_child
         return twins
 
     @property

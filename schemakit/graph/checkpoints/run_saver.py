@@ -214,8 +214,7 @@ class RunSaver(ThreadSaver):
         if stored is None or channel != INTERRUPT or len(pending.writes) > 1:
             return False
         with self.storage.noting_failure(), keeping(self.serde):
-            now, before = map(self.serde.dumps_typed, (self.codec.dump(channel, value, None), stored))
-        return bool(now == before)
+            return self.codec.dump(channel, value, None) == stored
 
     def _next_due(self, stored: str) -> TaskWrites | None:
         with self._ordering:

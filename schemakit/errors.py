@@ -11,7 +11,7 @@ from pydantic_core import PydanticCustomError
 
 
 class SchemakitError(Exception):
-    """The base of every error below."""
+    """The base class of schemakit's errors."""
 
 
 class SchemaError(SchemakitError):

@@ -17,20 +17,27 @@ __all__ = ["Custom", "Discard", "Event", "Partial", "Pause", "StateChange", "Tok
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """Something that happened in a run."""
+    """The base class of what `stream` yields before its `Result`."""
 
     path: tuple[str, ...]
+    """The agents from the root to the one that the event is about. A keyed child is `"child:key"`."""
 
     @property
     def agent(self) -> str:
+        """The name of the agent that the event is about."""
         return self.path[-1].partition(":")[0]
 
     @property
     def key(self) -> str | None:
+        """That agent's key, if it is a keyed child."""
         return self.path[-1].partition(":")[2] or None
 
     def to_dict(self) -> dict[str, Any]:
-        """The event as JSON data. Its `type` is the name of its class, as in `tool_call`."""
+        """Convert the event to JSON data.
+
+        Returns:
+            Its fields, its `agent`, and a `type` that is the name of its class, as in `tool_call`.
+        """
         kind = re.sub(r"\B(?=[A-Z])", "_", type(self).__name__).lower()
         return {"type": kind, "agent": self.agent, **{name: json_data(value) for name, value in self._data().items()}}
 
@@ -43,23 +50,27 @@ class Token(Event):
     """A piece of a reply's text."""
 
     text: str
+    """The text that has just arrived."""
     message_id: str
     """The id that the reply has in the state."""
 
 
 @dataclass(frozen=True, slots=True)
 class Partial(Event):
-    """All that has arrived of an answer for `output_schema`, as JSON data that is not validated yet."""
+    """All that has arrived of an answer for `output_schema`."""
 
     output: Any
+    """The answer so far, as JSON data that is not validated yet."""
     message_id: str
+    """The id of the reply."""
 
 
 @dataclass(frozen=True, slots=True)
 class Discard(Event):
-    """The reply with this id has failed or been replaced, so its `Token`s and `Partial`s no longer stand."""
+    """A notice that a reply has failed or been replaced, so its `Token`s and `Partial`s no longer stand."""
 
     message_id: str
+    """The id of the reply."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,8 +78,11 @@ class ToolCall(Event):
     """A call that the model has asked for."""
 
     name: str
+    """The name of the tool or child."""
     args: Any
+    """The arguments that the model gave."""
     id: str
+    """The call's id."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,17 +90,21 @@ class ToolResult(Event):
     """A call's result. If its update then clashes with an earlier call's, an error follows, which stands."""
 
     message: ToolMessage
+    """The result as a message, with its `tool_call_id` and any artifact."""
 
     @property
     def name(self) -> str:
+        """The name of the tool or child."""
         return self.message.name or ""
 
     @property
     def content(self) -> str:
+        """The result's text."""
         return str(self.message.text)
 
     @property
     def ok(self) -> bool:
+        """False for an error result."""
         return self.message.status != "error"
 
     def _data(self) -> dict[str, object]:
@@ -100,6 +118,7 @@ class StateChange(Event):
     """One step's validated writes, without the messages, counts and output that other events carry."""
 
     update: Mapping[str, Any]
+    """The writes, by field."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,8 +126,11 @@ class Pause(Event):
     """A question that waits for `resume(thread, {pause.id: answer})`."""
 
     id: str
+    """The id to answer it by."""
     value: Any = field(hash=False)
+    """The question: what was passed to `interrupt()`, or the call that needs approval."""
     tool: str | None = None
+    """The name of the tool whose call is paused, if there is one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,3 +138,4 @@ class Custom(Event):
     """What a tool wrote to LangGraph's stream writer."""
 
     data: Any
+    """The value, as it was written."""

@@ -173,6 +173,7 @@ class Closing:
         raise NotImplementedError
 
     async def aclose(self) -> None:
+        """The async form of `close`."""
         await ASYNC.call(self.close)
 
     def __enter__(self) -> Self:

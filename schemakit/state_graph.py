@@ -24,7 +24,17 @@ OutputT = TypeVar("OutputT", default=Any)
 
 
 class StateGraph(GraphBuilder, Generic[StateT, ContextT, InputT, OutputT]):
-    """LangGraph's `StateGraph` for any state class. Every write is checked once, before it is stored."""
+    """LangGraph's `StateGraph`, in which every write is validated before it is stored.
+
+    The methods that are not described here, such as `add_edge` and `add_conditional_edges`, are LangGraph's own.
+
+    Args:
+        state_schema: A TypedDict, a dataclass, a pydantic model or a `StateSchema`.
+        context_schema: The type of a run's `context=`.
+        input_schema: The fields that a run takes. By default, the state's.
+        output_schema: The fields that a run returns. By default, the state's.
+        **options: LangGraph's other options.
+    """
 
     def __init__(
         self,
@@ -40,17 +50,53 @@ class StateGraph(GraphBuilder, Generic[StateT, ContextT, InputT, OutputT]):
         )
 
     def add_node(self, node: Any, action: Any = None, **options: Any) -> Self:
-        """A node may also be an agent, which inherits from the graph's engines, or a `keyed` graph or agent."""
+        """Add a node: a function, a runnable, a compiled graph, an agent, or a `keyed` graph or agent.
+
+        Args:
+            node: The node's name, or the node itself if it has a name. An agent inherits from the graph's engines.
+            action: The node, if `node` is its name.
+            **options: LangGraph's options, such as `input_schema`, `retry_policy` and `cache_policy`.
+
+        Returns:
+            The builder.
+
+        Raises:
+            ValueError: If the name is taken or reserved.
+        """
         return super().add_node(_runnable(node), _runnable(action), **options)
 
     def add_sequence(self, nodes: Sequence[Any]) -> Self:
+        """Add nodes that run one after another, with the edges between them.
+
+        Args:
+            nodes: Nodes as `add_node` takes them, or `(name, node)` pairs.
+
+        Returns:
+            The builder.
+
+        Raises:
+            ValueError: If there are none, or two have one name.
+        """
         named: list[Any] = [(node.name, node) if isinstance(node, BaseAgent | Keyed) else node for node in nodes]
         return super().add_sequence(named)
 
     def compile(
         self, checkpointer: Any = None, *, engines: Sequence[Engine[Any]] = (), **options: Any
     ) -> CompiledGraph:
-        """`checkpointer` may also be a SQLite path or a PostgreSQL URL. `engines` fill the state's live fields."""
+        """Compile the graph, so that it can run.
+
+        Args:
+            checkpointer: A SQLite path, a PostgreSQL URL, a `Threads`, or anything that LangGraph takes.
+            engines: Engines for `state.engines` and `state.tools`, and for agents among the nodes to inherit.
+            **options: LangGraph's options, such as `name`, `store`, `cache` and `interrupt_before`.
+
+        Returns:
+            A compiled LangGraph graph.
+
+        Raises:
+            SchemaError: If the state is declared wrongly, or does not fit an engine or a child.
+            ValueError: If an edge names an unknown node, or the graph has no entry point.
+        """
         if not self.has_fields:
             return self.compile_unchecked(checkpointer, **options)  # type: ignore[return-value]
         own = engines_of(self.state_schema) | by_name(engines)

@@ -26,12 +26,25 @@ if TYPE_CHECKING:
 
 
 class Agent(BaseAgent[StateT, OutputT]):
-    """Runs an engine's model and tools on a state.
+    """An agent that calls a model and its tools in a loop, until the model answers.
 
-    `state` is composed with the engines' inputs, the plugins' fields and the children's `Shared` fields, and the
-    result is `.schema`. `checkpointer` is a SQLite path, a PostgreSQL URL or a LangGraph saver; without one, threads
-    live in memory. `store` is a LangGraph store, for memory across threads.
-    `max_steps` is the number of model calls that one run may make.
+    Its `schema` is `state` composed with the engines' inputs, the plugins' fields and the children's `Shared` fields.
+
+    Args:
+        engine: The model, with its tools, system prompt and output schema.
+        name: What events and parents call the agent.
+        description: What a parent's model is told of it.
+        state: A `StateSchema`, pydantic model, TypedDict or dataclass with your own fields.
+        plugins: Plugins and LangChain middleware.
+        subagents: Agents that the model may call as tools.
+        engines: More engines, for `state.engines` and for children to inherit. Their tools are not offered to the
+            model.
+        checkpointer: A SQLite path, a PostgreSQL URL or a LangGraph saver. Without one, threads live in memory.
+        store: A LangGraph store, for memory across threads.
+        max_steps: The most model calls that one run may make.
+
+    Raises:
+        SchemaError: If an option is invalid, two fields or tools conflict, or a plugin does not fit the agent.
     """
 
     loop_state: type[AgentState] = AgentState

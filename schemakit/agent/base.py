@@ -53,6 +53,7 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
     """An agent or a team: its parts, its schema and its threads."""
 
     name: str
+    """What events and parents call the agent."""
     children: list[AnyAgent]
     hooks: Hooks
     _store: Store
@@ -126,7 +127,17 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
         return Threads(self._store)
 
     def with_options(self, **changes: object) -> Self:
-        """A new agent like this one, with some of the options of `Agent` or `MultiAgent` replaced."""
+        """Build a copy of the agent with some options replaced.
+
+        Args:
+            **changes: Options of `Agent` or `MultiAgent`.
+
+        Returns:
+            The new agent. It shares this one's checkpointer, unless that is replaced.
+
+        Raises:
+            SchemaError: If an option is unknown or invalid.
+        """
         options = self._options()
         if unknown := sorted(changes.keys() - options.keys()):
             raise SchemaError(f"with_options cannot change {unknown[0]!r}. {suggest(unknown[0], options)}")
@@ -144,7 +155,24 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
         checkpoint: str | None = None,
         config: RunnableConfig | None = None,
     ) -> Result[StateT, OutputT]:
-        """Run until the agent answers, pauses or is stopped. `checkpoint` forks the thread from that point."""
+        """Run the agent until it answers, pauses or is stopped.
+
+        Args:
+            input: The user's text, one or more messages, or fields as a dict or a model. With `checkpoint` it may be
+                None.
+            thread: The id of the thread to start or continue. By default, a new one.
+            context: The values of `Live` fields.
+            checkpoint: A point in the thread's `history` to fork from.
+            config: A LangChain config, for callbacks, tags, metadata and `max_concurrency`.
+
+        Returns:
+            The output, the state, and why the run ended.
+
+        Raises:
+            UpdateError: If the input is invalid. Nothing of it is stored.
+            ThreadBusy: If another run has the thread.
+            StoredStateError: If the stored thread does not fit the schema.
+        """
         return drive(self._result(SYNC, input, thread, context, config, checkpoint=checkpoint))
 
     async def arun(
@@ -156,6 +184,7 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
         checkpoint: str | None = None,
         config: RunnableConfig | None = None,
     ) -> Result[StateT, OutputT]:
+        """The async form of `run`."""
         return await self._result(ASYNC, input, thread, context, config, checkpoint=checkpoint)
 
     def resume(
@@ -166,7 +195,22 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
         context: object = None,
         config: RunnableConfig | None = None,
     ) -> Result[StateT, OutputT]:
-        """Continue a thread after a pause, an error or a crash. `answers` go to pauses by their ids."""
+        """Continue a run after a pause, an error or a crash. If it has ended, return its result again.
+
+        Args:
+            thread: The thread's id.
+            answers: Answers by the ids of their pauses. A pause with none goes on waiting.
+            context: The values of `Live` fields, which no thread stores.
+            config: A LangChain config.
+
+        Returns:
+            The result, as from `run`.
+
+        Raises:
+            UpdateError: If an answer is invalid, or is for no pause that waits.
+            ThreadBusy: If another run has the thread.
+            StoredStateError: If there is no such thread, or it does not fit the schema.
+        """
         return drive(self._result(SYNC, RESUME, thread, context, config, answers=answers))
 
     async def aresume(
@@ -177,6 +221,7 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
         context: object = None,
         config: RunnableConfig | None = None,
     ) -> Result[StateT, OutputT]:
+        """The async form of `resume`."""
         return await self._result(ASYNC, RESUME, thread, context, config, answers=answers)
 
     def stream(
@@ -189,7 +234,19 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
         checkpoint: str | None = None,
         config: RunnableConfig | None = None,
     ) -> Iterator[Event | Result[StateT, OutputT]]:
-        """Yield events, and last the `Result`. With no input it resumes the thread."""
+        """Run or resume the agent, and yield events as they happen. It raises what `run` and `resume` do.
+
+        Args:
+            input: As for `run`. With none, the thread is resumed.
+            thread: The id of the thread to start or continue. By default, a new one.
+            answers: For a resume, answers by the ids of their pauses.
+            context: The values of `Live` fields.
+            checkpoint: A point in the thread's `history` to fork from.
+            config: A LangChain config.
+
+        Yields:
+            The events of `schemakit.events`, and last the `Result`.
+        """
         how: Values = {"streams": True, "checkpoint": checkpoint, "answers": answers}
         with (
             started(self._root, self._store, input, thread, config, **how) as (run, name, call),
@@ -211,6 +268,7 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
         checkpoint: str | None = None,
         config: RunnableConfig | None = None,
     ) -> AsyncIterator[Event | Result[StateT, OutputT]]:
+        """The async form of `stream`."""
         how: Values = {"streams": True, "checkpoint": checkpoint, "answers": answers}
         with started(self._root, self._store, input, thread, config, **how) as (run, name, call):
             async with aclosing(self.graph.astream(**call, context=context, **_EVENTS)) as chunks:  # type: ignore[type-var]
@@ -223,42 +281,99 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
         yield result
 
     def pending(self, thread: str) -> list[Pause]:
-        """The pauses that wait for an answer. It runs nothing."""
+        """List a thread's pauses, without running anything.
+
+        Args:
+            thread: The thread's id.
+
+        Returns:
+            The pauses that wait for an answer.
+
+        Raises:
+            StoredStateError: If there is no such thread.
+        """
         return drive(pending_of(SYNC, self._root, self._store, thread))
 
     async def apending(self, thread: str) -> list[Pause]:
+        """The async form of `pending`."""
         return await pending_of(ASYNC, self._root, self._store, thread)
 
     def update_state(self, thread: str, values: Mapping[str, object]) -> None:
-        """Write fields of a thread, validated and through their reducers. Its pauses and finished calls stay."""
+        """Write fields of a thread, validated and through their reducers. Its pauses and finished calls stay.
+
+        Args:
+            thread: The thread's id.
+            values: The writes, by field.
+
+        Raises:
+            UpdateError: If a write is invalid, or clashes with the step that is under way.
+            ThreadBusy: If the thread is running.
+            StoredStateError: If there is no such thread.
+        """
         drive(edit(SYNC, self._root, self._store, thread, values))
 
     async def aupdate_state(self, thread: str, values: Mapping[str, object]) -> None:
+        """The async form of `update_state`."""
         await edit(ASYNC, self._root, self._store, thread, values)
 
     def get_state(self, thread: str, *, child: Names = None, key: Names = None) -> StateT:
-        """The thread's state, or a keyed child's memory. For a child of a child, give a sequence of each."""
+        """Read a thread's current state, or a keyed child's memory.
+
+        Args:
+            thread: The thread's id.
+            child: The name of a child whose memory to read. For a child of a child, a sequence of names.
+            key: The key of that memory, or a sequence with one for each child.
+
+        Returns:
+            An instance of `schema`, or of the child's.
+
+        Raises:
+            StoredStateError: If there is no such thread or memory, or it does not fit the schema.
+            UpdateError: If `key` comes without `child`, or a child with keyed memories without `key`.
+        """
         return drive(state_of(SYNC, self._root, self._store, thread, child, key))  # type: ignore[no-any-return]
 
     async def aget_state(self, thread: str, *, child: Names = None, key: Names = None) -> StateT:
+        """The async form of `get_state`."""
         return await state_of(ASYNC, self._root, self._store, thread, child, key)  # type: ignore[no-any-return]
 
     def history(self, thread: str, *, limit: int | None = None, before: Point = None) -> list[Snapshot[StateT]]:
-        """The state after each step, newest first. For the next page, pass the last `checkpoint` as `before`."""
+        """List a thread's state after each step.
+
+        Args:
+            thread: The thread's id.
+            limit: The most snapshots to return. By default, all.
+            before: A snapshot or its checkpoint, to list only older ones. For the next page, the last of this one.
+
+        Returns:
+            Snapshots, newest first. The list is empty if there is no such thread.
+
+        Raises:
+            UpdateError: If `limit` or `before` is invalid.
+        """
         return drive(history_of(SYNC, self._root, self._store, thread, limit, before))
 
     async def ahistory(self, thread: str, *, limit: int | None = None, before: Point = None) -> list[Snapshot[StateT]]:
+        """The async form of `history`."""
         return await history_of(ASYNC, self._root, self._store, thread, limit, before)
 
     def delete_thread(self, thread: str) -> None:
-        """Remove a thread, with its children's memories."""
+        """Delete a thread, with its children's memories.
+
+        Args:
+            thread: The thread's id.
+
+        Raises:
+            ThreadBusy: If the thread is running.
+        """
         drive(self._store.remove(SYNC, thread_key(thread)))
 
     async def adelete_thread(self, thread: str) -> None:
+        """The async form of `delete_thread`."""
         await self._store.remove(ASYNC, thread_key(thread))
 
     def close(self) -> None:
-        """Release the connections that the agent opened. A saver that was passed in stays open."""
+        """Release the connections that the agent opened, as leaving `with` does. A saver that was passed in stays open."""
         self._store.close()
 
     # The rest is for schemakit's own use.

@@ -21,9 +21,18 @@ from schemakit.schema.layout import Values
 
 
 def keyed(graph: Graph | AnyAgent, key: str | None = None) -> Keyed:
-    """Give a graph or agent its own memory for `key`, inside a node or tool.
+    """Give a graph or agent lasting memory for a key, stored on the thread of the node or tool that calls it.
 
-    With no key it takes that of the `Send` which started the node. The memory belongs to the graph's `name`.
+    Args:
+        graph: A compiled graph or an agent. The memory belongs to its `name`.
+        key: Which memory to use. By default, the key of the `Send` that started the node.
+
+    Returns:
+        A runnable to call inside a node or tool, or to add as a node.
+
+    Raises:
+        SchemaError: If `graph` is neither a compiled graph nor an agent.
+        UpdateError: If `key` is empty or is not a string.
     """
     if not isinstance(graph, Pregel | BaseAgent):
         raise SchemaError(f"keyed() takes a compiled graph or an agent, not a {type(graph).__name__}.")
@@ -31,23 +40,48 @@ def keyed(graph: Graph | AnyAgent, key: str | None = None) -> Keyed:
 
 
 class Keyed(Runnable[Any, Any]):
-    """A graph or agent with the key of its memory."""
+    """A graph or agent with the key of its memory, as `keyed` returns it."""
 
     def __init__(self, child: Graph | AnyAgent, key: str | None) -> None:
         self.child, self.key, self.name = child, key, child.name
 
     def invoke(self, input: object, config: RunnableConfig | None = None, **options: object) -> Any:
-        """The child's output, as its own graph's `invoke` gives it."""
+        """Call the child with its memory.
+
+        Args:
+            input: The child's input.
+            config: A LangChain config. By default, the caller's.
+            **options: More options for the `invoke` of the child's graph.
+
+        Returns:
+            The output of the child's graph.
+
+        Raises:
+            UpdateError: If there is no key, or the caller is not inside a schemakit graph or agent.
+        """
         return drive(self._call(SYNC, input, config, options))[0]
 
     async def ainvoke(self, input: object, config: RunnableConfig | None = None, **options: object) -> Any:
+        """The async form of `invoke`."""
         return (await self._call(ASYNC, input, config, options))[0]
 
     def run(self, input: object, *, context: object = None) -> Result[Any, Any]:
-        """An agent's `Result`."""
+        """Run a keyed agent with its memory. It raises what `invoke` does, too.
+
+        Args:
+            input: As for `Agent.run`.
+            context: The values of `Live` fields.
+
+        Returns:
+            The agent's result.
+
+        Raises:
+            SchemaError: If the child is a graph and not an agent.
+        """
         return drive(self._result(SYNC, input, context))
 
     async def arun(self, input: object, *, context: object = None) -> Result[Any, Any]:
+        """The async form of `run`."""
         return await self._result(ASYNC, input, context)
 
     async def _result(self, mode: Mode, input: object, context: object) -> Result[Any, Any]:

@@ -45,9 +45,11 @@ class PlanState(AgentState):
     """The fields of a `PlanAgent`."""
 
     plan: Annotated[Plan | None, PerRun, ByRuntime] = None
-    """After a revision: the steps that were run, then the new ones."""
+    """The current plan. After a revision: the steps that were run, then the new ones."""
     step_results: Annotated[list[StepResult], append, PerRun, ByRuntime] = []
+    """The result of each step that this run has finished."""
     revisions: Annotated[int, PerRun, ByRuntime] = 0
+    """How often this run has revised its plan."""
     plan_phase: Annotated[Literal["plan", "step", "replan", "answer"] | None, PerRun, Private, ByRuntime] = None
     plan_verdict: Annotated[Plan | Replan | Blocked | None, PerRun, Private, ByRuntime] = None
     """What the model has just said through a tool, until the loop acts on it."""
@@ -59,9 +61,23 @@ StateT = TypeVar("StateT", default=PlanState)
 
 
 class PlanAgent(Agent[StateT, OutputT]):
-    """Plans, runs each step with the agent loop, replans when a step goes wrong, and then answers.
+    """An agent that plans, runs each step with the agent loop, replans when a step goes wrong, and then answers.
 
-    It takes `Agent`'s options. `max_steps` counts every model call, the planner's too.
+    Args:
+        engine: The model that plans, works and answers, with its tools.
+        max_revisions: How often a run may revise its plan. One more stops it with `max_revisions`.
+        name: What events and parents call the agent.
+        description: What a parent's model is told of it.
+        state: A class with your own fields, which join those of `PlanState`.
+        plugins: Plugins and LangChain middleware. `ReplanTrigger` says when the plan is reviewed.
+        subagents: Agents that the model may call as tools.
+        engines: More engines, for `state.engines` and for children to inherit.
+        checkpointer: A SQLite path, a PostgreSQL URL or a LangGraph saver. Without one, threads live in memory.
+        store: A LangGraph store, for memory across threads.
+        max_steps: The most model calls that one run may make, the planner's too.
+
+    Raises:
+        SchemaError: As for `Agent`, or if `max_revisions` is not a whole number from 0.
     """
 
     loop_state = PlanState

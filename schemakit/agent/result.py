@@ -31,15 +31,23 @@ class Result(Generic[StateT, OutputT]):
     """How a run ended, and the state that it left."""
 
     state: StateT = field(repr=False)
+    """The state that the run left, whatever stopped it."""
     stop_reason: str
+    """Why the run ended: `completed`, `paused`, or another reason such as `max_steps`."""
     usage: Usage
-    """Of this run, its resumes and its children. `state.usage` is the whole thread's."""
+    """What this run used, with its resumes and its children. `state.usage` is the whole thread's."""
     thread: str
+    """The thread's id."""
     pending: list[Pause]
+    """The pauses that wait for an answer."""
 
     @property
     def output(self) -> OutputT:
-        """The answer. Raises `RunStopped` unless the run completed, or `WrapUp` got an answer."""
+        """The answer: text, or a value of the engine's `output_schema`.
+
+        Raises:
+            RunStopped: Unless the run completed, or `WrapUp` got an answer.
+        """
         state: Any = self.state
         if not self._has_output():
             why = why_stopped(self.stop_reason, state.get("agent_errors", {}))
@@ -48,7 +56,11 @@ class Result(Generic[StateT, OutputT]):
         return state.final_output  # type: ignore[no-any-return]
 
     def to_dict(self) -> dict[str, Any]:
-        """The result as JSON data, like an event's. `output` is None if there is none, and the state is left out."""
+        """Convert the result to JSON data, like an event.
+
+        Returns:
+            A `type` of `result`, and all but the state. `output` is None if there is none.
+        """
         return {
             "type": "result",
             "stop_reason": self.stop_reason,
@@ -73,9 +85,13 @@ class Snapshot(Generic[StateT]):
     """A point in a thread's history. `run(..., checkpoint=snapshot.checkpoint)` forks from it."""
 
     checkpoint: str
+    """The id of this point."""
     state: StateT = field(repr=False)
+    """The state after the step. It is built when it is first read."""
     step: int
+    """LangGraph's number for the step."""
     created_at: str
+    """When the step was stored, in ISO 8601."""
     next: tuple[str, ...]
     """The nodes that were to run next. Empty where a run ended."""
     pending: list[Pause] = field(default_factory=list)

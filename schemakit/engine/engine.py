@@ -36,9 +36,10 @@ OutputT = TypeVar("OutputT", default=str)
 
 @dataclass(frozen=True)
 class Inherit:
-    """A stand-in for a parent's model or tool of this name."""
+    """A stand-in for an ancestor's model or tool, as in `Engine(Inherit("fast"), tools=[Inherit("search")])`."""
 
     name: str
+    """The name of the ancestor's engine or tool."""
 
 
 _MAIN = Inherit("main")
@@ -48,10 +49,23 @@ SystemSource: TypeAlias = System | Callable[[Any], System | None] | None
 
 
 class Engine(Generic[OutputT]):
-    """A LangChain chat model, or `"provider:model"`, with its tools and prompt.
+    """A chat model with its tools, system prompt and output schema.
 
-    `system` is a `{field}` template, a `SystemMessage`, or a function of the state that gives either. An engine holds
-    clients and keys, so it cannot be serialised, and its repr leaves the model out.
+    An engine holds clients and keys, so it cannot be serialised, and its repr leaves the model out.
+
+    Args:
+        model: A LangChain chat model, `"provider:model"`, or `Inherit(name)`. By default, the parent's model.
+        name: Its name in `state.engines`, and for `Inherit`.
+        tools: Functions, LangChain tools, pydantic classes with `__call__`, `Inherit(name)`, or dicts for tools that
+            the provider runs itself.
+        system: A `{field}` template, a `SystemMessage`, or a function of the state that gives text or a
+            `SystemMessage`.
+        input_schema: A class whose fields the engine needs in the state.
+        output_schema: The type of the answer, a JSON schema, or LangChain's `ToolStrategy` or `ProviderStrategy`. By
+            default the answer is text.
+
+    Raises:
+        SchemaError: If the model cannot be made or cannot take tools, two tools have one name, or an option is invalid.
     """
 
     @overload
@@ -141,14 +155,36 @@ class Engine(Generic[OutputT]):
         return self
 
     def invoke(self, state: Any, config: RunnableConfig | None = None) -> AIMessage:
-        """Make one model call on the state's messages."""
+        """Make one model call, with the system prompt and the state's messages. It runs no tool.
+
+        Args:
+            state: A state with `messages`, and the fields that the prompt names.
+            config: A LangChain config.
+
+        Returns:
+            The model's reply.
+
+        Raises:
+            SchemaError: If the engine inherits its model and has no parent.
+        """
         return drive(self._ask(SYNC, state, config))
 
     async def ainvoke(self, state: Any, config: RunnableConfig | None = None) -> AIMessage:
+        """The async form of `invoke`."""
         return await self._ask(ASYNC, state, config)
 
     def parse(self, reply: AIMessage) -> OutputT:
-        """The typed output in a reply, by `output_schema`, or its text if the engine has none."""
+        """Read the answer in a reply.
+
+        Args:
+            reply: A reply from `invoke`.
+
+        Returns:
+            A value of `output_schema`, or the reply's text if the engine has none.
+
+        Raises:
+            UpdateError: If the reply holds no valid output.
+        """
         output: Any = answer_in(reply)
         tools = self.output.tools
         call = next((call for call in reply.tool_calls if call["name"] in tools), None)
@@ -166,7 +202,17 @@ class Engine(Generic[OutputT]):
         return output  # type: ignore[no-any-return]
 
     def instructions(self, state: Any) -> System:
-        """The system prompt for a state."""
+        """Build the system prompt for a state.
+
+        Args:
+            state: The state that fills the template, or that the `system` function is given.
+
+        Returns:
+            Text or a `SystemMessage`. The text is empty if there is no prompt.
+
+        Raises:
+            UpdateError: If a `system` function returns something else.
+        """
         if not callable(self.system):
             return self.system if isinstance(self.system, SystemMessage) else self._template.filled(state)
         if not isinstance(system := self.system(state), System | None):

@@ -11,23 +11,37 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Usage(BaseModel):
-    """Counts of tokens, calls and cost. Cached tokens are part of the input, reasoning tokens of the output."""
+    """Counts of tokens, calls and cost. Two of them can be added or subtracted."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     input_tokens: int = 0
+    """The tokens that were sent."""
     output_tokens: int = 0
+    """The tokens that were generated."""
     cached_tokens: int = 0
+    """The part of the input that was read from the provider's cache."""
     reasoning_tokens: int = 0
+    """The part of the output that was reasoning."""
     total_tokens: int = 0
+    """Input and output together."""
     model_calls: int = 0
+    """The calls of models."""
     tool_calls: int = 0
+    """The tool calls that a model asked for."""
     cost: float = 0.0
-    """Zero unless a plugin prices the calls, as `Budget(cost=...)` does."""
+    """In US dollars. Zero unless a plugin prices the calls, as `Budget(cost=...)` does."""
 
     @classmethod
     def of(cls, reply: AIMessage) -> Usage:
-        """The usage of the one model call that gave `reply`."""
+        """Count one model call.
+
+        Args:
+            reply: The reply that it gave.
+
+        Returns:
+            Its usage. A reply from LangChain's cache has no tokens.
+        """
         calls = len(reply.tool_calls) + len(reply.invalid_tool_calls)
         tokens = reply.usage_metadata
         if not tokens or is_from_cache(reply):
@@ -44,6 +58,7 @@ class Usage(BaseModel):
 
     @property
     def tool_calls_per_turn(self) -> float:
+        """The mean number of tool calls in a reply."""
         return self.tool_calls / self.model_calls if self.model_calls else 0.0
 
     def __add__(self, other: Usage) -> Usage:

@@ -45,7 +45,10 @@ class Channels(dict[str, object]):
 
 
 class CompiledGraph(StoredGraph):
-    """A graph that is ready to run, with LangGraph's methods."""
+    """A graph that is ready to run, as `StateGraph.compile` and `agent.graph` give it.
+
+    It is a LangGraph `CompiledStateGraph`, and the methods that are not described here are LangGraph's own.
+    """
 
     def __init__(self, *, new_run: NewRun, **options: Any) -> None:
         super().__init__(**options)
@@ -57,6 +60,7 @@ class CompiledGraph(StoredGraph):
 
     @property
     def InputType(self) -> type:
+        """The class of a run's input."""
         given = self.builder.input_schema
         return (
             self.definition.input_model if given is self.definition.state and issubclass(given, StateSchema) else given
@@ -64,24 +68,67 @@ class CompiledGraph(StoredGraph):
 
     @property
     def OutputType(self) -> type:
+        """The class of a run's output."""
         given = self.builder.output_schema
         return given.output_model() if given is self.definition.state and issubclass(given, StateSchema) else given
 
     def get_input_jsonschema(self, config: RunnableConfig | None = None) -> Values:
+        """Describe a run's input.
+
+        Args:
+            config: A LangChain config.
+
+        Returns:
+            A JSON schema.
+        """
         is_plain = self.definition.layout.is_plain
         return super().get_input_jsonschema(config) if is_plain else TypeAdapter(self.InputType).json_schema()
 
     def get_output_jsonschema(self, config: RunnableConfig | None = None) -> Values:
+        """Describe a run's output.
+
+        Args:
+            config: A LangChain config.
+
+        Returns:
+            A JSON schema.
+        """
         is_plain = self.definition.layout.is_plain
         return super().get_output_jsonschema(config) if is_plain else TypeAdapter(self.OutputType).json_schema()
 
     def invoke(self, input: object, config: RunnableConfig | None = None, **options: Any) -> Any:
+        """Run the graph until it ends or pauses.
+
+        Args:
+            input: The fields to write, a `Command`, or None to continue the thread.
+            config: A LangChain config. With a checkpointer it needs `{"configurable": {"thread_id": ...}}`.
+            **options: LangGraph's options, such as `durability`. `context` has the values of `Live` fields.
+
+        Returns:
+            The output fields, with `__interrupt__` if the run paused.
+
+        Raises:
+            UpdateError: If the input or a node's write is invalid.
+            ThreadBusy: If another run has the thread.
+            StoredStateError: If the stored thread does not fit the state class.
+        """
         return super().invoke(input, config, **_for_result(options))
 
     async def ainvoke(self, input: object, config: RunnableConfig | None = None, **options: Any) -> Any:
+        """The async form of `invoke`."""
         return await super().ainvoke(input, config, **_for_result(options))
 
     def stream(self, input: object, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
+        """Run the graph, and yield its progress. It raises what `invoke` does.
+
+        Args:
+            input: As for `invoke`.
+            config: As for `invoke`.
+            **options: LangGraph's options, such as `stream_mode`, `subgraphs` and `context`.
+
+        Yields:
+            LangGraph's chunks for the stream mode.
+        """
         with Seat(SYNC) as seat:
             run, own, merged = drive(self._seated(seat, input, config, options.pop("run", None)))
             try:
@@ -98,6 +145,7 @@ class CompiledGraph(StoredGraph):
         run.close()
 
     async def astream(self, input: object, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
+        """The async form of `stream`."""
         async with Seat(ASYNC) as seat:
             run, own, merged = await self._seated(seat, input, config, options.pop("run", None))
             try:
@@ -118,6 +166,16 @@ class CompiledGraph(StoredGraph):
         run.close()
 
     def astream_events(self, input: object, config: RunnableConfig | None = None, **options: Any) -> Any:
+        """Run the graph, and stream LangChain's events, with no live value in them.
+
+        Args:
+            input: As for `invoke`.
+            config: As for `invoke`.
+            **options: LangGraph's options, such as `version`.
+
+        Returns:
+            The stream of events, as LangGraph gives it for that version.
+        """
         events = super().astream_events(input, config, **options)
         return events if options.get("version") == "v3" else without_live_input(events, self.definition)
 
@@ -131,7 +189,23 @@ class CompiledGraph(StoredGraph):
         child: object = None,
         key: object = None,
     ) -> RunnableConfig:
-        """With `child` and `key`, as `get_state` takes them, it edits a keyed child's memory."""
+        """Write fields of a thread or of a keyed child's memory, validated and through their reducers.
+
+        Args:
+            config: Names the thread, and perhaps a checkpoint to fork from.
+            values: The writes, by field.
+            as_node: The node that the writes count as coming from, which decides what runs next.
+            task_id: The task that they count as coming from.
+            child: With `key`, the child whose memory to edit, as `get_state` takes it.
+            key: The key of that memory.
+
+        Returns:
+            The config of the checkpoint that has the edit.
+
+        Raises:
+            UpdateError: If a write is invalid.
+            ThreadBusy: If the thread is running.
+        """
         return drive(self._update(SYNC, config, [[StateUpdate(values, as_node, task_id)]], child, key))  # type: ignore[arg-type]
 
     async def aupdate_state(
@@ -144,12 +218,23 @@ class CompiledGraph(StoredGraph):
         child: object = None,
         key: object = None,
     ) -> RunnableConfig:
+        """The async form of `update_state`."""
         return await self._update(ASYNC, config, [[StateUpdate(values, as_node, task_id)]], child, key)  # type: ignore[arg-type]
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: Supersteps) -> RunnableConfig:
+        """Apply several steps of updates to a thread. It raises what `update_state` does.
+
+        Args:
+            config: Names the thread.
+            supersteps: For each step, its `StateUpdate`s.
+
+        Returns:
+            The config of the last checkpoint.
+        """
         return drive(self._update(SYNC, config, supersteps))
 
     async def abulk_update_state(self, config: RunnableConfig, supersteps: Supersteps) -> RunnableConfig:
+        """The async form of `bulk_update_state`."""
         return await self._update(ASYNC, config, supersteps)
 
     async def _seated(

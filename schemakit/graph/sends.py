@@ -19,7 +19,17 @@ from schemakit.writes.secrets import is_declared
 
 
 class Send(types.Send):
-    """LangGraph's `Send`. With a `key`, the child that it reaches keeps one memory for each key."""
+    """LangGraph's `Send`, which runs a node on an input of its own, with an optional key for the child's memory.
+
+    Args:
+        node: The name of the node to run.
+        arg: Its input.
+        key: The child that it reaches keeps one memory for each key.
+        timeout: LangGraph's time limit for this task.
+
+    Raises:
+        UpdateError: If `key` is empty or is not a string.
+    """
 
     __slots__ = ("key",)
 

@@ -57,7 +57,11 @@ class StoredGraph(Compiled):
 
     @property
     def threads(self) -> Threads:
-        """The threads of the graph's checkpointer."""
+        """The threads of the graph's checkpointer.
+
+        Raises:
+            StoredStateError: If it has no checkpointer.
+        """
         return threads_of(self.given_saver({"configurable": {}}))
 
     def given_saver(self, config: RunnableConfig) -> Saver | None:
@@ -81,14 +85,33 @@ class StoredGraph(Compiled):
         return WritesCache(cache, Codec(self.definition), Surroundings(config).run.live_in_reach())
 
     def get_subgraphs(self, *, namespace: str | None = None, recurse: bool = False) -> Iterator[tuple[str, Any]]:
+        """List the graphs that this one's nodes run.
+
+        Args:
+            namespace: The one subgraph to look for. By default, all.
+            recurse: Whether to list their subgraphs too.
+
+        Returns:
+            Each one's namespace and graph.
+        """
         return super().get_subgraphs(namespace=namespace and without_labels(namespace), recurse=recurse)
 
     def get_state(
         self, config: RunnableConfig, *, subgraphs: bool = False, child: object = None, key: object = None
     ) -> StateSnapshot:
-        """With `child` and `key`, a keyed child's memory. For a child of a child, give a sequence of each.
+        """Read a thread's state, or a keyed child's memory.
 
-        `child` is a node's name, or what was passed to `keyed`.
+        Args:
+            config: Names the thread, and perhaps a checkpoint.
+            subgraphs: Whether each task comes with its subgraph's state.
+            child: A node's name, or what was passed to `keyed`. For a child of a child, a sequence.
+            key: The key of that child's memory, or a sequence with one for each child.
+
+        Returns:
+            LangGraph's `StateSnapshot`.
+
+        Raises:
+            StoredStateError: If the thread does not fit the state class, or there is no such memory.
         """
         if child is None and key is None:
             return super().get_state(config, subgraphs=subgraphs)
@@ -97,6 +120,7 @@ class StoredGraph(Compiled):
     async def aget_state(
         self, config: RunnableConfig, *, subgraphs: bool = False, child: object = None, key: object = None
     ) -> StateSnapshot:
+        """The async form of `get_state`."""
         if child is None and key is None:
             return await super().aget_state(config, subgraphs=subgraphs)
         return await self._memory(ASYNC, config, child, key)

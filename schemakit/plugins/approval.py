@@ -8,9 +8,16 @@ from schemakit.plugins import options
 
 
 class Approval(Plugin):
-    """A plugin that pauses before each call of a listed tool or child, with `value={"tool": ..., "args": ...}`.
+    """A plugin that pauses for a person's approval before each call of a listed tool or child.
 
-    Answer `{"type": "approve"}`, `{"type": "edit", "args": ...}` or `{"type": "reject", "message": ...}`.
+    The pause has `value={"tool": ..., "args": ...}`. Answer `{"type": "approve"}`, `{"type": "edit", "args": ...}` or
+    `{"type": "reject", "message": ...}`.
+
+    Args:
+        tools: The names of the tools and children that need approval.
+
+    Raises:
+        SchemaError: When the agent is built, if it lacks one of them.
     """
 
     def __init__(self, tools: Iterable[str]) -> None:

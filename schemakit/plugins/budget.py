@@ -21,18 +21,28 @@ _warning = threading.Lock()
 
 
 class Price(NamedTuple):
-    """A model's price for a million tokens. Cached input costs as much as other input, unless it is given."""
+    """A model's price for a million tokens, in US dollars."""
 
     input: float
+    """The price of input tokens."""
     output: float
+    """The price of output tokens."""
     cached: float | None = None
+    """The price of input tokens that are read from the provider's cache. By default, that of other input."""
 
 
 class Budget(Plugin):
     """A plugin that stops with `budget_exhausted` once a run, with its children, has reached a limit.
 
-    `calls` counts model calls. `cost` is in US dollars, by the prices in the `genai-prices` package; `prices` gives
-    your own, by model name.
+    Args:
+        tokens: The limit on input and output tokens together.
+        calls: The limit on model calls.
+        cost: The limit in US dollars, by the prices in the `genai-prices` package.
+        prices: Your own prices, by model name.
+
+    Raises:
+        SchemaError: If there is no limit, or one is negative. When the agent is built, if a price is needed and a model
+            has none.
     """
 
     def __init__(

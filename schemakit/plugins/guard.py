@@ -13,9 +13,15 @@ log = logging.getLogger("schemakit")
 
 
 class Guard(Plugin):
-    """A plugin that withholds the tools and children in `deny`, and lets only the listed `writers` write a field.
+    """A plugin that withholds tools and children, and limits which of them write a field.
 
-    `when(state)` limits the guard to a phase. If it raises, the guard holds.
+    Args:
+        deny: The names of the tools and children that are neither offered nor run.
+        writers: For each guarded field, the only tools and children that may write it.
+        when: A sync function of the state that says whether the guard applies. If it raises, the guard holds.
+
+    Raises:
+        SchemaError: If an option is invalid. When the agent is built, if it lacks a tool or field that is named.
     """
 
     def __init__(

@@ -15,10 +15,14 @@ from schemakit.schema.markers import Key, PerRun, Private
 
 
 class Keys(Plugin):
-    """A plugin that gives children lasting memory: one for each value of a child's `Key` fields.
+    """A plugin that gives an agent's children lasting memory, one for each key.
 
-    `by="name"` gives each child a single memory. `by=` also takes a function of the call, which returns the key, or
-    None for a call that starts fresh.
+    Args:
+        by: What a key is. By default, the values of the child's `Key` fields. `"name"` gives each child a single
+            memory. A function of the call returns the key, or None for a call that starts fresh.
+
+    Raises:
+        SchemaError: When the agent is built, if it has no children, or if they need a `Key` field and have none.
     """
 
     class State(BaseModel, defer_build=True):

@@ -13,9 +13,14 @@ from schemakit.schema.reducers import merge
 
 
 class LoopGuard(Plugin):
-    """A plugin that lets a run call a tool with the same arguments `repeats` times, and then gives an error.
+    """A plugin that refuses a repeated tool call, and stops with `degenerate_loop` if the model persists.
 
-    More than `skips` such errors stop the run with `degenerate_loop`.
+    Args:
+        repeats: How often a run may call a tool with the same arguments. Further calls get an error result.
+        skips: How many such errors a run may have before it is stopped.
+
+    Raises:
+        SchemaError: If `repeats` is less than 1, or `skips` is negative.
     """
 
     class State(BaseModel, defer_build=True):

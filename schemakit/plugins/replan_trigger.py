@@ -18,9 +18,16 @@ Predicate = Callable[[StepResult], bool | Awaitable[bool]]
 
 
 class ReplanTrigger(PlanPlugin):
-    """A plugin that says when a `PlanAgent` reviews its plan: on `"failure"`, `"always"`, or by a predicate.
+    """A plugin that says after which steps a `PlanAgent` reviews its plan.
 
-    If the predicate raises, is cancelled or outlives `timeout` seconds, the failure rule decides.
+    Args:
+        after: `"failure"` for the rule of `needs_replan`, `"always"`, or a sync or async predicate of the step's
+            result.
+        timeout: The seconds that a predicate may take. If it takes longer, raises or is cancelled, the failure rule
+            decides.
+
+    Raises:
+        SchemaError: If an option is invalid, or the agent is not a `PlanAgent`.
     """
 
     def __init__(self, after: Literal["failure", "always"] | Predicate = "failure", timeout: float = 30) -> None:

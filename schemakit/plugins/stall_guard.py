@@ -11,7 +11,14 @@ from schemakit.schema.markers import PerRun, Private, Progress, Tally
 
 
 class StallGuard(Plugin):
-    """A plugin that stops with `stalled` after `steps` steps in a row change no `Progress` field. 0 turns it off."""
+    """A plugin that stops a run with `stalled` when its `Progress` fields stop changing.
+
+    Args:
+        steps: How many steps in a row with no change stop the run. 0 turns the guard off.
+
+    Raises:
+        SchemaError: If `steps` is negative. When the agent is built, if its state has no `Progress` field.
+    """
 
     class State(BaseModel, defer_build=True):
         """The count of changes to `Progress` fields, and of the steps since the last."""

@@ -8,9 +8,16 @@ from schemakit.plugins import options
 
 
 class Timeout(Plugin):
-    """A plugin that gives an error result for a call that outlasts `seconds`: of any tool, or of those in `tools`.
+    """A plugin that gives an error result for a tool call that takes too long.
 
     An async tool is cancelled. A sync one cannot be, so it is left to end by itself, and its result is dropped.
+
+    Args:
+        seconds: The limit for one call.
+        tools: The names of the tools to limit. By default, all.
+
+    Raises:
+        SchemaError: If `seconds` is not positive. When the agent is built, if a name is not that of a tool.
     """
 
     def __init__(self, seconds: float, tools: Iterable[str] | None = None) -> None:

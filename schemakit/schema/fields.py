@@ -42,11 +42,14 @@ class FieldSpec:
     """One field of a state: its type, default, reducer, markers and validators."""
 
     name: str
+    """The field's name."""
     info: FieldInfo
+    """Pydantic's description of it, with its default and constraints."""
     decorators: tuple[Any, ...] = ()
     """The model's `@field_validator`s for this field, as `Annotated` items."""
     config: ConfigDict = field(default_factory=ConfigDict)
     sources: tuple[str, ...] = ()
+    """The names of the classes and engines that declared it."""
     implied_default: bool = False
     """Whether the default only stands in for one that the source has no way to give."""
     channel: BaseChannel[Any, Any, Any] | None = None
@@ -83,6 +86,7 @@ class FieldSpec:
 
     @property
     def required(self) -> bool:
+        """Whether the field has no default."""
         return self.info.is_required() and not self.managed
 
     @property

@@ -14,22 +14,22 @@ class Marker:
 
 
 Live = Marker("Live")
-"""Supplied for each run through `context=`. Never stored, traced, streamed, dumped or shown."""
+"""Marks a field that each run gets through `context=`. It is never stored, traced, streamed, dumped or shown."""
 
 Private = Marker("Private")
-"""Stored, but neither input nor output, and hidden from parents."""
+"""Marks a field that is stored, but is neither input nor output, and is hidden from parents."""
 
 Shared = Marker("Shared")
-"""A child reads its parent's value, and its writes go up."""
+"""Marks a child's field that starts from its parent's value, and whose writes go up to the parent."""
 
 Progress = Marker("Progress")
-"""A change to this field is progress. `StallGuard` reads it."""
+"""Marks a field whose changes count as progress, for `StallGuard`."""
 
 Key = Marker("Key")
-"""Each value of this field has its own memory of the child. `Keys` reads it."""
+"""Marks a child's field that selects its memory: with `Keys`, the child has one for each value."""
 
 PerRun = Marker("PerRun")
-"""An agent sets the field back to its default when a run starts, but not when one resumes."""
+"""Marks a field that an agent sets back to its default when a run starts, but not when one resumes."""
 
 Lenient = Marker("Lenient")
 """The field is checked as in a TypedDict state: a value that misses its hint is kept, with a warning."""
@@ -40,6 +40,7 @@ class Tally:
     """A marker for an int that goes up whenever a field with `marker` changes its value."""
 
     marker: Marker
+    """The marker of the fields to watch, such as `Progress`."""
 
 
 @dataclass(frozen=True)

@@ -21,13 +21,16 @@ class MessagesState(StateSchema):
     """A state with a conversation."""
 
     messages: Annotated[list[AnyMessage], add_messages] = []
+    """The conversation. A written message is appended, or replaces the one that has its id."""
 
     @property
     def last_message(self) -> AnyMessage | None:
+        """The newest message, or None if there is none."""
         return tail[-1] if (tail := self._last_exchange()) else None
 
     @property
     def last_ai_message(self) -> AIMessage | None:
+        """The model's newest reply, or None if there is none."""
         return last_exchange(self._last_exchange())[0]
 
     @property
@@ -54,7 +57,9 @@ class ToolMetadata:
     """A description of one tool or child."""
 
     description: str
+    """What the model is told of it."""
     engine: str
+    """The name of the engine that has it."""
     args_schema: dict[str, Any]
     """The JSON schema of the arguments."""
     parse: Callable[[Mapping[str, Any]], dict[str, Any]] = field(repr=False, compare=False)
@@ -70,15 +75,20 @@ class ToolState(MessagesState):
     """A state with a conversation and the tools on offer."""
 
     tools: Annotated[Sequence[Any], Live, ByRuntime] = []
+    """The tools, as LangChain tools. A call of one is validated, and judged by plugins, like the model's."""
     tool_instances: Annotated[Mapping[str, Any], Live, ByRuntime] = {}
+    """The same tools, by name."""
     tool_routes: Annotated[Mapping[str, Route], Live, ByRuntime] = {}
+    """Each tool's kind: `function`, `langchain_tool`, `pydantic_tool`, `parse_output` or `agent`."""
     tool_metadata: Annotated[Mapping[str, ToolMetadata], Live, ByRuntime] = {}
+    """Each tool's description, engine and argument schema."""
 
 
 class LLMState(ToolState):
     """A state that also counts what its model calls use."""
 
     usage: Annotated[Usage, add, ByRuntime] = Usage()
+    """What the whole thread has used."""
 
 
 class ReactAgentState(LLMState):
@@ -87,7 +97,9 @@ class ReactAgentState(LLMState):
     step_count: Annotated[int, PerRun, ByRuntime] = 0
     """The model calls of the current run."""
     stop_reason: Annotated[str | None, PerRun, ByRuntime] = None
+    """Why the last run ended. None until it has."""
     final_output: Annotated[Any, PerRun, ByRuntime] = None
+    """The run's answer, which `Result.output` gives."""
 
 
 def merge_or_clear(old: dict[str, str], new: Mapping[str, str | None]) -> dict[str, str]:
@@ -98,6 +110,10 @@ class MultiAgentState(LLMState):
     """The state of a team, with each member's state, output and error."""
 
     agents: Annotated[Mapping[str, Any], Live, ByRuntime] = {}
+    """The children, by name."""
     agent_states: Annotated[dict[str, Any], merge, ByRuntime] = {}
+    """Each child's latest own fields, by its name or `"child:key"`."""
     agent_outputs: Annotated[dict[str, Any], merge, ByRuntime] = {}
+    """Each child's latest output. A later failure leaves it as it was."""
     agent_errors: Annotated[dict[str, str], merge_or_clear, ByRuntime] = {}
+    """Why a child's latest call failed. A success clears it."""

@@ -83,20 +83,27 @@ def _add(old: Any, new: Any) -> Any:
 
 
 append = Reducer("append", Sequence, _append)
-"""Adds the written items to the end of a list."""
+"""A reducer that adds the written items to the end of a list."""
 
 union = Reducer("union", Set, _union)
-"""Adds the written items to a set."""
+"""A reducer that adds the written items to a set."""
 
 merge = Reducer("merge", Mapping, _merge)
-"""Sets the written keys of a dict, and keeps the others."""
+"""A reducer that sets the written keys of a dict, and keeps the others."""
 
 add = Reducer("add", object, _add)
-"""`old + new`."""
+"""A reducer that gives `old + new`, as for a counter."""
 
 
 def upsert(key: str | Callable[[Any], Hashable]) -> Reducer:
-    """Replaces the list's item that has the same key, or else appends. `key` names a field, or is a function."""
+    """Make a reducer for a list, in which a written item replaces the one with the same key, or else is appended.
+
+    Args:
+        key: The name of the items' field that identifies them, or a function of an item.
+
+    Returns:
+        The reducer, as in `Annotated[list[Task], upsert("id")]`.
+    """
 
     def key_of(item: Any) -> Any:
         if not isinstance(key, str):

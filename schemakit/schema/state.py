@@ -36,9 +36,10 @@ _settling: ContextVar[tuple[type, ...]] = ContextVar("settling", default=())
 
 
 class StateSchema(BaseModel):
-    """A frozen pydantic model whose fields say how they are written, stored and shared.
+    """The base class of typed states: a frozen pydantic model whose fields may have reducers and markers.
 
-    The class keyword `version` numbers its stored form: `class Review(StateSchema, version=2)`.
+    The class keyword `version` numbers its stored form: `class Review(StateSchema, version=2)`. A field is read as
+    `state.name` or `state["name"]`.
     """
 
     # The values that are known to have passed validation, which `model_copy(update=...)` skips.
@@ -50,6 +51,7 @@ class StateSchema(BaseModel):
     )
 
     engines: Annotated[Mapping[str, Engine[Any]], Live, ByRuntime] = {}
+    """The run's engines, by name. The runtime fills it."""
 
     if TYPE_CHECKING:
         __state_version__: ClassVar[int]
@@ -88,17 +90,29 @@ class StateSchema(BaseModel):
 
     @classmethod
     def field_specs(cls) -> Mapping[str, FieldSpec]:
-        """Each field's type, reducer, markers and sources."""
+        """Describe the fields.
+
+        Returns:
+            Each field's type, reducer, markers and sources, by name.
+        """
         return layout_of(cls).fields
 
     @classmethod
     def input_model(cls) -> type[BaseModel]:
-        """The fields that a run's input may set."""
+        """Derive the model of a run's input.
+
+        Returns:
+            A pydantic model of the fields that the input may set.
+        """
         return layout_of(cls).input_model
 
     @classmethod
     def output_model(cls) -> type[BaseModel]:
-        """The fields that a run returns."""
+        """Derive the model of a run's output.
+
+        Returns:
+            A pydantic model of the fields that a run returns.
+        """
         return layout_of(cls).output_model
 
     def __getitem__(self, name: str) -> Any:
@@ -110,6 +124,15 @@ class StateSchema(BaseModel):
         return name in _held(self) or name in _unread(self)[0]
 
     def get(self, name: str, default: Any = None) -> Any:
+        """Read a field by name, as from a dict.
+
+        Args:
+            name: The field's name.
+            default: What to return if the state has no such field.
+
+        Returns:
+            The field's value, or `default`.
+        """
         return self.__read__(name) if name in self else default
 
     def __read__(self, name: str) -> Any:
@@ -133,6 +156,15 @@ class StateSchema(BaseModel):
         return twin
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Copy the state, as pydantic does.
+
+        Args:
+            update: Values to replace in the copy. They are not validated here.
+            deep: Whether to copy the values too. Live values are never copied.
+
+        Returns:
+            The copy.
+        """
         if deep or not (update or {}).keys() <= type(self).model_fields.keys():
             return super().model_copy(update=update, deep=deep)
         _held(twin := self.__copy__()).update(update or {})

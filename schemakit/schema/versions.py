@@ -14,7 +14,20 @@ Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 def migration(*, to: int) -> Callable[[F], F]:
-    """Mark a classmethod that takes the stored fields of version `to - 1` as a plain dict, and returns version `to`."""
+    """Mark a classmethod of a state as the migration from one stored version to the next.
+
+    The method takes the stored fields of version `to - 1` as a plain dict, and returns those of version `to`. It runs
+    when an older thread is read.
+
+    Args:
+        to: The version that it leads to, from 2 up to the class's `version`.
+
+    Returns:
+        The decorator.
+
+    Raises:
+        SchemaError: If `to` is not a whole number. When the class is defined, if it is out of range or used twice.
+    """
     if type(to) is not int:
         raise SchemaError(f"@migration(to={to!r}) takes the version that it leads to, as a whole number.")
 

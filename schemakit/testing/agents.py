@@ -46,13 +46,25 @@ def check_agent(
     max_examples: int = 50,
     seed: int = 0,
 ) -> None:
-    """Run a twin of the agent against a model that does anything. Raises `AssertionError` with the smallest example.
+    """Property-test an agent: run a twin of it against a model that may do anything.
 
-    Only `real_tools` run, and the agent's models and checkpointer are never used. `invariant(state)` returns False or
-    raises to fail, and is asked whenever a run ends or pauses. `input`, each value of `context`, and `answers` (to a
-    tool's own `interrupt`) are values or strategies. What the agent requires and is not given is drawn.
+    The agent's own models and checkpointer are never used. What it requires and is not given is drawn.
 
-    A real tool that few examples reach gets examples of its own, and one that none reaches fails the check.
+    Args:
+        agent: An `Agent`, `MultiAgent` or `PlanAgent`.
+        invariant: A function of the state that returns False or raises to fail. It is asked whenever a run ends or
+            pauses.
+        real_tools: The tools that really run, as names or objects. The others are stubs. One that few examples reach
+            gets examples of its own.
+        input: A run's input, as a value or a strategy.
+        context: The values of `Live` fields, each a value or a strategy.
+        answers: A value or a strategy, for the answers to a tool's own `interrupt`. By default, text.
+        max_examples: How many examples each search tries.
+        seed: The seed of the search.
+
+    Raises:
+        AssertionError: With the smallest example that fails, or if no example reaches one of `real_tools`.
+        SchemaError: If an argument is invalid, or a required value cannot be generated.
     """
     if not isinstance(agent, BaseAgent):
         raise SchemaError(f"check_agent takes an Agent, MultiAgent or PlanAgent, not a {type(agent).__name__}.")

@@ -37,9 +37,18 @@ def check_schema(
     seed: int = 0,
     **overrides: Any,
 ) -> None:
-    """Check a state's defaults, reducers and storage. Raises `AssertionError` with the field and the smallest example.
+    """Property-test a state's defaults, reducers and storage.
 
-    `overrides` are as for `states`. `writes` gives the strategy for what is written to a field's reducer.
+    Args:
+        schema: The state class.
+        writes: For a field, the strategy for what is written to its reducer.
+        max_examples: How many examples each search tries.
+        seed: The seed of the search.
+        **overrides: For a field, its strategy or its one value.
+
+    Raises:
+        AssertionError: With the field and the smallest example that fails.
+        SchemaError: If an override names no field, or a field's values cannot be generated.
     """
     if isinstance(schema, BaseAgent):
         raise SchemaError("check_schema takes a state's class: pass agent.schema, or use check_agent(agent).")

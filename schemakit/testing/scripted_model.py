@@ -35,19 +35,39 @@ class ScriptExhausted(AssertionError):
 
 
 def call(name: str, /, **args: Any) -> ToolCall:
-    """A tool call for a script. It gets a new id each time that it is played."""
+    """Make a tool call for a script.
+
+    Args:
+        name: The name of the tool or child.
+        **args: Its arguments.
+
+    Returns:
+        The call, which gets a new id each time that it is played.
+    """
     return {"type": "tool_call", "name": name, "args": to_jsonable_python(args), "id": None}
 
 
 class ScriptedModel(BaseChatModel):
-    """A chat model that plays a list of replies in order, or asks a function of the prompt for each.
+    """A chat model for tests, which plays a list of replies in order, or asks a function of the prompt for each.
+
+    A reply is text, a `call`, a list of those, a value of the output schema, an `AIMessage`, an exception to raise, or
+    a function of the prompt. A call past the end of the list raises an `AssertionError`.
 
     A new model carries on where an earlier one stopped: if its first prompt holds replies of this same script, it
-    starts after the last of them. For parallel children, whose order is not fixed, use a function.
+    starts after the last of them.
+
+    Args:
+        script: The replies, or the function. For parallel children, whose order is not fixed, use a function.
+        **options: `model_name`, and the options of LangChain's `BaseChatModel`.
+
+    Raises:
+        TypeError: If `script` is a single reply.
     """
 
     script: Any = Field(repr=False, exclude=True)
+    """The list of replies, or the function that gives them."""
     model_name: str = "scripted"
+    """The name by which `Budget` looks up its price."""
     prompts: list[list[BaseMessage]] = Field(default_factory=list, repr=False, exclude=True)
     """What each call was sent."""
     offered: list[list[str]] = Field(default_factory=list, repr=False, exclude=True)
@@ -66,6 +86,15 @@ class ScriptedModel(BaseChatModel):
         return "scripted"
 
     def bind_tools(self, tools: Sequence[Any], **options: Any) -> Runnable[Any, AIMessage]:
+        """Offer tools to the model, which records their names in `offered`.
+
+        Args:
+            tools: Tools in any form that LangChain takes.
+            **options: More options for each call.
+
+        Returns:
+            The model with the tools bound.
+        """
         return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools], **options)
 
     def _generate(

@@ -36,7 +36,18 @@ _USAGES = st.builds(
 
 
 def states(schema: type[StateT], /, **overrides: Any) -> st.SearchStrategy[StateT]:
-    """Valid instances of a state. An override is a field's strategy, or its one value."""
+    """Make a Hypothesis strategy for a state class.
+
+    Args:
+        schema: The state class.
+        **overrides: For a field, its strategy or its one value.
+
+    Returns:
+        A strategy for valid instances, which are also valid inputs.
+
+    Raises:
+        SchemaError: If an override names no field, or a field's values cannot be generated.
+    """
     layout = layout_of(schema)
     given = overridden(layout, overrides, layout.fields)
     fields = {
@@ -58,9 +69,17 @@ def states(schema: type[StateT], /, **overrides: Any) -> st.SearchStrategy[State
 
 
 def updates(schema: type[StateSchema], /, **overrides: Any) -> st.SearchStrategy[dict[str, Any]]:
-    """What a node or tool might return: writes to some of the fields that it may write, valid on a new thread.
+    """Make a Hypothesis strategy for what a node or tool might write to a state.
 
-    A field that has an override is in every update.
+    Args:
+        schema: The state class.
+        **overrides: For a field, its strategy or its one value. Such a field is in every update.
+
+    Returns:
+        A strategy for dicts of writes that are valid on a new thread.
+
+    Raises:
+        SchemaError: If an override names no writable field, or a field's values cannot be generated.
     """
     layout = layout_of(schema)
     writable = {name: spec for name, spec in layout.held.items() if not spec.owner and not spec.info.frozen}

@@ -23,7 +23,12 @@ Route = Literal["function", "langchain_tool", "pydantic_tool", "parse_output", "
 
 
 class Update(ToolOutputMixin):
-    """What a tool returns to write to the state: `Update("Recorded.", findings=[finding])`."""
+    """What a tool returns to write to the state: `Update("Recorded.", findings=[finding])`.
+
+    Args:
+        content: The tool's result, which the model gets.
+        **fields: The writes, which are validated and go through the fields' reducers.
+    """
 
     __slots__ = ("content", "fields")
 

@@ -27,9 +27,10 @@ _RETRY = ["retry"]
 
 @dataclass(frozen=True)
 class ThreadInfo:
-    """One thread of a list."""
+    """A thread, as `Threads.list` gives it."""
 
     thread: str
+    """The thread's id."""
     status: str
     """The last run's stop reason, or "paused", "failed", "unfinished" (running, or killed) or "unreadable"."""
     updated_at: datetime

@@ -19,9 +19,15 @@ from schemakit.storage.backends.targets import open_store
 
 
 class Threads(Database, Closing):
-    """The threads of a path, URL or saver.
+    """The threads in a database, to list, compact and delete. It needs none of the code that wrote them.
 
     As `checkpointer=`, it promises that only schemakit deletes checkpoints there, so that each can hold just a change.
+
+    Args:
+        db: A SQLite path, a PostgreSQL URL or a LangGraph saver.
+
+    Raises:
+        SchemaError: If `db` is none of these.
     """
 
     _stored_id = staticmethod(thread_key)
@@ -58,6 +64,7 @@ class Threads(Database, Closing):
         before: datetime | None = None,
         limit: int | None = 100,
     ) -> builtins.list[ThreadInfo]:
+        """The async form of `list`."""
         return await self._list(ASYNC, Filters(status, metadata, before, limit))
 
     def compact(self, thread: str | ThreadInfo) -> None:
@@ -73,6 +80,7 @@ class Threads(Database, Closing):
         drive(self._compact(SYNC, thread))
 
     async def acompact(self, thread: str | ThreadInfo) -> None:
+        """The async form of `compact`."""
         await self._compact(ASYNC, thread)
 
     def expire(self, *, before: datetime) -> builtins.list[str]:
@@ -87,6 +95,7 @@ class Threads(Database, Closing):
         return drive(self._expire(SYNC, before))
 
     async def aexpire(self, *, before: datetime) -> builtins.list[str]:
+        """The async form of `expire`."""
         return await self._expire(ASYNC, before)
 
     def delete(self, thread: str | ThreadInfo) -> None:
@@ -101,6 +110,7 @@ class Threads(Database, Closing):
         drive(self.store.remove(SYNC, self._stored_id(_named(thread))))
 
     async def adelete(self, thread: str | ThreadInfo) -> None:
+        """The async form of `delete`."""
         await self.store.remove(ASYNC, self._stored_id(_named(thread)))
 
     def close(self) -> None:

@@ -27,10 +27,17 @@ StateT = TypeVar("StateT", bound=BaseModel, default=ToolState)
 
 
 class SchemaComposer(Generic[StateT]):
-    """A builder of a subclass of `base` that also has `messages`, `engines` and the tool fields.
+    """A builder of a state class from models, engines and single fields.
 
-    Sources that agree merge, and a narrower type or tighter constraint wins. `build` raises one `SchemaError` that
-    lists every real conflict.
+    Sources that agree merge, and a narrower type or tighter constraint wins. The class also has `messages`, `engines`
+    and the tool fields.
+
+    Args:
+        name: The name of the class to build.
+        base: The state that it subclasses.
+
+    Raises:
+        SchemaError: If `base` is not a pydantic model.
     """
 
     def __init__(self, name: str, base: type[StateT] = ToolState) -> None:  # type: ignore[assignment]
@@ -54,6 +61,22 @@ class SchemaComposer(Generic[StateT]):
         reducer: Callable[[Any, Any], Any] | None = None,
         description: str | None = None,
     ) -> Self:
+        """Add one field. With no default it is required.
+
+        Args:
+            name: The field's name.
+            type: Its type, which may carry markers in `Annotated`.
+            default: Its default value.
+            default_factory: A function that makes its default.
+            reducer: A function of `(old, new)` that combines its value with a write.
+            description: Its description in JSON schemas.
+
+        Returns:
+            The composer.
+
+        Raises:
+            SchemaError: If the name is no identifier, both defaults are given, or the reducer is not callable.
+        """
         given: dict[str, Any] = {"default_factory": default_factory, "description": description}
         if not name.isidentifier() or keyword.iskeyword(name):
             raise SchemaError(f"{name!r} cannot name a field. Use a public identifier.")
@@ -68,14 +91,28 @@ class SchemaComposer(Generic[StateT]):
         )
 
     def add_fields_from_model(self, cls: type) -> Self:
-        """Take the fields and validators of a pydantic model, a TypedDict or a dataclass."""
+        """Add the fields and validators of a class.
+
+        Args:
+            cls: A pydantic model, a TypedDict or a dataclass.
+
+        Returns:
+            The composer.
+
+        Raises:
+            SchemaError: If it is none of these.
+        """
         self._engines += engines_of(cls).values()
         return self.add_specs(declarations_of(cls), rules_from=cls)
 
     def add_fields_from_engine(self, engine: Engine[Any]) -> Self:
-        """Take the fields of the engine's input schema, and add a typed field for its output.
+        """Add an engine, the fields of its input schema, and a typed field for its output.
 
-        That field is `final_output` for the engine named `main`, and `<name>_output` for any other.
+        Args:
+            engine: The engine. Its output's field is `final_output` if it is named `main`, and else `<name>_output`.
+
+        Returns:
+            The composer.
         """
         self._engines += by_name([engine]).values()
         self.add_inputs_of(engine)
@@ -85,7 +122,14 @@ class SchemaComposer(Generic[StateT]):
         return self
 
     def add_inputs_of(self, engine: Engine[Any]) -> Self:
-        """Take only the fields of the engine's input schema."""
+        """Add only the fields of an engine's input schema.
+
+        Args:
+            engine: The engine.
+
+        Returns:
+            The composer.
+        """
         if engine.input_schema is None:
             return self
         source = f"engine {engine.name!r}"
@@ -93,7 +137,15 @@ class SchemaComposer(Generic[StateT]):
         return self.add_specs(found, rules_from=engine.input_schema)
 
     def add_specs(self, specs: Iterable[FieldSpec], *, rules_from: type | None = None) -> Self:
-        """Take fields as `field_specs()` gives them, and perhaps the model validators of their class."""
+        """Add chosen fields of another state.
+
+        Args:
+            specs: Fields, as `field_specs()` gives them.
+            rules_from: A class whose model validators apply too.
+
+        Returns:
+            The composer.
+        """
         specs = list(specs)
         self._added += specs
         self._orders.append([spec.name for spec in specs])
@@ -102,12 +154,27 @@ class SchemaComposer(Generic[StateT]):
         return self
 
     def add_base(self, base: type[StateSchema]) -> Self:
-        """Make the result a subclass of another state as well."""
+        """Make the result a subclass of another state as well.
+
+        Args:
+            base: That state.
+
+        Returns:
+            The composer.
+        """
         if not any(issubclass(known, base) for known in self._bases):
             self._bases = [*(known for known in self._bases if not issubclass(base, known)), base]
         return self
 
     def build(self) -> type[StateT]:
+        """Merge the sources into a class.
+
+        Returns:
+            A new subclass of `base`.
+
+        Raises:
+            SchemaError: If sources conflict. One error lists every conflict, with both of its sources.
+        """
         inherited: dict[str, list[FieldSpec]] = defaultdict(list)
         for base in self._bases:
             for spec in declarations_of(base):

@@ -373,7 +373,7 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
         await self._store.remove(ASYNC, thread_key(thread))
 
     def close(self) -> None:
-        """Release the connections that the agent opened, as leaving `with` does. A saver that was passed in stays open."""
+        """Release the connections that the agent opened, as leaving `with` does. A given saver stays open."""
         self._store.close()
 
     # The rest is for schemakit's own use.

@@ -18,7 +18,7 @@ from schemakit.graph.compiled import Channels, CompiledGraph, NewRun
 from schemakit.graph.definition import ChildNode, Graph, GraphDefinition
 from schemakit.graph.execution.body import TaskNode
 from schemakit.graph.execution.node import EditGate, EditSeal, NodeFunction, NodeRunner
-from schemakit.graph.execution.routers import gated_router
+from schemakit.graph.execution.routers import Router
 from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.execution.task import Task
 from schemakit.graph.sends import Envelope
@@ -110,12 +110,13 @@ class GraphBuilder(Builder):
             function, changes["subgraphs"] = TaskNode(subgraph), [subgraph.graph]
         if node.cache_policy:
             changes["cache_policy"] = replace(node.cache_policy, key_func=_cache_key(node.cache_policy.key_func, view))
-        routes, branches = routes_of(node), iter(self.branches[name].values())
-        for at in (at for at, route in enumerate(routes) if not is_edge(route)):
-            branch = next(branches)
-            sees = definition.view(branch.input_schema or schema)
-            routes[at] = gated_router(routes[at], branch.path, sees, f"node {name!r}", is_open=not branch.input_schema)
-        runner = NodeRunner(NodeFunction(name, function, view), routes, kind, node.trace_policy)
+        routes = routes_of(node)
+        edges, conditional = [each for each in routes if is_edge(each)], [each for each in routes if not is_edge(each)]
+        routers = [
+            Router(writer, definition.view(branch.input_schema or schema), f"node {name!r}")
+            for writer, branch in zip(conditional, self.branches[name].values(), strict=True)
+        ]
+        runner = NodeRunner(NodeFunction(name, function, view), edges, routers, kind, node.trace_policy)
         return Node.like(node, writers=[EditGate(runner), *routes, EditSeal(name)], **changes)
 
 

@@ -409,11 +409,23 @@ def routes_of(node: PregelNode) -> list[Runnable[Any, Any]]:
     return node.copy({"writers": [ChannelWrite(first.writes[1:]), *node.writers[1:]]}).flat_writers
 
 
-def with_path(router: Any, read: Callable[[RunnableConfig], object], path: Runnable[Any, Any]) -> Runnable[Any, Any]:
-    """Change how a conditional edge reads the state, and what it asks for the way."""
-    branch = router.func.__self__._replace(path=path)
-    router.func, router.afunc, router.kwargs["reader"] = branch._route, branch._aroute, read
-    return router  # type: ignore[no-any-return]
+def follow_edges(writer: Any, output: object, config: RunnableConfig) -> None:
+    """Run a writer that `is_edge`. It never blocks."""
+    writer.func(output, config)
+
+
+class ConditionalEdge:
+    """The parts of a router's writer, which from now on runs `body` in their place."""
+
+    def __init__(self, writer: Any, body: Runnable[Any, Any]) -> None:
+        self._branch, self._write = writer.func.__self__, writer.kwargs["writer"]
+        self.path: Runnable[Any, Any] = self._branch.path
+        self.is_open = self._branch.input_schema is None
+        """Whether the router has no schema of its own, and so sees every key that its node wrote."""
+        writer.func, writer.afunc, writer.kwargs = body.invoke, body.ainvoke, {}
+
+    def follow(self, targets: object, config: RunnableConfig) -> None:
+        self._branch._finish(self._write, None, targets, config)
 
 
 def functions_of(path: object) -> tuple[Any, Any] | None:

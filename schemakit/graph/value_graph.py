@@ -11,7 +11,6 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
 
 from schemakit.graph.threads.threads import Threads, threads_of
-from schemakit.graph.upstream import Surroundings
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.storage.backends.store import Release
 from schemakit.storage.backends.targets import open_store
@@ -61,9 +60,9 @@ class ValueGraph(CompiledStateGraph[Any, Any, Any, Any]):
 
     async def _hold(self, mode: Mode, config: RunnableConfig | None) -> ExitStack:
         """Takes nothing if the graph runs on its parent's saver, or on none."""
-        around, stack = Surroundings(ensure_config(config)), ExitStack()
-        thread = around.configurable.get("thread_id", Surroundings(self.config).configurable.get("thread_id"))
-        if thread is None or around.saver or not isinstance(self.checkpointer, BaseCheckpointSaver):
+        where = (self.config or {}).get("configurable", {}) | ensure_config(config)["configurable"]
+        thread, stack = where.get("thread_id"), ExitStack()
+        if thread is None or where.get("checkpoint_ns") or not isinstance(self.checkpointer, BaseCheckpointSaver):
             return stack
         with _guard:
             if hold := _holds.get(key := (id(self.checkpointer), str(thread))):

@@ -1,14 +1,16 @@
 """What becomes of changes in place: each is a validated write, or is refused and undone."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
+from operator import attrgetter
 from typing import Any, cast
 
 from langgraph.types import Overwrite
 
 from schemakit.errors import UpdateError
-from schemakit.schema.changes import Amend, Edit, Replace, Validated
+from schemakit.schema.changes import Amend, Change, Edit, Replace, Validated
 from schemakit.schema.codec.base import Misfit
 from schemakit.schema.layout import Values
 from schemakit.schema.lending.commons import SharedLoan
@@ -21,6 +23,7 @@ from schemakit.schema.reducers import append, messages
 from schemakit.writes.draft import Draft
 
 Update = Mapping[str, Any]
+_rules_of = attrgetter("spec.rules")
 
 
 def with_edits(draft: Draft, loan: Loan, updates: Sequence[Update], author: str, *, keeps: bool) -> list[Update]:
@@ -28,18 +31,26 @@ def with_edits(draft: Draft, loan: Loan, updates: Sequence[Update], author: str,
 
     A change is a write if the author `keeps` its changes, or has returned what it changed. Any other is refused.
     """
-    exact = {id(value) for update in updates for value in update.values()}
-    changed, fields = loan.check(exact), draft.layout.fields
-    if not (changed or updates):
-        return []
-    returned = [dict(update) for update in updates]
-    edits: list[Update] = []
+    returned: list[Any] = list(map(dict, updates))
+    changed = loan.check(set(map(id, chain(*map(dict.values, returned)))) if returned else ())
+    given_back: list[str] = []
+    for update in returned:
+        given_back += _take_lent(draft, loan, update, changed)
+    if not changed:
+        return returned
+    return _as_writes(draft, loan, changed, returned, author, None if keeps else given_back) + returned
+
+
+def _as_writes(
+    draft: Draft, loan: Loan, changed: list[Replica], returned: list[Values], author: str, given_back: list[str] | None
+) -> list[Update]:
+    """`given_back` has the fields whose changes are writes. None stands for all."""
+    edits, fields, keeps = list[Update](), draft.layout.fields, given_back is None
     try:
         for replica in changed:
             replica.revalidate()
     except Misfit as misfit:
         raise UpdateError(f"{author} changed a value in place, and made it invalid: {misfit}.") from None
-    given_back = {name for update in returned for name in _take_lent(draft, loan, update, changed)}
     for replica in (replica for replica in changed if replica.name in fields):
         spec = fields[replica.name]
         written = [update[spec.name] for update in returned if spec.name in update]
@@ -48,11 +59,11 @@ def with_edits(draft: Draft, loan: Loan, updates: Sequence[Update], author: str,
         needs_edit = loan.shares(replica) and (replica.dirty or type(replica.value) is dict)
         if not needs_edit and _are_among(replica, written):
             continue
-        if not (keeps or spec.name in given_back):
+        if given_back is not None and spec.name not in given_back:
             raise _not_returned(spec.name, author)
         write = Edit(replica.value) if loan.shares(replica) else _as_write(draft, replica, loan, is_loose=keeps)
         edits.append({spec.name: write})
-    return edits + returned
+    return edits
 
 
 def refuse_dropped(loan: Loan, updates: Sequence[Update], author: str) -> None:
@@ -70,35 +81,36 @@ def write_shared(draft: Draft, loan: SharedLoan, updates: list[Update], owner: s
     """Take the `Edit`s out of what `with_edits` gave, and write them. Gives the values that they came to."""
     commons, edits = loan.commons, Values()
     for at, update in enumerate(updates):
-        if own := {name: value.value for name, value in update.items() if type(value) is Edit}:
+        if Edit in map(type, update.values()):
+            own = {name: value.value for name, value in update.items() if type(value) is Edit}
             edits, updates[at] = edits | own, {name: value for name, value in update.items() if name not in own}
-    for replica in (replica for replica in loan.left if replica.name in draft.echoes):
+    for replica in loan.left and [replica for replica in loan.left if replica.name in draft.echoes]:
         with suppress(Misfit, UpdateError), draft.all_or_nothing():  # A running task may be halfway through a change.
             replica.revalidate()
             draft.edit({replica.name: clone(replica.value)}, commons.next_edit(), owner, None)
     if not edits:
         return edits
-    with _rechecking(draft, loan):
+    count = len(draft.changes)
+    try:
         return draft.edit(edits, commons.next_edit(), owner, loan)
+    finally:
+        _recheck(loan, draft.changes[count:])
 
 
 def write_all(draft: Draft, loan: Loan, updates: Sequence[Update], author: str, owner: str | None) -> None:
     """Write what `with_edits` gave, while the loan's check still holds."""
-    if updates:
-        with _rechecking(draft, loan):
-            for update in updates:
-                draft.write(update, author=author, owner=owner, loan=loan)
-
-
-@contextmanager
-def _rechecking(draft: Draft, loan: Loan) -> Iterator[None]:
-    """A validator may change what it is given."""
     count = len(draft.changes)
     try:
-        yield
+        for update in updates:
+            draft.write(update, author=author, owner=owner, loan=loan)
     finally:
-        if any(change.spec.rules for change in draft.changes[count:]) or sys.exception():
-            loan.recheck()
+        _recheck(loan, draft.changes[count:])
+
+
+def _recheck(loan: Loan, changes: list[Change]) -> None:
+    """A validator may change what it is given, and so may one that then refuses."""
+    if sys.exception() or any(map(_rules_of, changes)):
+        loan.recheck()
 
 
 def _take_lent(draft: Draft, loan: Loan, update: Values, changed: list[Replica]) -> list[str]:

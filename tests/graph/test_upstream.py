@@ -307,15 +307,22 @@ def test_a_node_runs_the_runner_of_its_first_writer():
     assert graph.invoke({})["qty"] == 5 and graph.nodes["a"].node is runner
 
 
-def test_with_path_changes_what_a_router_sees_and_calls():
+def test_a_conditional_edge_is_taken_over_and_followed():
     seen = []
-    builder = plain(a=nothing).add_conditional_edges("a", lambda state: 1 / 0)
-    graph, [branch] = builder.compile(), builder.branches["a"].values()
-    assert upstream.functions_of(branch.path) and not upstream.functions_of(RunnableLambda(str))
-    path = upstream.with_functions(branch.path, lambda state: seen.append(state) or [], None, trace=False)
-    assert not upstream.is_edge(upstream.with_path(graph.nodes["a"].writers[-1], lambda config: "mine", path))
+    builder = plain(a=nothing).add_node("b", seen.append).add_conditional_edges("a", lambda state: 1 / 0, {"on": "b"})
+    writer = (graph := builder.compile()).nodes["a"].writers[-1]
+    edge = upstream.ConditionalEdge(writer, RunnableLambda(lambda _, config: edge.follow("on", config)))
     graph.invoke({})
-    assert seen == ["mine"]
+    assert len(seen) == 1 and edge.is_open and not upstream.is_edge(writer)
+    assert upstream.functions_of(edge.path) and not upstream.functions_of(RunnableLambda(str))
+    assert upstream.with_functions(edge.path, str.upper, None, trace=False).invoke("mine") == "MINE"
+
+
+def test_follow_edges_writes_to_the_next_nodes_trigger():
+    sent = []
+    writer = plain(a=nothing).compile().nodes[START].writers[-1]
+    upstream.follow_edges(writer, None, upstream.TaskContext.for_node({}, None, sent.extend, None, None))
+    assert [upstream.node_started_by(channel) for channel, _ in sent] == ["a"]
 
 
 def test_traced_pipes_its_steps():

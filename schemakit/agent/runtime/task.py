@@ -46,13 +46,15 @@ class AgentTask(Task):
             self.run.begin(self)
             self.definition = self.run.definition  # In a hand-off, it has just become the speaker's.
 
-    @cached_property
+    @property
     def live(self) -> Mapping[str, object]:
-        """Its tools are bound to this task, and so work from any thread."""
-        if not self.definition.supplied.get("tools"):
-            return super().live
+        return {**super().live, **self._tool_fields} if self.definition.supplied.get("tools") else super().live
+
+    @cached_property
+    def _tool_fields(self) -> Mapping[str, object]:
+        """Their tools are bound to this task, and so work from any thread."""
         handles = {name: handle.bound(self) for name, handle in self.definition.handles.items()}
-        return {**super().live, **self.definition.live_only(tool_fields(handles))}
+        return self.definition.live_only(tool_fields(handles))
 
     def peek(self) -> Any:
         """`state()`, more cheaply: its tools find their task through the caller's context."""

@@ -61,6 +61,11 @@ def _is_field(channel: str) -> bool:
     return ":" not in channel and not channel.startswith("__")
 
 
+def unwrapped_values(stored: Mapping[str, object]) -> dict[str, Any]:
+    """What each channel holds, whether or not a `DeltaChannel` stored it."""
+    return {name: delta_value(value) for name, value in stored.items()}
+
+
 def _replayed(layout: Layout, name: str, history: DeltaChannelHistory) -> object:
     if (spec := layout.held.get(name)) is None or spec.reducer is None:
         if not history["writes"]:

@@ -16,7 +16,7 @@ from schemakit.graph.execution.masking import hiding_secrets
 from schemakit.graph.execution.open_calls import ungrouped
 from schemakit.graph.execution.task import Task
 from schemakit.graph.streams import shown
-from schemakit.graph.upstream import is_edge, traced, without_task_ids
+from schemakit.graph.upstream import follow_edges, traced, without_task_ids
 from schemakit.graph.views import View
 from schemakit.modes import ASYNC, Mode
 from schemakit.schema.lending.copies import clone
@@ -47,7 +47,7 @@ class NodeFunction(Body):
         is_state = type(task.input) is LazyValues
         try:
             with ungrouped():
-                if isinstance(self.function, TaskNode):
+                if type(self.function) is TaskNode:
                     return await self.function.work(mode, task, None if is_state else task.argument(), config)
                 given = task.give(self.view, task.draft.base) if is_state else task.argument()
                 return await invoke(self.function, given, config)
@@ -79,10 +79,16 @@ class NodeRunner(Body):
     """One node as LangGraph runs it. With nobody listening, it leaves out the bookkeeping for callbacks."""
 
     def __init__(
-        self, function: NodeFunction, routes: Sequence[AnyRunnable], kind: type[Task], policy: TracePolicy | None
-    ):
-        self.function, self.routes, self.kind = function, routes, kind
-        self._is_silent = function.name == START and all(map(is_edge, routes))
+        self,
+        function: NodeFunction,
+        edges: Sequence[AnyRunnable],
+        routers: Sequence[Body],
+        kind: type[Task],
+        policy: TracePolicy | None,
+    ) -> None:
+        self.function, self.edges, self.routers, self.kind = function, edges, routers, kind
+        self._author = f"node {function.name!r}"
+        self._is_silent = function.name == START and not routers
         """Callbacks see LangGraph's step for the input only if it runs a router."""
         self._traced = traced(function, TaskNode(self._write_shown), policy=policy)
 
@@ -95,7 +101,7 @@ class NodeRunner(Body):
     async def _attempt(
         self, mode: Mode, input: object, config: RunnableConfig, observed: Callable[..., Awaitable[object]]
     ) -> object:
-        task = self.kind(mode, config, f"node {self.function.name!r}")
+        task = self.kind(mode, config, self._author)
         task.context.drop_replayed_answer()
         input, config = task.receive(input), task.config()
         try:
@@ -121,8 +127,10 @@ class NodeRunner(Body):
         return await self._route(mode, task, _as_shown(task.admit(output), task), config)
 
     async def _route(self, mode: Mode, task: Task, output: object, config: RunnableConfig) -> object:
-        for route in self.routes:
-            await mode.method(route, "invoke", output, config)
+        for edges in self.edges:
+            follow_edges(edges, output, config)
+        for router in self.routers:
+            await router.call(mode, output, config)
         task.commit()
         return output
 

@@ -1,81 +1,73 @@
 """A conditional edge. It sees the state with its own node's writes, and callbacks see no live value."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.config import get_config
 
 from schemakit.context import is_observed, isolated
 from schemakit.graph.execution.body import Body
-from schemakit.graph.execution.node import AnyRunnable
+from schemakit.graph.execution.routes import detached
 from schemakit.graph.execution.task import Task
 from schemakit.graph.sends import sealed_all
-from schemakit.graph.upstream import Surroundings, TaskContext, functions_of, with_functions, with_path
+from schemakit.graph.upstream import ConditionalEdge, Surroundings, TaskContext, functions_of, with_functions
 from schemakit.graph.views import View
 from schemakit.modes import Mode
 from schemakit.schema.lending.loan import Loan, Replicas
 from schemakit.storage.format.records import STATE
 
 
-def gated_router(writer: AnyRunnable, path: AnyRunnable, view: View, author: str, *, is_open: bool) -> AnyRunnable:
-    """Live values join after callbacks have been shown the input, and leave before they are shown the output."""
-    given = partial(_given, view, is_open)
-    if (functions := functions_of(path)) is None:
-        return with_path(writer, given, Router(path, path, partial(_taken, author)))
-    func, afunc = functions
-
-    def call(_: object, **injected: object) -> object:
-        return _taken(author, func(given(config := get_config()), **injected), config)
-
-    async def acall(_: object, **injected: object) -> object:
-        return _taken(author, await afunc(given(config := get_config()), **injected), config)
-
-    traced, untraced = (with_functions(path, func and call, afunc and acall, trace=trace) for trace in (True, False))
-    return with_path(writer, partial(_shown, view), Router(traced, untraced, lambda targets, config: targets))
-
-
 class Router(Body):
-    """A router's function. With nobody listening, it leaves out the bookkeeping for callbacks."""
+    """Takes over one of a node's writers. With nobody listening, it leaves out the bookkeeping for callbacks."""
 
-    def __init__(self, traced: AnyRunnable, untraced: AnyRunnable, after: Callable[[Any, RunnableConfig], object]):
-        self.traced, self.untraced, self.after = traced, untraced, after
+    def __init__(self, writer: Runnable[Any, Any], view: View, author: str) -> None:
+        self.edge, self.view, self.author = ConditionalEdge(writer, self), view, author
+        self._untraced, self._traced = self.edge.path, None
+        if functions := functions_of(self.edge.path):
+            func, afunc = functions
+
+            # Live values join after callbacks have been shown the input, and leave before they are shown the output.
+            def call(_: object, **injected: object) -> object:
+                around = Surroundings(get_config())
+                return self._taken(func(self._given(around), **injected), around)
+
+            async def acall(_: object, **injected: object) -> object:
+                around = Surroundings(get_config())
+                return self._taken(await afunc(self._given(around), **injected), around)
+
+            self._untraced = with_functions(self.edge.path, func, afunc, trace=False)
+            self._traced = with_functions(self.edge.path, func and call, afunc and acall, trace=True)
 
     async def call(self, mode: Mode, input: object, config: RunnableConfig) -> object:
-        if is_observed(config) or not Surroundings(config).in_own_task:
-            return self.after(await mode.method(self.traced, "invoke", input, config), config)
-        return self.after(await isolated(mode, config, mode.method(self.untraced, "invoke", input, config)), config)
+        around = Surroundings(config)
+        if self._traced and is_observed(config):
+            shown = self.view.shown(_values(around), around.run.watched.show)
+            if self.edge.is_open and isinstance(input, dict) and isinstance(shown, dict):
+                shown = {**input, **shown}
+            targets = await mode.method(self._traced, "invoke", shown, config)
+        else:
+            asking = mode.method(self._untraced, "invoke", self._given(around), config)
+            targets = self._taken(await isolated(mode, config, asking), around)
+        self.edge.follow(targets, config)
+        return input
 
+    def _given(self, around: Surroundings) -> object:
+        if around.in_own_task:
+            task: Task = around.task
+            return task.give(self.view, task.draft.values, is_open=self.edge.is_open)
+        return self.view.given(_values(around), around.run.live, Loan(Replicas()))
 
-def _shown(view: View, config: RunnableConfig) -> object:
-    around = Surroundings(config)
-    return view.shown(_values(around), around.run.watched.show) if is_observed(config) else _NOTHING
-
-
-def _given(view: View, is_open: bool, config: RunnableConfig) -> object:
-    around = Surroundings(config)
-    if around.in_own_task:
-        return around.task.give(view, _values(around), is_open=is_open)
-    return view.given(_values(around), around.run.live, Loan(Replicas()))
+    def _taken(self, targets: object, around: Surroundings) -> object:
+        """Where the router goes, once what it has changed in place is written or refused."""
+        if not around.in_own_task:
+            return sealed_all(targets, around.run.definition, self.author)
+        targets = detached(targets, around.run, self.author)
+        around.task.settle()
+        return targets
 
 
 def _values(around: Surroundings) -> Any:
     """`update_state` runs a node's routers without the node, and so without a task of ours."""
-    return (
-        around.task.draft.values if around.in_own_task else TaskContext(around.configurable).read_fresh(STATE).originals
-    )
-
-
-def _taken(author: str, targets: object, config: RunnableConfig) -> object:
-    """Where a router goes, once what it has changed in place is written or refused."""
-    around = Surroundings(config)
-    if not around.in_own_task:
-        return sealed_all(targets, around.run.definition, author)
-    task: Task = around.task
-    targets = task.detached(targets)
-    task.settle()
-    return targets
-
-
-_NOTHING = object()
+    if around.in_own_task:
+        return around.task.draft.values
+    return TaskContext(around.configurable).read_fresh(STATE).originals

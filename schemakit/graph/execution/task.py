@@ -21,8 +21,9 @@ from schemakit.graph.checkpoints.run_saver import RunSaver
 from schemakit.graph.checkpoints.saver import TaskWrites, ThreadSaver
 from schemakit.graph.execution.open_calls import OpenCalls
 from schemakit.graph.execution.returns import Given, returned_writes
+from schemakit.graph.execution.routes import detached
 from schemakit.graph.execution.run import GraphRun
-from schemakit.graph.sends import Envelope, arrived, refuse_repeated_keys, sealed, without_live
+from schemakit.graph.sends import Envelope, arrived, refuse_repeated_keys, sealed
 from schemakit.graph.upstream import Surroundings, TaskContext, Write, keep_the_pause, node_started_by
 from schemakit.graph.views import View
 from schemakit.modes import Mode
@@ -112,8 +113,10 @@ class Task:
     def open_calls(self) -> OpenCalls:
         return OpenCalls()
 
-    @cached_property
+    @property
     def live(self) -> Mapping[str, object]:
+        if not self.layout.managed:
+            return self.run.live
         return self.run.live | {name: self.context.managed(kind) for name, kind in self.layout.managed.items()}
 
     def config(self) -> RunnableConfig:
@@ -169,19 +172,22 @@ class Task:
                 self.draft.changes = list(output.changes)
             self._batch = output if output.changes or not self.layout.is_plain else None
             return output
-        many = isinstance(output, list | tuple) and any(isinstance(item, Command) for item in output)
-        commands, returned = [], []
+        many = isinstance(output, (list, tuple)) and any(isinstance(item, Command) for item in output)
+        commands: list[AnyCommand] = []
+        returned = []
         for item in (*(output if many else (output,)), *self.commands):
             if isinstance(item, Send):
                 item = Command(goto=item)
-            if not isinstance(item, Command):
-                returned.append(item)
-            elif item.graph == Command.PARENT:
+            if isinstance(item, Command) and item.graph == Command.PARENT:
                 commands.append(self._for_parent(item))
-            else:
-                returned.append(item.update)
-                commands.append(replace(item, update=None, goto=self.detached(item.goto)))
-        self.settle([item for item in returned if item is not None])
+                continue
+            if isinstance(item, Command):
+                goto = detached(item.goto, self.run, self.draft.author)
+                commands.append(Command(graph=item.graph, resume=item.resume, goto=goto))
+                item = item.update
+            if item is not None:
+                returned.append(item)
+        self.settle(returned)
         draft = self.draft
         fixes_defaults = draft.values and not draft.base and not self.layout.is_plain
         batch = self._batch = draft.batch() if draft.changes or draft.echoes or fixes_defaults else None
@@ -210,24 +216,6 @@ class Task:
             draft.check()
             loan.give_back(edited)
 
-    def detached(self, targets: Any) -> Any:
-        """The same targets, with a copy of each `Send`'s argument that no later change can reach."""
-        if isinstance(targets, list | tuple):
-            return type(targets)(map(self.detached, targets))
-        stored = self.run.saver is not None
-        if not isinstance(targets, Send):
-            return targets
-        send = sealed(targets, self.definition, self.draft.author, None)
-        send = without_live(send, self.run.marks) if self.run.marks else send
-        arg = send.arg.arg if type(send.arg) is Envelope else send.arg
-        if (self.layout.is_plain and not stored) or (twin := clone(arg, objects=stored)) is arg:
-            return send
-        if self.layout.is_plain:  # As in LangGraph, the task is given the very objects.
-            self.run.sent[id(twin)] = twin, arg
-        return Send(
-            send.node, replace(send.arg, arg=twin) if type(send.arg) is Envelope else twin, timeout=send.timeout
-        )
-
     def _for_parent(self, command: AnyCommand) -> AnyCommand:
         """Without the runtime's fields that were only passed on, and with copies of what this task was lent."""
         update = command.update
@@ -238,12 +226,15 @@ class Task:
 
     def sealed(self, writes: Iterable[Write]) -> list[Write]:
         """Check where the writes lead, and prepare their `Send`s for storage."""
-        author, serde, checked = self.draft.author, self.run.workspace.serde or None, []
+        author, checked, sends = self.draft.author, [], []
         for channel, value in writes:
-            if node := node_started_by(channel):
+            if channel == TASKS:
+                sends.append(value := sealed(value, self.definition, author, self.run.workspace.serde or None))
+            elif node := node_started_by(channel):
                 self.definition.check_node(node, author)
-            checked.append((channel, sealed(value, self.definition, author, serde) if channel == TASKS else value))
-        refuse_repeated_keys(value for channel, value in checked if channel == TASKS)
+            checked.append((channel, value))
+        if len(sends) > 1:
+            refuse_repeated_keys(sends)
         return checked
 
     def commit(self) -> None:

@@ -8,6 +8,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, TASKS
 from langgraph.constants import START
 
+from schemakit.graph.checkpoints.foreign import unwrapped_values
 from schemakit.graph.checkpoints.memory import GIVEN, RECEIPT
 from schemakit.graph.checkpoints.reader import stored_batches
 from schemakit.graph.threads.copies import PLANNING, Copies, in_pause, in_payloads, in_report
@@ -16,7 +17,6 @@ from schemakit.graph.threads.erasures import Conversation, Erasures
 from schemakit.graph.threads.listing import due_at
 from schemakit.graph.threads.stored_values import mapped
 from schemakit.graph.threads.tree import CheckpointTree, Reached, is_lasting
-from schemakit.graph.upstream import delta_value
 from schemakit.modes import Mode
 from schemakit.schema.codec.containers import pack, unpack
 from schemakit.schema.layout import OUTBOX
@@ -96,7 +96,8 @@ class _Kept:
         values = {k: self._other(k, v) for k, v in stored["channel_values"].items() if not k.startswith(APART)}
         versions = {name: at for name, at in stored["channel_versions"].items() if not name.startswith(APART)}
         if link is None:
-            values |= {name: new for name, new in self.state.items() if new is not delta_value(values[name])}
+            held = unwrapped_values(values)
+            values |= {name: new for name, new in self.state.items() if new is not held[name]}
         else:
             values[STATE] = next_record(None, link.id, link.version, self.state, self._lender())[0]
             if isinstance(given := values.get(START), bytes):
@@ -153,7 +154,9 @@ class _Kept:
 
 def _fields_at(saved: CheckpointTuple) -> Plain:
     """The state at a checkpoint of plain LangGraph."""
-    return {name: delta_value(value) for name, value in saved.checkpoint["channel_values"].items() if is_field(name)}
+    return {
+        name: value for name, value in unwrapped_values(saved.checkpoint["channel_values"]).items() if is_field(name)
+    }
 
 
 def _past(history: list[CheckpointTuple], owned: set[str]) -> Iterator[object]:

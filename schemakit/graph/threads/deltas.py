@@ -12,10 +12,10 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Overwrite
 
 from schemakit.errors import StoredStateError
+from schemakit.graph.checkpoints.foreign import unwrapped_values
 from schemakit.graph.threads.erasures import Erasures
 from schemakit.graph.threads.stored_values import fields_of, said_in, saying
 from schemakit.graph.threads.tree import namespace_of
-from schemakit.graph.upstream import delta_value
 from schemakit.modes import Mode
 from schemakit.storage.backends.catalog import DROPPED, Survivor
 from schemakit.storage.format.metadata import DELTA_COUNTERS
@@ -36,12 +36,12 @@ async def deltas_at(mode: Mode, saver: BaseCheckpointSaver[Any], saved: Checkpoi
     found: Mapping[str, DeltaChannelHistory] = {}
     if empty:
         found = await mode.method(saver, "get_delta_channel_history", config=saved.config, channels=empty)
-    deltas = {}
+    deltas, seeds = {}, unwrapped_values({name: history.get("seed") for name, history in found.items()})
     for name, history in found.items():
         seed = history.get("seed")
-        if name in counted or seed is None or delta_value(seed) is not seed:  # Otherwise a step has cleared it.
+        if name in counted or seed is None or seeds[name] is not seed:  # Otherwise a step has cleared it.
             writes = [value for _, _, value in history["writes"]]
-            deltas[name] = _standing(writes if seed is None else [Overwrite(delta_value(seed)), *writes])
+            deltas[name] = _standing(writes if seed is None else [Overwrite(seeds[name]), *writes])
     return {name: writes for name, writes in deltas.items() if writes}
 
 

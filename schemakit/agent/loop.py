@@ -244,7 +244,7 @@ class Loop:
             await self.host.wrap_model(turn, engine, system, tools)
             return
         prompt = with_system(system, turn.run.history.sendable(turn.values["messages"]))
-        bound = engine.bound_to(tools, is_last=bool(turn.values["run_record"].limit))
+        bound = engine.bound_to(tools, is_last=bool(turn.values["run_record"].limit), earlier=turn.run.binding)
         reply = await ask_model(
             turn.mode, turn, engine.model, bound, prompt, self.output if self.output.tools else None
         )

@@ -14,7 +14,7 @@ from typing_extensions import TypeVar
 
 from schemakit.engine.outputs import Output, unboxed
 from schemakit.engine.prompts import System, Template, system_message, with_system
-from schemakit.engine.providers.binding import Offer, Options, is_function, with_offer
+from schemakit.engine.providers.binding import LastBinding, Offer, Options, is_function
 from schemakit.engine.providers.calls import without_calls
 from schemakit.engine.providers.chunks import Chunks
 from schemakit.engine.providers.clients import clients_of, is_configurable, secrets_of
@@ -221,7 +221,9 @@ class Engine(Generic[OutputT]):
             )
         return system or ""
 
-    def bound_to(self, tools: tuple[Tool, ...], *, is_last: bool = False) -> Runnable[Any, Any]:
+    def bound_to(
+        self, tools: tuple[Tool, ...], *, is_last: bool = False, earlier: LastBinding | None = None
+    ) -> Runnable[Any, Any]:
         """The model as it is now, with these tools on offer. For the last answer of a run, it has no others."""
         if isinstance(self.model, Inherit):
             raise SchemaError(f"engine {self.name!r} inherits model {self.model.name!r}, but has no parent.")
@@ -229,7 +231,7 @@ class Engine(Generic[OutputT]):
             offer = offer_of(tools)
             offer = self.offer([*offer.tools, *(() if is_last else self.provider_tools)], offer.settings, is_last)
             self._offers[tools, is_last] = offer
-        return with_offer(self.model, offer)
+        return (earlier or LastBinding()).with_offer(self.model, offer)
 
     def offer(self, definitions: Sequence[object], settings: Options, is_last: bool) -> Offer:
         """A tool that is withheld must not stay on offer because the model came with it bound."""

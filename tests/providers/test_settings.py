@@ -179,3 +179,18 @@ def test_a_denied_tool_is_not_offered_though_the_model_came_with_it(server, wipe
     model = server.anthropic().bind_tools([{"type": "web_search_20250305", "name": "web_search"}, wipe])
     Agent(Engine(model, tools=[wipe]), plugins=[Guard(deny=["wipe"]), *plugins]).run("Go.")
     assert [tool["name"] for tool in server.requests[0]["tools"]] == ["web_search"]
+
+
+def test_a_setting_that_a_tool_changes_holds_from_the_next_call(provider):
+    def adjust(what: str) -> str:
+        if what == "client":
+            client.temperature = 0.5
+        elif what == "binding":
+            model.kwargs["seed"] = 2
+        return "Adjusted."
+
+    provider.script += [Reply(calls=[Call("adjust", {"what": what})]) for what in ("nothing", "client", "binding")]
+    provider.script += ["Done."]
+    model = (client := provider.openai(temperature=0)).bind(seed=1)
+    Agent(Engine(model, tools=[adjust])).run("Go.")
+    assert [(body["temperature"], body["seed"]) for body in provider.requests] == [(0, 1), (0, 1), (0.5, 1), (0.5, 2)]

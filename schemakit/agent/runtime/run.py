@@ -19,6 +19,7 @@ from schemakit.agent.runtime.definition import EquippedDefinition
 from schemakit.agent.runtime.meter import Meter
 from schemakit.agent.runtime.pauses import as_pause, asked_at, checked_answer, is_approval, owed_usage, paused_tabs
 from schemakit.agent.runtime.to_parent import with_results
+from schemakit.engine.providers.binding import LastBinding
 from schemakit.engine.providers.history import History
 from schemakit.engine.providers.replies import open_calls
 from schemakit.engine.usage import Usage
@@ -70,6 +71,7 @@ class AgentRun(GraphRun):
         """Whether an ancestor has a plugin that judges calls."""
         self.meter: Meter = Meter(self.hooks, above.meter if above else None)
         self.metered = self.meter.is_on
+        self.binding = LastBinding()
         self.shown_replies: set[str] = set()
         """The ids that replies have had in this run's events."""
         self.tabs: dict[str, Usage] = {}

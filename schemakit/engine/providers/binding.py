@@ -1,7 +1,8 @@
 """Giving a model its tools, without losing what it was configured with."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import is_
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage
@@ -11,7 +12,14 @@ from langchain_core.runnables.base import RunnableBindingBase
 from schemakit.engine.providers.audio import AudioTokens
 from schemakit.engine.providers.calls import signed
 from schemakit.engine.providers.chunks import as_sent
-from schemakit.engine.providers.clients import api_of, configured, is_configurable, name_of_model, ready_to_stream
+from schemakit.engine.providers.clients import (
+    api_of,
+    configured,
+    is_configurable,
+    layers_of,
+    name_of_model,
+    ready_to_stream,
+)
 from schemakit.engine.providers.dialects import in_dialect
 from schemakit.engine.providers.replies import marked_if_unfinished
 from schemakit.engine.replaced import is_replaced
@@ -53,6 +61,25 @@ def with_offer(model: Any, offer: Offer, options: Options | None = None) -> Runn
         inner = with_offer(model.bound, offer, {**model.kwargs, **options})
         return inner if _only_holds_options(model) else model.model_copy(update={"bound": inner, "kwargs": {}})
     return (ConfigurableEndpoint if is_configurable(model) else Endpoint)(model, offer, options)
+
+
+class LastBinding:
+    """The model as a run last bound it. That serves again until the offer or any attribute of the model changes."""
+
+    _made: tuple[list[object], Runnable[Any, AIMessage]] | None = None
+
+    def with_offer(self, model: Any, offer: Offer) -> Runnable[Any, AIMessage]:
+        made, now = self._made, [offer, *_attributes_of(model)]
+        if made is None or len(made[0]) != len(now) or not all(map(is_, made[0], now)):
+            made = self._made = now, with_offer(model, offer)
+        return made[1]
+
+
+def _attributes_of(model: Any) -> Iterator[object]:
+    for layer in layers_of(model):
+        held = vars(layer)
+        yield from (layer, *held.values(), *(getattr(layer, "__pydantic_private__", None) or {}).values())
+        yield from options.values() if isinstance(options := held.get("kwargs"), dict) else ()
 
 
 def is_function(tool: object) -> bool:

@@ -8,7 +8,7 @@ POSTGRES := $(shell command -v initdb)$(wildcard /usr/lib/postgresql/*/bin/initd
 REDIS := $(shell command -v redis-server)
 SERVICES := $(if $(POSTGRES),,$(SERVERS)-postgresql/bin/initdb) $(if $(REDIS),,$(SERVERS)-redis/bin/redis-server)
 
-.PHONY: demo desk test test-3.14 test-servers test-live lint bench
+.PHONY: demo desk test test-3.14 test-servers test-live lint docs bench
 
 demo: $(VENV)/.core
 	$(BIN)/python docs/examples/audit.py $(ARGS)
@@ -33,6 +33,9 @@ lint: $(VENV)/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.docs
+	$(BIN)/zensical build --strict --clean
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -60,6 +63,10 @@ $(VENV)/.core: pyproject.toml
 
 $(VENV)/.desk: $(VENV)/.core
 	$(BIN)/python -m pip install -q --group desk
+	touch $@
+
+$(VENV)/.docs: $(VENV)/.core
+	$(BIN)/python -m pip install -q --group docs
 	touch $@
 
 $(VENV)/.test: $(VENV)/.core

@@ -13,7 +13,7 @@ import sys
 import threading
 import tokenize
 import warnings
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from hashlib import sha256
 from pathlib import Path
@@ -21,6 +21,10 @@ from typing import Annotated, Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
 from pydantic import BaseModel, Field
+from rich import box, progress
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
 
 from schemakit import (
     Agent,
@@ -28,8 +32,8 @@ from schemakit import (
     Key,
     Live,
     Progress,
+    ReactAgentState,
     Result,
-    SchemaComposer,
     SchemakitError,
     Shared,
     StoredStateError,
@@ -42,6 +46,7 @@ from schemakit.testing import ScriptedModel, call
 
 LARGEST_MODULE = 300_000
 TOKENS_FOR_A_RUN = 500_000
+TABLE_ROWS = 10
 
 # The state
 
@@ -57,18 +62,21 @@ class Review(BaseModel):
     findings: list[Finding]
 
 
-class Workspace(BaseModel):
+class Audit(ReactAgentState):
     files: Annotated[Mapping[str, Path], Live]
     """Each module's file. The tools open nothing else, which confines them to the directory."""
-
-
-class Results(BaseModel):
     reviews: Annotated[dict[str, Review], merge, Shared, Progress] = {}
 
 
-class Assignment(BaseModel):
+class ModuleAudit(Audit):
     module: Annotated[str, Key]
     digest_read: str = ""
+
+
+class Kind(BaseModel):
+    name: str
+    findings: int
+    example: str = Field(description="One finding, as 'module:line detail'.")
 
 
 class Report(BaseModel):
@@ -76,35 +84,30 @@ class Report(BaseModel):
 
     modules: int
     findings: int
-    by_kind: dict[str, int]
-    examples: list[str] = Field(description="Up to ten findings, each as 'module:line kind: detail'.")
+    kinds: list[Kind] = Field(description="The kinds of problem, the most common first.")
 
-
-Audit = SchemaComposer("Audit").add_fields_from_model(Workspace).add_fields_from_model(Results).build()
-ModuleAudit = SchemaComposer("ModuleAudit", base=Audit).add_fields_from_model(Assignment).build()
 
 # The tools
 
 
-def list_modules(state: Any) -> str:
+def list_modules(state: Audit) -> str:
     """List the modules that are new, or have changed since their last review."""
-    reviewed = {module: review.digest for module, review in state.reviews.items()}
-    return json.dumps([module for module, path in state.files.items() if reviewed.get(module) != digest_of(path)])
+    return json.dumps(unreviewed(state.files, state.reviews))
 
 
-def tally(state: Any) -> dict[str, Any]:
-    """Count the findings in all the modules, and give some of them."""
+def tally(state: Audit) -> Report:
+    """Count the findings in all the modules, and give one of each kind."""
     reviews = {module: state.reviews[module] for module in state.files if module in state.reviews}
-    found = [(module, finding) for module, review in reviews.items() for finding in review.findings]
-    return {
-        "modules": len(reviews),
-        "findings": len(found),
-        "by_kind": dict(Counter(finding.kind for _, finding in found).most_common()),
-        "examples": [f"{module}:{each.line} {each.kind}: {each.detail}" for module, each in found[:10]],
-    }
+    found = defaultdict(list)
+    for module, review in reviews.items():
+        for finding in review.findings:
+            found[finding.kind].append(f"{module}:{finding.line} {finding.detail}")
+    kinds = [Kind(name=name, findings=len(places), example=places[0]) for name, places in found.items()]
+    kinds.sort(key=lambda kind: -kind.findings)
+    return Report(modules=len(reviews), findings=sum(kind.findings for kind in kinds), kinds=kinds)
 
 
-def read_module(state: Any) -> Update | str:
+def read_module(state: ModuleAudit) -> Update | str:
     """Read your module, with line numbers."""
     if (path := state.files.get(state.module)) is None:
         return "Cannot read it: the directory has no such module."
@@ -120,7 +123,7 @@ def read_module(state: Any) -> Update | str:
     return Update("\n".join(numbered), digest_read=digest)
 
 
-def record(findings: list[Finding], state: Any) -> Update:
+def record(findings: list[Finding], state: ModuleAudit) -> Update:
     """Record all the findings in your module, or an empty list. They replace any earlier ones."""
     review = Review(digest=state.digest_read, findings=findings)
     return Update(f"Recorded {len(findings)}.", reviews={state.module: review})
@@ -135,6 +138,11 @@ def modules_in(root: Path) -> dict[str, Path]:
             if os.path.isfile(path) and path.resolve().is_relative_to(root):
                 found[os.fsencode(path.relative_to(root).as_posix()).decode(errors="backslashreplace")] = path
     return dict(sorted(found.items()))
+
+
+def unreviewed(files: Mapping[str, Path], reviews: Mapping[str, Review]) -> list[str]:
+    digests = {module: review.digest for module, review in reviews.items()}
+    return [module for module, path in files.items() if digests.get(module) != digest_of(path)]
 
 
 def digest_of(path: Path) -> str:
@@ -203,7 +211,7 @@ def problems_in(source: str) -> Iterator[tuple[int, str, str]]:
 # The agents
 
 
-def build(model: Any = None, db: str | None = None) -> Agent[Any, Report]:
+def build(model: Any = None, db: str | None = None) -> Agent[Audit, Report]:
     """With a `model`, the reviewers inherit it from the lead."""
     reviewing: dict[str, Any] = {} if model else {"model": ScriptedModel(review_by_rules)}
     reviewer = Agent(
@@ -232,27 +240,49 @@ def build(model: Any = None, db: str | None = None) -> Agent[Any, Report]:
     )
 
 
+# The terminal
+
+
 def shown(text: object) -> str:
     """One line on which no control character takes effect."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
 
 
-def audit(lead: Agent[Any, Report], root: Path) -> Result[Any, Report]:
-    thread, request = shown(root), "Audit the directory."
+def audit(lead: Agent[Audit, Report], root: Path) -> Result[Audit, Report]:
+    thread, files, reviews = shown(root), modules_in(root), {}
+    request: str | None = "Audit the directory."
     try:
         earlier = lead.get_state(thread)
     except StoredStateError:
         print(f"Starting a thread for {thread}.")
     else:
-        print(f"Continuing the thread for {thread}, which holds {len(earlier.reviews)} reviews.")
+        reviews = earlier.reviews
+        print(f"Continuing the thread for {thread}, which holds {len(reviews)} reviews.")
         request = request if earlier.stop_reason else None  # With no input, an interrupted run is resumed.
-    for event in lead.stream(request, thread=thread, context={"files": modules_in(root)}):
-        if isinstance(event, StateChange) and event.agent == "reviewer":
-            for module, review in event.update.get("reviews", {}).items():
-                print(f"  reviewed {shown(module)}: {len(review.findings)} found", flush=True)
-        elif isinstance(event, ToolResult) and not event.ok:
-            print(f"  {event.agent}: {shown(event.content)}", flush=True)
+    console, reviewed = Console(), set()
+    columns = "Reviewing", progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
+    with progress.Progress(*columns, console=console, transient=True, disable=not console.is_interactive) as bar:
+        task = bar.add_task("", total=len(unreviewed(files, reviews)))
+        for event in lead.stream(request, thread=thread, context={"files": files}):
+            if isinstance(event, StateChange) and event.agent == "reviewer":
+                reviewed.update(event.update.get("reviews", ()))
+                bar.update(task, completed=len(reviewed))
+            elif isinstance(event, ToolResult) and not event.ok:
+                console.print(Text(f"{event.agent}: {shown(event.content)}"), soft_wrap=True)
+    print(f"Reviewed {len(reviewed)} of {len(files)} modules.")
+    assert isinstance(event, Result)  # A stream ends with its result.
     return event
+
+
+def table_of(report: Report) -> Table:
+    """Each cell is a `Text`, since rich would read a string as markup."""
+    columns = Column("Kind", overflow="fold"), Column("Found", justify="right"), Column("For example", overflow="fold")
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for kind in report.kinds[:TABLE_ROWS]:
+        table.add_row(Text(shown(kind.name)), Text(str(kind.findings)), Text(shown(kind.example)))
+    if rest := report.kinds[TABLE_ROWS:]:
+        table.add_row(Text(f"{len(rest)} more"), Text(str(sum(kind.findings for kind in rest))))
+    return table
 
 
 def main() -> int:
@@ -277,10 +307,10 @@ def main() -> int:
     if result.stop_reason != "completed":
         sys.exit(f"The audit stopped with {result.stop_reason}. Its reviews are kept: run it again to continue.")
     report = result.output
+    print(f"This run made {result.usage.model_calls} model calls, and the thread {result.state.usage.model_calls}.")
     print(f"\nReport: {report.findings} findings in {report.modules} modules")
-    for line in (*(f"{count:4} {kind}" for kind, count in report.by_kind.items()), "", *report.examples):
-        print(f"  {shown(line)}".rstrip())
-    print(f"\nThis run made {result.usage.model_calls} model calls, and the thread {result.state.usage.model_calls}.")
+    if report.kinds:
+        Console().print(table_of(report))
     return 0
 
 

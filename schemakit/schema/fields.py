@@ -39,7 +39,7 @@ class Unresolved(SchemaError):
 
 @dataclass(eq=False, repr=False)
 class FieldSpec:
-    """One field of a state: its type, default, reducer, markers and validators."""
+    """One field of a state. Beside the attributes below, it has its `annotation`, `reducer` and `markers`."""
 
     name: str
     """The field's name."""

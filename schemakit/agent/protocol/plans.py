@@ -96,6 +96,14 @@ class PlanPlugin(Plugin):
     """A plugin with one more hook, which only a `PlanAgent` calls."""
 
     def check(self, agent: Blueprint) -> None:
+        """Check that the agent plans. An override should call this too.
+
+        Args:
+            agent: The agent that is being built.
+
+        Raises:
+            SchemaError: If it is not a `PlanAgent`.
+        """
         if agent.tools.get("Replan") != "parse_output":
             raise SchemaError(f"{type(self).__name__} works on a PlanAgent, and {agent.name!r} is not one.")
 

@@ -53,6 +53,9 @@ class Threads(Database, Closing):
 
         Returns:
             Each thread with its status, time and metadata.
+
+        Raises:
+            UpdateError: A filter is invalid.
         """
         return drive(self._list(SYNC, Filters(status, metadata, before, limit)))
 
@@ -91,6 +94,9 @@ class Threads(Database, Closing):
 
         Returns:
             The ids of the deleted threads, oldest first.
+
+        Raises:
+            UpdateError: `before` is not a datetime.
         """
         return drive(self._expire(SYNC, before))
 

@@ -82,6 +82,7 @@ class Agent(BaseAgent[StateT, OutputT]):
         )
 
     def new_loop(self, assembly: Assembly, host: MiddlewareHost | None) -> Loop:
+        """The loop that runs one assembly of the agent."""
         return Loop(assembly, host)
 
     def _options(self) -> Values:

@@ -250,6 +250,7 @@ class Engine(Generic[OutputT]):
         return twin
 
     def secrets(self) -> list[SecretStr]:
+        """The keys that the model's clients hold."""
         return secrets_of(self.model)
 
     async def _ask(self, mode: Mode, state: Any, config: RunnableConfig | None) -> AIMessage:

@@ -436,3 +436,20 @@ def test_what_a_reducer_keeps_of_an_unstorable_write_is_checked():
     assert graph.invoke({"items": [threading.Event()]}, THREAD) == {"items": ["Event"]}
     with pytest.raises(UpdateError, match="cannot be stored"):
         graph.invoke({"items": [threading]}, THREAD)
+
+
+@pytest.mark.parametrize(
+    "change", [lambda flags: flags["b"].update(n=False), lambda flags: flags.update(a=flags.pop("a"))]
+)
+def test_a_returned_change_of_type_or_order_is_stored(change):
+    class Flags(TypedDict):
+        flags: dict
+
+    def node(state):
+        change(state["flags"])
+        return {"flags": state["flags"]}
+
+    graph, expected = saved(chain(Flags, node=node)), {"a": 1, "c": 1, "b": {"n": 0}}
+    graph.invoke({"flags": expected}, THREAD)
+    change(expected)
+    assert repr(graph.get_state(THREAD).values["flags"]) == repr(expected)

@@ -3,11 +3,12 @@
 While nothing has changed, the two lists hold the very same objects, so comparing them runs in C.
 """
 
+import gc
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from copy import copy
-from itertools import chain, compress, count, repeat
+from itertools import chain, compress, count
 from operator import is_, not_
 from typing import Any
 
@@ -85,14 +86,9 @@ def is_same(one: object, other: object) -> bool:
 
 def are_identical(parts: Iterable[Any], snapshots: Iterable[Any]) -> bool:
     """Whether lists and dicts that equal their snapshots also hold the very same items, in the same order."""
-    kinds = list(map(type, parts := list(parts)))
-    are_lists, are_dicts = (list(map(is_, kinds, repeat(kind))) for kind in (list, dict))
-
-    def contents(among: list[Any]) -> Iterator[object]:
-        dicts = list(filter(None, compress(among, are_dicts)))
-        return chain(*compress(among, are_lists), *dicts, *map(dict.values, dicts))
-
-    return all(map(is_, contents(parts), contents(list(snapshots))))
+    parts = list(parts)
+    plain = list(map({list, dict}.__contains__, map(type, parts)))
+    return all(map(is_, gc.get_referents(*compress(parts, plain)), gc.get_referents(*compress(snapshots, plain))))
 
 
 def changed_items(parts: list[Any], snapshots: list[Any], *, exact: bool) -> list[int]:

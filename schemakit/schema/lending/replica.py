@@ -77,7 +77,8 @@ class Replica:
         """Whether the copy has been changed. If its id is in `exact`, also to something equal, such as 0 to False."""
         is_exact = id(self.value) in exact
         self.reshaped = kind_of(self.original) in (list, dict) and not (
-            is_same(self.value, self._outline) and (not is_exact or are_identical([self.value], [self._outline]))
+            is_same(self.value, self._outline)
+            and (not is_exact or are_identical([self.value, [*self.value]], [self._outline, [*self._outline]]))
         )
         self.dirty = changed_items(self._parts, self._snapshots, exact=is_exact)
         return self.reshaped or bool(self.dirty)

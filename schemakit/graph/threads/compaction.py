@@ -15,8 +15,9 @@ from schemakit.graph.threads.copies import PLANNING, Copies, in_pause, in_payloa
 from schemakit.graph.threads.deltas import Deltas, base_for, contents, deltas_at, is_field
 from schemakit.graph.threads.erasures import Conversation, Erasures
 from schemakit.graph.threads.listing import due_at
-from schemakit.graph.threads.stored_values import mapped
+from schemakit.graph.threads.stored_values import Fields, mapped
 from schemakit.graph.threads.tree import CheckpointTree, Reached, is_lasting
+from schemakit.graph.threads.trims import trimmed_before
 from schemakit.modes import Mode
 from schemakit.schema.codec.containers import pack, unpack
 from schemakit.schema.layout import OUTBOX
@@ -41,7 +42,7 @@ async def survivors_of(mode: Mode, tree: CheckpointTree) -> list[Survivor]:
         deltas = {} if each.link else await deltas_at(mode, tree.saver, each.saved)
         caller = kept[each.caller.saved.checkpoint["id"]] if each.caller else None
         with refusing_damage(at := each.saved.checkpoint["id"]):
-            kept[at] = _Kept(tree, each, caller, deltas)
+            kept[at] = _Kept(tree, each, caller, deltas, await trimmed_before(mode, tree, each))
     everywhere, survivors = sum((each.own for each in kept.values()), Erasures()), []
     for at, checkpoint in kept.items():
         with refusing_damage(at):
@@ -52,7 +53,9 @@ async def survivors_of(mode: Mode, tree: CheckpointTree) -> list[Survivor]:
 class _Kept:
     """A checkpoint that stays, and what its graph and those above it have removed."""
 
-    def __init__(self, tree: CheckpointTree, reached: Reached, caller: "_Kept | None", deltas: Deltas) -> None:
+    def __init__(
+        self, tree: CheckpointTree, reached: Reached, caller: "_Kept | None", deltas: Deltas, trimmed: list[Fields]
+    ) -> None:
         self._tree, self._reached, self._caller, self._deltas = tree, reached, caller, deltas
         saved, link = self._saved, self._link = reached.saved, reached.link
         stored = link.plain if link else _fields_at(saved)
@@ -62,7 +65,7 @@ class _Kept:
         self._copies = Copies(above, theirs, not due_at(saved))
         state = self._copies.in_state(edited, self._owned)
         present = [self._unowned(state), self._copies.above.without_copies(contents(deltas))]
-        self.own = Erasures((Conversation(_past(tree.namespaces[reached.namespace], self._owned), present),))
+        self.own = Erasures((Conversation(_past(tree.namespaces[reached.namespace], self._owned), present, trimmed),))
         self.ever: Erasures = self._copies.above + self.own
         self.in_step: Erasures = Erasures((Conversation([self._unowned(stored)], self._unowned(edited)),))
         """What was removed after the step began. Its input and writes may bring back what was removed before."""

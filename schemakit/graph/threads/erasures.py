@@ -34,18 +34,21 @@ _STRUCTURE = ("type", "id", "name", "status")
 
 
 class Conversation:
-    """One graph's messages, as they have been in its `past` values and as they are in its `present` ones."""
+    """One graph's messages, as they have been in its `past` values and as they are in its `present` ones.
 
-    def __init__(self, past: Iterable[object], present: object) -> None:
+    One that was `trimmed` is not gone. It leaves the copies of the conversation, but its text stays where it is quoted.
+    """
+
+    def __init__(self, past: Iterable[object], present: object, trimmed: Iterable[Fields] = ()) -> None:
         self.present = {fields["id"]: fields for fields in messages_in(present)}
-        held = {_version(fields) for fields in messages_in(present)}
+        held = {_version(fields) for fields in (*messages_in(present), *trimmed)}
         versions = {_version(fields): fields for value in past for fields in messages_in(value)}
         self.gone = {version: fields for version, fields in versions.items() if version not in held}
-        self._removed = {at for at, _ in self.gone} - self.present.keys()
+        self.removed = {at for at, _ in versions} - self.present.keys()
 
     def current(self, message: Any) -> Any:
         """A copy of a message as this graph has it now, or `DROPPED`."""
-        if (fields := fields_of(message)) and fields["id"] in self._removed:
+        if (fields := fields_of(message)) and fields["id"] in self.removed:
             return DROPPED
         is_stale = fields and _version(fields) in self.gone
         return saying(message, said_in(self.present[fields["id"]])) if is_stale else message
@@ -119,7 +122,7 @@ class Erasures:
 
     @cached_property
     def _has_lost(self) -> bool:
-        return any(each.gone for each in self.conversations)
+        return any(each.gone or each.removed for each in self.conversations)
 
     def _lost(self, parts: Callable[[Fields], Iterable[T]]) -> frozenset[T]:
         gone = frozenset(part for each in self.conversations for fields in each.gone.values() for part in parts(fields))

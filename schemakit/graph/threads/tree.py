@@ -40,7 +40,7 @@ class CheckpointTree:
     """All the checkpoints of one thread."""
 
     def __init__(self, saver: BaseCheckpointSaver[Any], found: list[CheckpointTuple]) -> None:
-        self.saver, self._reader = saver, RecordReader(saver, found)
+        self.saver, self.reader = saver, RecordReader(saver, found)
         self._by_id = {_id_of(saved): saved for saved in sorted(found, key=_id_of)}
         self.namespaces: dict[str, list[CheckpointTuple]] = defaultdict(list)
         """Oldest first."""
@@ -56,12 +56,15 @@ class CheckpointTree:
 
     def origin_of(self, saved: CheckpointTuple) -> CheckpointTuple:
         """The nearest checkpoint that a run made. An edit does not say which call it belongs to."""
-        while saved.metadata.get("source") == "update" and saved.parent_config:
-            parent = self._by_id.get(saved.parent_config["configurable"]["checkpoint_id"])
-            if parent is None or _id_of(parent) >= _id_of(saved):
-                break
+        while saved.metadata.get("source") == "update" and (parent := self._parent_of(saved)):
             saved = parent
         return saved
+
+    def steps_to(self, saved: CheckpointTuple) -> Iterator[tuple[CheckpointTuple, CheckpointTuple]]:
+        """The checkpoints before and after each step that led to this one, newest first."""
+        while parent := self._parent_of(saved):
+            yield parent, saved
+            saved = parent
 
     def called_at(self, saved: CheckpointTuple) -> str | None:
         """The checkpoint of the graph whose task made this one."""
@@ -75,7 +78,7 @@ class CheckpointTree:
         async def visit(saved: CheckpointTuple, caller: Reached | None, child: str | None = None) -> None:
             if (at := _id_of(saved)) in reached:
                 return
-            reached[at] = own = Reached(saved, await self._reader.link(mode, saved), caller, child)
+            reached[at] = own = Reached(saved, await self.reader.link(mode, saved), caller, child)
             with refusing_damage(at):
                 memories = list(_memories(own))
             for name, pointed in memories:
@@ -91,6 +94,10 @@ class CheckpointTree:
                 caller = max(outer, key=lambda each: len(each.namespace), default=reached[_id_of(root[-1])])
                 await visit(self.namespaces[namespace][-1], caller)
         return list(reached.values())
+
+    def _parent_of(self, saved: CheckpointTuple) -> CheckpointTuple | None:
+        parent = self._by_id.get(saved.parent_config["configurable"]["checkpoint_id"]) if saved.parent_config else None
+        return parent if parent and _id_of(parent) < _id_of(saved) else None
 
 
 def is_lasting(namespace: str) -> bool:

@@ -20,7 +20,7 @@ from schemakit.agent.runtime.meter import LimitReached
 from schemakit.agent.runtime.side_calls import charging
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.runtime.turn import Turn
-from schemakit.agent.tools.conversation import ANSWERED_BY, Conversation
+from schemakit.agent.tools.conversation import ANSWERED_BY, Conversation, progress_in
 from schemakit.agent.tools.dispatcher import Dispatcher
 from schemakit.agent.tools.outcome import result_for
 from schemakit.agent.tools.permissions import Denied, permit
@@ -42,6 +42,12 @@ from schemakit.writes.draft import Draft
 
 Choice = str | Sequence[str] | Set[str] | None
 Route = Callable[[Any], Choice | Awaitable[Choice]]
+
+_PROGRESS = (
+    *("step_count", "team_round", "team_labels", "team_unfinished", "team_progress"),
+    *("agent_outputs", "agent_states", "agent_errors"),
+)
+"""The fields from which a team can take up the round that failed."""
 
 
 class RoundsDefinition(AgentDefinition):
@@ -79,11 +85,13 @@ class Rounds:
         outputs = {"sequential": [answer], "parallel": [dict[str, answer]], "conditional": [answer, dict[str, answer]]}
         labels = Annotated[dict[str, str], merge, PerRun, Private, ByRuntime]
         unfinished = Annotated[dict[str, list[AnyMessage] | None], merge, PerRun, Private, ByRuntime]
+        progress = Annotated[dict[str, dict[str, Any] | None], merge, PerRun, Private, ByRuntime]
         composer.add_base(TeamState).add_specs(
             [
                 output_field("final_output", outputs[self.mode], "children"),
                 declaration("team_labels", labels, {}, source="MultiAgent"),
                 declaration("team_unfinished", unfinished, {}, source="MultiAgent"),
+                declaration("team_progress", progress, {}, source="MultiAgent"),
             ]
         )
 
@@ -117,6 +125,9 @@ class Rounds:
 
     async def _decide(self, turn: Turn) -> AnyCommand | None:
         values = turn.values
+        if not values["step_count"] and (progress := progress_in(turn.run.inheritance)):
+            turn.draft.write(progress, owner=RUNTIME)
+            return _ask_again(turn.draft)
         if values["agent_errors"]:
             over = await turn.run.over_limit(turn.mode)
             turn.draft.record(stop_reason=over.reason if over else "child_failed")
@@ -153,11 +164,7 @@ class Rounds:
 
     async def _retry(self, mode: Mode, task: AgentTask, input: object, config: RunnableConfig) -> AnyCommand:
         """A run stops before this node, so a resume starts with it."""
-        values = task.draft.values
-        cleared = {values["team_labels"][name]: None for name in _unfinished(values)}
-        task.draft.write({"agent_errors": Validated(cleared)}, owner=RUNTIME)
-        task.draft.record(stop_reason=None)
-        return Command(goto=[Send("member", name) for name in _unfinished(values)] or "route")
+        return _ask_again(task.draft)
 
     async def _member(self, mode: Mode, task: AgentTask, name: str, config: RunnableConfig) -> None:
         turn = Turn(mode, task, config)
@@ -178,7 +185,7 @@ class Rounds:
         args |= {field: values[field] for field in assembly.children[name].parameters if field in values}
         work = values["team_unfinished"].get(name)
         if work is not None:
-            turn.draft.record(team_unfinished={name: None})
+            turn.draft.record(team_unfinished={name: None}, team_progress={name: None})
         granted = await permit(turn.mode, task, tool, Call(name, args, task.id), assembly.children)
         run, call = child_run(turn, granted), granted.call
         edited = [] if work or call.args["task"] == args["task"] else [HumanMessage(call.args["task"], id=new_id())]
@@ -188,6 +195,7 @@ class Rounds:
             tail=work or edited,
             label=(label := run.path[-1]),
             has_memory=granted.key is not None,
+            progress=values["team_progress"].get(name),
         )
         turn.draft.record(team_labels={name: label})
         fields = values["agent_states"].get(label, {}) if work is not None and granted.key is None else {}
@@ -196,9 +204,20 @@ class Rounds:
         except RunStopped as stopped:  # The call has recorded it.
             if stopped.__cause__ or _unfinished(run.values):
                 turn.draft.record(team_unfinished={name: list(conversation.work_in(run.values.get("messages", ())))})
+            if _unfinished(run.values):
+                turn.draft.record(team_progress={name: {field: run.values[field] for field in _PROGRESS}})
             return
         answer = conversation.answer(name, str(result_for(call, output).text), run.values["messages"])
         turn.draft.write({"messages": Validated(answer)})
+
+
+def _ask_again(draft: Draft) -> AnyCommand:
+    """Go on with the members that an error has cut short."""
+    values = draft.values
+    cleared = {values["team_labels"][name]: None for name in _unfinished(values)}
+    draft.write({"agent_errors": Validated(cleared)}, owner=RUNTIME)
+    draft.record(stop_reason=None)
+    return Command(goto=[Send("member", name) for name in _unfinished(values)] or "route")
 
 
 def _unfinished(values: Values) -> list[str]:

@@ -7,6 +7,7 @@ from langchain.agents.middleware import PIIMiddleware, SummarizationMiddleware
 from langchain_core.messages import HumanMessage, RemoveMessage
 from langgraph.graph import START
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from pydantic import BaseModel
 
 from schemakit import LLMState, MessagesState, MultiAgent, Shared, StateGraph, Update
 from schemakit.agent import rounds
@@ -149,3 +150,23 @@ def test_resume_does_not_ask_a_member_that_a_limit_has_stopped():
     team = MultiAgent([agent := worker(max_steps=1)])
     team.run("go", thread="t")
     assert (team.resume("t").stop_reason, len(agent.engine.model.prompts)) == ("child_failed", 1)
+
+
+class Score(BaseModel):
+    points: int
+
+
+@pytest.mark.parametrize("plugins", [[], [Keys(by="name")]], ids=["fresh", "keyed"])
+@pytest.mark.parametrize("mode", ["sequential", "parallel"])
+def test_resume_asks_only_the_member_that_failed_in_a_team_within_teams(tmp_path, mode, plugins):
+    first = scripted([Score(points=3)], name="first", output_schema=Score)
+    down = ConnectionError("down")
+    second = scripted([call("echo", text="x"), down, down, "Second."], echo, name="second")
+    inner = MultiAgent([first, second], mode=mode, name="inner", plugins=plugins)
+    middle = MultiAgent([scripted(["Intro."], name="intro"), inner], name="middle", plugins=plugins)
+    with MultiAgent([middle], checkpointer=str(tmp_path / "db"), plugins=plugins) as team:
+        assert team.run("Go.", thread="t").stop_reason == team.resume("t").stop_reason == "child_failed"
+        result = team.resume("t")
+    assert result.output == ("Second." if mode == "sequential" else {"first": Score(points=3), "second": "Second."})
+    assert len(first.engine.model.prompts) == 1
+    assert texts(second.engine.model.prompts[-1]) == texts(second.engine.model.prompts[1])

@@ -5,13 +5,14 @@ from datetime import date
 from typing import Annotated, Literal, TypedDict
 
 import pytest
+from langchain.agents.middleware import SummarizationMiddleware, after_agent
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import MessagesState, StateGraph as PlainGraph, add_messages
 from langgraph.types import Command, Overwrite, Send, interrupt
 from pydantic import BaseModel
 
-from schemakit import Agent, Engine, Key, LLMState, MultiAgent, PlanAgent, Shared, StateGraph, Update
+from schemakit import Agent, Engine, Key, LLMState, MultiAgent, PlanAgent, Plugin, Shared, StateGraph, Update
 from schemakit.plugins import Approval, Keys
 from schemakit.reducers import append
 from schemakit.testing import ScriptedModel, call
@@ -225,3 +226,70 @@ def test_a_child_and_its_child_lose_what_they_made_of_a_brief():
     erase(team)
     assert not holds_secret(saver)
     assert team.run("next", thread="t").output == "ok You said do next"
+
+
+class Trim(Plugin):
+    def before_model(self, state):
+        return {"messages": [RemoveMessage(each.id) for each in state.messages[:-3]]}
+
+
+def delegating(*plugins, **options):
+    def script(prompt):
+        return call("clerk", task=prompt[-1].text) if prompt[-1].type == "human" else prompt[-1].text
+
+    engine, plugins = Engine(ScriptedModel(script)), [Keys(by="name"), *plugins]
+    return Agent(engine, subagents=[echo("clerk")], plugins=plugins, **options)
+
+
+def summariser():
+    return SummarizationMiddleware(ScriptedModel(lambda _: "Orders."), trigger=("messages", 6), keep=("messages", 3))
+
+
+@pytest.mark.parametrize("shorten", [summariser, Trim])
+def test_a_memory_keeps_what_its_parent_has_only_summarised_or_trimmed(checkpointer, shorten):
+    orders = [f"My order is number {number}" for number in range(3)]
+    with delegating(shorten(), checkpointer=checkpointer) as lead:
+        for text in (*orders, SECRET):
+            lead.run(text, thread="t")
+        assert not set(orders[:2]) & set(said(lead.get_state("t"), "human"))
+        lead.update_state("t", {"messages": [RemoveMessage(each.id) for each in lead.get_state("t").messages]})
+        lead.threads.compact("t")
+        assert not holds_secret(checkpointer)
+        memory = lead.get_state("t", child="clerk")
+        assert (said(memory, "human")[:2], said(memory, "human")[-1]) == (orders[:2], "[erased]")
+        assert said(memory, "ai")[:2] == [f"You said {text}" for text in orders[:2]]
+
+
+def test_a_message_that_one_branch_trimmed_is_erased_when_another_removes_it(tmp_path):
+    with delegating(summariser(), checkpointer=str(path := tmp_path / "db")) as lead:
+        first = lead.run(SECRET, thread="t").state.messages
+        point = lead.history("t")[0].checkpoint
+        lead.run("Summarise it", thread="t")
+        lead.run([*(RemoveMessage(each.id) for each in first), HumanMessage("Forget")], thread="t", checkpoint=point)
+        lead.threads.compact("t")
+    assert SECRET.encode() not in path.read_bytes()
+
+
+def test_a_turn_that_a_hook_takes_back_is_erased(checkpointer):
+    @after_agent
+    def forget(state, runtime):
+        return {"messages": [RemoveMessage(each.id) for each in state["messages"]]}
+
+    with delegating(forget, checkpointer=checkpointer) as lead:
+        lead.run(SECRET, thread="t")
+        lead.threads.compact("t")
+        assert not holds_secret(checkpointer)
+
+
+def test_the_work_of_a_member_that_failed_is_erased(checkpointer):
+    def fails(prompt):
+        return call("look", text=prompt[0].text) if prompt[-1].type != "tool" else ConnectionError("down")
+
+    def look(text: str) -> str:
+        return f"Found {text}"
+
+    inner = MultiAgent([echo("a"), Agent(Engine(ScriptedModel(fails), tools=[look]), name="b")], name="inner")
+    with MultiAgent([inner], checkpointer=checkpointer) as team:
+        assert team.run(SECRET, thread="t").stop_reason == "child_failed"
+        erase(team)
+        assert not holds_secret(checkpointer)

@@ -7,6 +7,7 @@ from zlib import crc32
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from schemakit.graph import Inheritance
+from schemakit.schema.layout import Values
 from schemakit.schema.readonly import read_only
 from schemakit.storage.backends.store import digest
 from schemakit.writes.draft import Draft
@@ -29,6 +30,8 @@ class Conversation(Inheritance):
     """What only this member is told after them."""
     label: str
     has_memory: bool
+    progress: Values | None
+    """For a member that is a team and has failed, how far it had got."""
 
     def write_to(self, draft: Draft) -> None:
         super().write_to(draft)
@@ -84,6 +87,10 @@ class Conversation(Inheritance):
 
     def _is_own(self, message: BaseMessage) -> bool:
         return bool(message.response_metadata.get(ANSWERED_BY) == self.label)
+
+
+def progress_in(inheritance: Inheritance) -> Values | None:
+    return inheritance.progress if isinstance(inheritance, Conversation) else None
 
 
 def _fingerprint(messages: Messages) -> str:

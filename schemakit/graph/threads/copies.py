@@ -56,6 +56,10 @@ def in_report(erasures: Erasures, state: Plain, name: str, value: Any) -> Any:
         return {label: new for label, new in erased.items() if type(new) is str or new is value[label]}
     if name == "agent_states":
         return mapped(lambda fields: _reported(erasures, state, fields), value)
+    if name == "team_unfinished":
+        return erasures.without_copies(value)
+    if name == "team_progress":
+        return mapped(lambda inner: inner and {k: in_report(erasures, state, k, v) for k, v in inner.items()}, value)
     return erasures.without_text(value) if name in (*PLANNING, "agent_errors") else value
 
 

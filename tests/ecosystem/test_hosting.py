@@ -262,3 +262,22 @@ Agent(Engine(ScriptedModel([call("ping", n=1), "Done."]), tools=[ping]), plugins
 sys.exit("langchain" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("structured", [False, True])
+def test_a_summary_that_deepagents_asks_of_the_agents_own_model_is_counted_and_not_streamed(structured):
+    class Reply(BaseModel):
+        text: str
+
+    def script(prompt):
+        return "A summary." if len(prompt[-1].text) > 20 else Reply(text="Hello.") if structured else "Hello."
+
+    backend, model = StateBackend(), ScriptedModel(script)
+    summaries = OffloadingSummarization(model, backend=backend, trigger=("messages", 3), keep=("messages", 1))
+    engine = Engine(model, output_schema=Reply if structured else None)
+    agent = Agent(engine, plugins=[FilesystemMiddleware(backend=backend), summaries])
+    agent.run("One.", thread="t")
+    *events, result = agent.stream("Two.", thread="t")
+    assert [event.text for event in events if isinstance(event, Token)] == ([] if structured else ["Hello."])
+    assert any("A summary." in message.text for message in model.prompts[-1])
+    assert result.usage.model_calls == len(model.prompts) - 1 == 2

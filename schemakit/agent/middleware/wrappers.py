@@ -8,14 +8,13 @@ from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResp
 from langchain.agents.middleware.types import ExtendedModelResponse
 from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.constants import TAG_NOSTREAM
 from langgraph.types import Command
 
 from schemakit.agent.protocol.plugin import Call
 from schemakit.agent.runtime.failures import ending_the_run, is_fatal, masked_result, without_secrets
 from schemakit.agent.runtime.handle import ToolHandle
 from schemakit.agent.runtime.model_call import ask_model, is_hidden, storable
-from schemakit.agent.runtime.turn import Turn
+from schemakit.agent.runtime.turn import OffTheStream, Turn
 from schemakit.agent.tools.dispatcher import Dispatcher, error_result
 from schemakit.agent.tools.injection import StateDict, as_langchain, tool_runtime
 from schemakit.agent.tools.outcome import Outcome, outcome_of
@@ -187,9 +186,8 @@ def _around(middleware: Middleware, hook: str, inner: Handler) -> Handler:
 def _back_on_the_stream(turn: Turn) -> RunnableConfig:
     """The config as the middleware left it, without the one tag that hides the middleware's own model calls."""
     config = current_config() or turn.config
-    tags = list(config.get("tags") or ())
-    if TAG_NOSTREAM in tags:
-        tags.remove(TAG_NOSTREAM)
+    inherited = set(turn.config.get("tags") or ())
+    tags = [tag for tag in config.get("tags") or () if not isinstance(tag, OffTheStream) or tag in inherited]
     return {**config, "tags": tags}
 
 

@@ -16,6 +16,12 @@ from schemakit.modes import Mode
 from schemakit.schema.layout import Values
 
 
+class OffTheStream(str):
+    """LangGraph's `nostream` tag, as a turn sets it. LangChain merges tags in a set, where middleware's stays apart."""
+
+    __hash__ = object.__hash__
+
+
 class Turn:
     """A task with the mode and the config that its node was called with."""
 
@@ -57,4 +63,4 @@ class Turn:
 
     def off_the_stream(self) -> AbstractContextManager[None]:
         """Keep a plugin's own model calls out of the user's tokens. The agent's call is given `config` itself."""
-        return using({**self.config, "tags": [*self.config.get("tags", ()), TAG_NOSTREAM]})
+        return using({**self.config, "tags": [*self.config.get("tags", ()), OffTheStream(TAG_NOSTREAM)]})

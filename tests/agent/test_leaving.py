@@ -18,7 +18,7 @@ from langgraph.runtime import RunControl
 from langgraph.types import Command
 
 from schemakit import MultiAgent, StateGraph, ThreadBusy
-from schemakit.events import ToolResult
+from schemakit.events import Custom, ToolResult
 from schemakit.testing import call
 from tests.agent.support import after_calling, echo, scripted, texts
 
@@ -169,3 +169,17 @@ def test_a_hand_over_gives_any_parent_one_result_for_each_call(make, sends_histo
 @pytest.mark.parametrize("make", [StateGraph, langgraph.graph.StateGraph])
 def test_a_parent_that_only_appends_gets_each_result_once(make):
     assert handed_over(make, Added, sends_history=False) == EXCHANGE
+
+
+def test_closing_a_stream_stops_a_run_that_a_tool_has_started_on_a_thread_of_its_own():
+    child = busy_child(done := [])
+
+    def delegate(runtime: ToolRuntime) -> str:
+        runtime.stream_writer("begun")
+        return child.run("go", thread="own").output
+
+    stream = scripted(after_calling(call("delegate")), delegate).stream("go", thread="t")
+    next(event for event in stream if isinstance(event, Custom))
+    stream.close()
+    assert len(done) < 8
+    assert (child.resume("own").output, len(done)) == ("finished", STEPS)

@@ -131,6 +131,11 @@ class AgentRun(GraphRun):
                 waiting[self.within.id] = waiting.get(self.within.id, Usage()) + self.usage
         await super().end(mode)
 
+    def is_orphaned(self) -> bool:
+        """A run on a thread of its own stops with the task that started it, unless that has finished without it."""
+        starter = self.within if self.within and not self.within.has_committed else None
+        return super().is_orphaned() or bool(starter and starter.run.has_lost_its_caller())
+
     def for_parent(self, raised: ParentCommand) -> ParentCommand:
         raised = super().for_parent(raised)
         if self.assembly.agent:

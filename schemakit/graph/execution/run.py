@@ -237,7 +237,7 @@ class GraphRun:
 
     def step_of(self, mode: Mode, task: TaskContext, checkpoint: str) -> Superstep:
         """The step that a starting task belongs to."""
-        if self.parent and self.parent.has_lost_its_caller():
+        if self.is_orphaned():
             raise GraphDrained(_ABANDONED)
         self.channels = task.channels
         if self._loop is None:
@@ -275,7 +275,11 @@ class GraphRun:
                 self._taken_from.expect_release(self.thread)
 
     def has_lost_its_caller(self) -> bool:
-        return self.is_abandoned or bool(self.parent and self.parent.has_lost_its_caller())
+        return self.is_abandoned or self.is_orphaned()
+
+    def is_orphaned(self) -> bool:
+        """Whether a run above this one has lost its caller."""
+        return bool(self.parent and self.parent.has_lost_its_caller())
 
     def for_parent(self, raised: ParentCommand) -> ParentCommand:
         """What the run raises, when a task has given a command for the parent graph."""

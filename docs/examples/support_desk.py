@@ -131,11 +131,15 @@ def create_app(desk: MultiAgent) -> FastAPI:
     @app.put("/users/{user}/threads/{chat}/messages/{id}")
     async def edit(thread: Thread, id: str, text: Annotated[str | None, Body(embed=True, min_length=1)] = None):
         """Answer a message again, with new text if there is any, in place of all that followed it."""
-        for point in await desk.ahistory(thread):
-            if (last := point.state.last_message) and last.id == id and last.type == "human":
-                message = HumanMessage(text or last.text, id=id)
-                return server_sent(runs.start(message, thread=thread, checkpoint=point.checkpoint))
-        raise HTTPException(404, "The thread's history has no such message of the user's.")
+        if runs.on(thread):
+            raise HTTPException(409, "A run is under way. Wait for its answer.")
+        messages, agent = (await desk.aget_state(thread)).messages, triage.name
+        for at, message in enumerate(messages):
+            if message.id == id and message.type == "human":
+                edits = [HumanMessage(text or message.text, id=id), *(RemoveMessage(m.id) for m in messages[at + 1 :])]
+                return server_sent(runs.start({"messages": edits, "active_agent": agent}, thread=thread))
+            agent = message.name if message.type == "ai" else agent
+        raise HTTPException(404, "The thread has no such message of the user's.")
 
     @app.delete("/users/{user}/threads/{chat}/messages/{id}", status_code=204)
     async def erase(user: str, thread: Thread, id: str):

@@ -143,7 +143,7 @@ def check_erasure(desk):
     assert desk.texts("eve/1") == ["Hello.", HELP, "Bye.", HELP]
     assert desk.waiting("eve") == {}
     assert b"ZEBRA" not in desk.stored() and b"OKAPI" not in desk.stored()
-    assert desk.ask("eve/1", "What do you know about me?") == "Nothing yet."
+    assert desk.edit("eve/1", 0, text="What do you know about me?") == "Nothing yet."
 
 
 def check_expiry(desk):

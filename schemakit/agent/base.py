@@ -17,7 +17,7 @@ from schemakit.agent.build.children import child_tool
 from schemakit.agent.build.schema import blueprint_of, check_template, depth_of, needs_parent
 from schemakit.agent.build.toolbox import own_entries
 from schemakit.agent.protocol.hooks import Hooks
-from schemakit.agent.protocol.plugin import Blueprint
+from schemakit.agent.protocol.plugin import Blueprint, UnknownTransfer
 from schemakit.agent.result import OutputT, Result, Snapshot, StateT
 from schemakit.agent.runtime.definition import AgentDefinition
 from schemakit.agent.runtime.task import compiled
@@ -107,11 +107,15 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
             check_template(engine, layout_of(self.schema))
         self._store = MemoryStore() if checkpointer is None else open_store(checkpointer)
         self._has_checkpointer = checkpointer is not None
-        if needs_parent(self):  # What it inherits is resolved when a parent is built, or when it is run alone.
-            own_entries(name, layout_of(self.schema), self.engines, self.main_engine, self.extra_tools)
-            self.check(None)
-        else:
-            _ = self._root
+        try:  # What a parent may yet give it is resolved when that is built, or when the agent is run alone.
+            if needs_parent(self):
+                own_entries(name, layout_of(self.schema), self.engines, self.main_engine, self.extra_tools)
+                self.check(None)
+            else:
+                _ = self._root
+        except UnknownTransfer:
+            if not self.main_engine:
+                raise
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(name={self.name!r})"

@@ -7,9 +7,11 @@ import pytest
 from langchain.agents.middleware import (
     AgentMiddleware,
     HumanInTheLoopMiddleware,
+    ModelRetryMiddleware,
     PIIMiddleware,
     SummarizationMiddleware,
     TodoListMiddleware,
+    ToolCallLimitMiddleware,
 )
 from langchain.tools import ToolRuntime
 from langgraph.graph import START
@@ -523,3 +525,43 @@ def test_check_agent_reaches_every_member():
     team = desk([], [], echo, plugins=[Approval(["echo"]), TodoListMiddleware()])
     with pytest.raises(AssertionError, match=r"invariant is false(.|\n)*team.front calls transfer_to_billing"):
         check_agent(team, invariant=lambda state: state.active_agent == "front", max_examples=30)
+
+
+def test_a_members_own_plugins_judge_its_transfers():
+    guards = [Guard(deny=["transfer_to_sales"]), Approval(["transfer_to_billing"])]
+    front = scripted([to("sales"), to("billing")], name="front", plugins=guards)
+    team = team_of(front, scripted([to("sales")], name="billing"), scripted(["Sold."], name="sales"))
+    paused = team.run("Go.", thread="t")
+    assert [pause.tool for pause in paused.pending] == ["transfer_to_billing"]
+    assert "not allowed" in results(paused.state)[0].text
+    assert team.resume("t", {paused.pending[0].id: APPROVE}).output == "Sold."
+
+
+def test_a_transfer_that_no_team_gives_a_member_is_refused_before_anything_runs():
+    front = scripted([], name="front", plugins=[Approval(["transfer_to_biling"])])
+    with pytest.raises(SchemaError, match="Did you mean 'transfer_to_billing'"):
+        team_of(front, scripted([], name="billing"))
+    with pytest.raises(SchemaError, match="'transfer_to_biling', which 'front' lacks"):
+        front.run("Go.")
+
+
+def test_middleware_with_no_fields_may_be_on_the_team_and_on_a_member():
+    def retry(kind):
+        return [ModelRetryMiddleware(retry_on=(kind,), initial_delay=0)]
+
+    billing = scripted([TimeoutError(), ConnectionError(), "Paid."], name="billing", plugins=retry(TimeoutError))
+    front = scripted([ConnectionError(), to("billing")], name="front")
+    assert team_of(front, billing, plugins=retry(ConnectionError)).run("Go.").output == "Paid."
+    with pytest.raises(SchemaError, match="ToolCallLimitMiddleware is listed twice"):
+        limits = [ToolCallLimitMiddleware(run_limit=limit) for limit in (1, 2)]
+        team_of(scripted([], plugins=limits[:1]), plugins=limits[1:])
+
+
+@pytest.mark.parametrize(("owner", "status"), [("members", "success"), ("team", "error")])
+def test_a_run_limit_of_middleware_counts_the_part_of_whoever_has_it(owner, status):
+    def limits(whose):
+        return [ToolCallLimitMiddleware(run_limit=2)] if whose == owner else []
+
+    front = scripted([call("echo", text="a"), to("billing")], echo, name="front", plugins=limits("members"))
+    billing = scripted([call("echo", text="b"), "Done."], echo, name="billing", plugins=limits("members"))
+    assert results(team_of(front, billing, plugins=limits("team")).run("Go.").state)[-1].status == status

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from copy import copy
 from functools import cached_property
 
 from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.build.state import AgentState, run_usage
-from schemakit.agent.handoff.state import Member, Share
+from schemakit.agent.handoff.state import Member, Share, middleware_fields
 from schemakit.agent.loop import Loop
 from schemakit.agent.runtime.absent import absent_child, refuse_absent_children
 from schemakit.agent.runtime.definition import AgentDefinition
@@ -79,6 +79,8 @@ class HandoffDefinition(AgentDefinition):
     run_class = HandoffRun
     members: Mapping[str, Member]
     loops: Mapping[str, Loop]
+    shared_fields: Set[str]
+    """Those of the team's middleware, whose run lasts through every transfer."""
 
     @cached_property
     def speaking_as(self) -> dict[str, AgentDefinition]:
@@ -130,7 +132,9 @@ class HandoffDefinition(AgentDefinition):
         reply = last_exchange(values["messages"])[0]
         turn.note(settled=reply and reply.id, begun=False, empty_replies=0, bad_outputs=0)
         own = layout_of(self.members[successor].loop_state).held.keys() - layout_of(AgentState).held.keys()
-        self.reset(turn.draft, [spec for spec in self.layout.per_run if spec.name in own])
+        own |= middleware_fields(self.members[successor]) - self.shared_fields
+        passing = [*self.layout.per_run, *(spec for spec in self.layout.held.values() if spec.lifetime == "run")]
+        self.reset(turn.draft, [spec for spec in passing if spec.name in own])
         return True
 
     def _record_holder(self, draft: Draft) -> str:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from schemakit.agent.agent import Agent
+from schemakit.agent.base import AnyAgent
 from schemakit.agent.build.children import fields_for_parent
 from schemakit.agent.build.schema import with_open_outputs
 from schemakit.agent.build.state import TeamState
@@ -71,6 +72,10 @@ def add_fields(composer: SchemaComposer[Any], team_state: type | None, members: 
             ),
         ]
     )
+
+
+def middleware_fields(agent: AnyAgent) -> set[str]:
+    return {spec.name for spec in agent.host.fields} if agent.host else set()
 
 
 def _is_model(state: type | None) -> bool:

@@ -14,7 +14,7 @@ from schemakit.agent.base import AnyAgent, host_of
 from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.build.schema import blueprint_of
 from schemakit.agent.handoff.run import HandoffDefinition
-from schemakit.agent.handoff.state import Member, add_fields
+from schemakit.agent.handoff.state import Member, add_fields, middleware_fields
 from schemakit.agent.handoff.transfers import Handoffs, transfer_tools
 from schemakit.agent.loop import Loop, Next, add_nodes
 from schemakit.agent.protocol.hooks import Hooks
@@ -77,6 +77,7 @@ class Handoff:
         add_nodes(builder, nodes, reviews=any(loop.reviews for loop in loops.values()))
         definition = HandoffDefinition(builder)
         definition.members, definition.loops = self.members, loops
+        definition.shared_fields = middleware_fields(self.team)
         definition.equip(assembly, Dispatcher(assembly).from_code)
         for loop in loops.values():
             loop.hand_over = definition.hand_over
@@ -88,10 +89,18 @@ class Handoff:
         own = [plugin for plugin in member.plugins if not any(plugin is each for each in self.team.plugins)]
         try:
             hooks = Hooks([*shared.middleware, *own, *shared.plugins])
-            refuse_duplicates([each.name for each in hooks.middleware], "middleware")
+            _refuse_shared_fields(shared.middleware, own)
         except SchemaError as error:
             raise SchemaError(f"{member.name!r} also has the plugins of {self.team.name!r}, and {error}") from None
         return hooks
+
+
+def _refuse_shared_fields(shared: Sequence[Any], own: Sequence[Any]) -> None:
+    """Middleware with no fields, such as a retry or a fallback, may be on both the team and a member."""
+    theirs = {each.name for each in shared}
+    for each in Hooks(own).middleware:
+        if each.name in theirs and (host := host_of(Hooks([each]))) and host.fields:
+            raise SchemaError(f"{each.name} is listed twice, and both would write the same fields. Keep one.")
 
 
 async def _step(

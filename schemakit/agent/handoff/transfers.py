@@ -7,7 +7,7 @@ from typing import Annotated
 from langchain_core.tools import InjectedToolCallId
 
 from schemakit.agent.base import AnyAgent
-from schemakit.agent.protocol.plugin import Deny
+from schemakit.agent.protocol.plugin import TRANSFER, Deny
 from schemakit.agent.tools.permissions import Denied
 from schemakit.engine.tools.sources import as_tool
 from schemakit.engine.tools.tool import Tool, Update
@@ -15,7 +15,6 @@ from schemakit.errors import SchemaError, suggest
 from schemakit.schema.prebuilt import MessagesState
 
 Handoffs = Mapping[str, Sequence[str]]
-_PREFIX = "transfer_to_"
 
 
 def transfer_tools(agents: Mapping[str, AnyAgent], handoffs: Handoffs | None) -> dict[str, list[Tool]]:
@@ -48,7 +47,7 @@ def _check(handoffs: object, names: list[str]) -> None:
 
 
 def _transfer_to(agent: AnyAgent, on_offer: Collection[str]) -> Tool:
-    rivals = {_PREFIX + name for name in on_offer}
+    rivals = {TRANSFER + name for name in on_offer}
 
     def transfer(state: MessagesState, call_id: Annotated[str, InjectedToolCallId]) -> Update:
         reply = state.last_ai_message
@@ -58,4 +57,4 @@ def _transfer_to(agent: AnyAgent, on_offer: Collection[str]) -> Tool:
         return Update(f"Transferred to {agent.name}.", active_agent=agent.name)
 
     description = f"Hand the conversation to the agent {agent.name}. {agent.description}".strip()
-    return replace(as_tool(transfer), name=_PREFIX + agent.name, description=description)
+    return replace(as_tool(transfer), name=TRANSFER + agent.name, description=description)

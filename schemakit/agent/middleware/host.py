@@ -45,7 +45,7 @@ class MiddlewareHost:
     def __init__(self, middleware: Sequence[Middleware], shared: Sequence[object] = ()) -> None:
         """The `shared` middleware is a team's. It begins and ends with the run, and not with each member's part."""
         self._shared = shared
-        refuse_duplicates([each.name for each in middleware], "middleware")
+        refuse_duplicates([each.name for each in middleware if each not in shared], "middleware")
         self.tools = [as_tool(tool) for each in middleware for tool in getattr(each, "tools", ())]
         self.redact = Redaction(middleware) or None
         self.fields: list[FieldSpec] = []

@@ -16,6 +16,12 @@ from schemakit.schema.state import StateSchema
 T = TypeVar("T")
 MaybeAwaitable: TypeAlias = T | Awaitable[T]
 
+TRANSFER = "transfer_to_"
+
+
+class UnknownTransfer(SchemaError):
+    """A plugin names a transfer that its agent lacks, and that a hand-off may yet give it."""
+
 
 @dataclass(frozen=True)
 class Stop:
@@ -151,7 +157,8 @@ class Blueprint:
         for name in names:
             if name not in known:
                 who = type(plugin).__name__
-                raise SchemaError(f"{who} names the {what} {name!r}, which {self.name!r} lacks. {suggest(name, known)}")
+                error = UnknownTransfer if str(name).startswith(TRANSFER) else SchemaError
+                raise error(f"{who} names the {what} {name!r}, which {self.name!r} lacks. {suggest(name, known)}")
 
 
 class Plugin:

@@ -102,6 +102,7 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
             *self._tools(),
         ]
         self.schema: type[StateT] = self._composer().add_specs(self.host.fields if self.host else ()).build()
+        """The composed state class."""
         self._memories = _store_of(self._sharers())
         for engine in self.engines.values():
             check_template(engine, layout_of(self.schema))
@@ -383,23 +384,28 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
     # The rest is for schemakit's own use.
 
     def assembled(self, parent: Assembly | None) -> Assembly:
+        """The agent with the engines and tools that it inherits from `parent`, checked by its plugins."""
         assembly = Assembly(self.name, layout_of(self.schema), self.engines, parent, self)
         self.check(assembly)
         return assembly
 
     def assembled_children(self, assembly: Assembly) -> dict[str, Assembly]:
+        """Each child's assembly under this one, by name."""
         return {child.name: child.assembled(assembly) for child in self.children}
 
     def check(self, assembly: Assembly | None) -> None:
+        """Let each plugin refuse the agent."""
         blueprint = self._blueprint(assembly)
         for plugin in self.hooks.plugins:
             plugin.check(blueprint)
 
     @property
     def keeps_edits(self) -> bool:
+        """Whether a change in place is a write, as it is in a plain state class."""
         return self.given_state is not None and not issubclass(self.given_state, StateSchema)
 
     def new_graph(self, assembly: Assembly) -> CompiledGraph:
+        """Compile the graph of one assembly."""
         builder = GraphBuilder(self.schema)
         definition = self._define(builder, assembly)
         definition.store, definition.keeps_edits = self._memories, self.keeps_edits

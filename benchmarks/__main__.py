@@ -16,6 +16,7 @@ GROUPS: dict[str, Callable[[], Iterator[Any]]] = {
     "one-import": moved.one_import,
     "whole-values": graphs.whole_values,
     "one-more-turn": threads.one_more_turn,
+    "slow-link": threads.over_a_link,
     "opening": threads.opening,
     "history": threads.history,
     "listing": threads.listing,

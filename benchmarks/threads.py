@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import cycle
+from statistics import median
 from typing import Any
 
 import psycopg
@@ -22,7 +23,7 @@ from benchmarks.loop import PLENTY, guards
 from benchmarks.measure import OURS, Row, compare, peak
 from benchmarks.workload import LOOP, Model, make_tools, new_path, peers, said, sqlite_saver
 from schemakit import Agent, Engine
-from tests.postgres import temporary_server
+from tests.postgres import slow_link, temporary_server
 
 LENGTHS = (20, 200, 2000)
 DELTA = "create_agent, DeltaChannel"
@@ -46,29 +47,35 @@ def _savers(target: str, stack: ExitStack) -> tuple[Any, Any, Any]:
     return first, LOOP.run_until_complete(context.__aenter__()), second
 
 
+def _workers(name: str, target: str, length: int, stack: ExitStack) -> list[Any]:
+    """A worker, one for async calls, and a second worker, on a thread of this length."""
+    if name == OURS:
+        agent, other = (stack.enter_context(_agent(target)) for _ in range(2))
+        workers = [agent, agent, other]
+    else:
+        workers = [_peer(name, saver) for saver in _savers(target, stack)]
+    (ours if name == OURS else theirs)(workers[0], "run", str(length), "t")
+    if "://" in target:
+        with psycopg.connect(target) as connection:
+            connection.execute("ANALYZE")  # As a server does by itself, a minute or so later.
+    return workers
+
+
+def _names(length: int) -> tuple[str, ...]:
+    return (OURS, DELTA, "create_agent")[: 3 if length <= 200 else 2]  # At 2,000 turns the last stores 6 GB.
+
+
+def _turn(name: str, interface: str, workers: Iterator[Any]) -> Any:
+    messages = (ours if name == OURS else theirs)(next(workers), interface, "1", "t")
+    return len(messages), said(messages[-4:])
+
+
 def _one_more_turn(database: str, new_target: Callable[[], str], length: int) -> Iterator[Row]:
     with ExitStack() as stack:
-        workers: dict[str, list[Any]] = {}
-        """For each contender: a worker, one for async calls, and a second worker."""
-        for name in (OURS, DELTA, "create_agent")[: 3 if length <= 200 else 2]:  # At 2,000 turns the last stores 6 GB.
-            target = new_target()
-            if name == OURS:
-                agent, other = (stack.enter_context(_agent(target)) for _ in range(2))
-                workers[name] = [agent, agent, other]
-            else:
-                workers[name] = [_peer(name, saver) for saver in _savers(target, stack)]
-            (ours if name == OURS else theirs)(workers[name][0], "run", str(length), "t")
-            if "://" in target:
-                with psycopg.connect(target) as connection:
-                    connection.execute("ANALYZE")  # As a server does by itself, a minute or so later.
-
-        def turn(name: str, interface: str, places: Iterator[int]) -> Any:
-            messages = (ours if name == OURS else theirs)(workers[name][next(places)], interface, "1", "t")
-            return len(messages), said(messages[-4:])
-
+        workers = {name: _workers(name, new_target(), length, stack) for name in _names(length)}
         for interface, how in (*((name, "") for name in INTERFACES), ("run", " on two workers by turns")):
-            places = [2, 0] if how else [1 if interface == "arun" else 0]
-            contenders = {name: partial(turn, name, interface, cycle(places)) for name in workers}
+            places = slice(None, None, -2) if how else slice(1, 2) if interface == "arun" else slice(1)
+            contenders = {name: partial(_turn, name, interface, cycle(each[places])) for name, each in workers.items()}
             label = f"{database}, {length:,} turns, `{interface}`{how}"
             yield compare(label, contenders, rounds=9 if length < 1000 else 5, goal=2)
 
@@ -79,6 +86,31 @@ def one_more_turn() -> Iterator[Row]:
         for database, new_target in (("SQLite", new_path), ("PostgreSQL", server.new_database)):
             for length in LENGTHS:
                 yield from _one_more_turn(database, new_target, length)
+
+
+def _over_a_link(new_database: Callable[[], str], length: int) -> Row:
+    def turn(name: str, workers: Iterator[Any]) -> Any:
+        counter = links[name][1]
+        before, result = counter.value, _turn(name, "run", workers)
+        trips[name].append(counter.value - before)
+        return result
+
+    with ExitStack() as stack:
+        links = {name: stack.enter_context(slow_link(new_database())) for name in _names(length)}
+        trips: dict[str, list[int]] = {name: [] for name in links}
+        workers = {name: _workers(name, url, length, stack)[::-2] for name, (url, _) in links.items()}
+        contenders = {name: partial(turn, name, cycle(each)) for name, each in workers.items()}
+        label = f"PostgreSQL over a link of 1 ms, {length:,} turns, two workers by turns"
+        row = compare(label, contenders, rounds=21, goal=2)
+    row.notes.append(f"A turn takes {median(trips[OURS]):.0f} round trips, against {median(trips[row.peer]):.0f}.")
+    return row
+
+
+def over_a_link() -> Iterator[Row]:
+    """One more turn, on a database that is not on the worker's machine."""
+    with temporary_server(options="") as server:
+        for length in LENGTHS[:2]:
+            yield _over_a_link(server.new_database, length)
 
 
 def _megabytes(path: str) -> str:

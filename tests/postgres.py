@@ -1,6 +1,7 @@
-"""A temporary PostgreSQL and PgBouncer on loopback, from the system's binaries, and a relay that counts."""
+"""A temporary PostgreSQL and PgBouncer on loopback, from the system's binaries, and relays that count and delay."""
 
 import glob
+import multiprocessing
 import os
 import shutil
 import socket
@@ -112,30 +113,57 @@ def _listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def _relay(listener, port, on_trip):
+    """Pass connections on. What a client sends without waiting for a reply belongs to the same round trip."""
+
+    def pump(source, sink, replied, is_client):
+        sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with suppress(OSError), source:
+            while data := source.recv(1 << 20):
+                if not is_client:
+                    replied.set()
+                elif replied.is_set():
+                    replied.clear()
+                    on_trip(data)
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_RDWR)
+
+    with suppress(OSError):
+        while near := listener.accept()[0]:
+            far = socket.create_connection(("127.0.0.1", port))
+            (replied := threading.Event()).set()
+            for args in ((near, far, replied, True), (far, near, replied, False)):
+                threading.Thread(target=pump, args=args, daemon=True).start()
+
+
 @contextmanager
 def counted(url):
     """The URL of the same database through a relay, and a list that gains an item for each round trip."""
     trips = []
-
-    def pump(source, sink, note):
-        sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        with suppress(OSError), source:
-            while data := source.recv(1 << 20):
-                note(data)
-                sink.sendall(data)
-            sink.shutdown(socket.SHUT_RDWR)
-
-    def relay():
-        with suppress(OSError):
-            while near := listener.accept()[0]:
-                far = socket.create_connection(("127.0.0.1", urlsplit(url).port))
-                for args in ((near, far, trips.append), (far, near, len)):
-                    threading.Thread(target=pump, args=args, daemon=True).start()
-
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=relay, daemon=True).start()
+        threading.Thread(target=_relay, args=(listener, urlsplit(url).port, trips.append), daemon=True).start()
         try:
             yield with_port(url, listener.getsockname()[1]), trips
         finally:
             with suppress(OSError):
                 listener.shutdown(socket.SHUT_RDWR)
+
+
+@contextmanager
+def slow_link(url, seconds=0.001):
+    """The URL of the same database through a process that delays each round trip, and a `value` that counts them."""
+    fork = multiprocessing.get_context("fork")
+    trips = fork.Value("i")
+
+    def delay(_):
+        with trips.get_lock():
+            trips.value += 1
+        time.sleep(seconds)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        (relay := fork.Process(target=_relay, args=(listener, urlsplit(url).port, delay), daemon=True)).start()
+        try:
+            yield with_port(url, listener.getsockname()[1]), trips
+        finally:
+            relay.kill()
+            relay.join()

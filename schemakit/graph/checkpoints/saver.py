@@ -160,8 +160,9 @@ class ThreadSaver(Bridge):
         found, head = Opened(), None
         if saved is not None:
             with self.storage.noting_failure(), keeping(self.serde):
-                known = await self._cache.recall(mode, saved) if self._cache and runs else None
-                link = known or await RecordReader(self.storage).link(mode, saved)
+                cache = self._cache if runs else None
+                reader = await cache.recall(mode, self.storage, saved) if cache else RecordReader(self.storage)
+                link = await reader.link(mode, saved)
                 saved, head, found = await read_to_continue(
                     mode, self.storage, self.codec, saved, link, runs=runs, forks=forks
                 )

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.memory import InMemorySaver
 
 from schemakit.modes import Mode
 from schemakit.storage.backends.catalog import Catalog
 from schemakit.storage.backends.memory_catalog import MemoryCatalog, ThreadIndex
-from schemakit.storage.backends.store import Records, Release, Store, storable_id
+from schemakit.storage.backends.recent import Gap
+from schemakit.storage.backends.store import Release, Store, storable_id
 
 
 class MemoryStore(Store):
@@ -35,9 +36,9 @@ class MemoryStore(Store):
     def _saver_for(self, thread: str) -> BaseCheckpointSaver[Any]:
         return self._threads.get(thread) or InMemorySaver()
 
-    async def _holds(self, mode: Mode, thread: str, namespace: str, records: Records) -> bool:
+    async def _fill(self, mode: Mode, gap: Gap) -> list[CheckpointTuple]:
         """Nobody else can reach these savers."""
-        return True
+        return []
 
     def _lock(self, thread: str) -> Release:
         saver = self._threads.get(thread) or self._threads.setdefault(thread, InMemorySaver())

@@ -3,17 +3,35 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any, NamedTuple
 
 from langgraph.checkpoint.base import CheckpointTuple
 
-from schemakit.storage.format.records import Link, packed_in
+from schemakit.storage.format.records import Link
 
 THREADS = 32
 
 
+class Gap(NamedTuple):
+    """What lies between a thread's cached state and the checkpoint that a run opens."""
+
+    thread: str
+    namespace: str
+    records: Sequence[tuple[str, bytes]]
+    """The ids and records that the cached state was built from."""
+    after: str
+    before: str
+
+    def saved(self, checkpoint_id: str, checkpoint: Any) -> CheckpointTuple:
+        """A checkpoint in the gap, with as much as a `RecordReader` needs."""
+        where = {"thread_id": self.thread, "checkpoint_ns": self.namespace, "checkpoint_id": checkpoint_id}
+        return CheckpointTuple({"configurable": where}, checkpoint, {})
+
+
 class Recent:
-    """A cache of threads' latest states. An entry counts only if the database has just given the same checkpoint."""
+    """A cache of threads' latest states. An entry counts only if the database still has its records."""
 
     def __init__(self) -> None:
         self._threads: OrderedDict[str, Link] = OrderedDict()
@@ -25,9 +43,8 @@ class Recent:
             while len(self._threads) > THREADS:
                 self._threads.popitem(last=False)
 
-    def link_of(self, thread: str, saved: CheckpointTuple) -> Link | None:
-        link = self._threads.get(thread)
-        return link if link and link.records[-1][::-1] == (packed_in(saved), saved.checkpoint.get("id")) else None
+    def link_of(self, thread: str) -> Link | None:
+        return self._threads.get(thread)
 
     def forget(self, thread: str) -> None:
         self._threads.pop(thread, None)

@@ -15,19 +15,22 @@ from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
 from filelock import FileLock, Timeout
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from schemakit.errors import StoredStateError
 from schemakit.modes import Mode, one_at_a_time
 from schemakit.storage.backends.catalog import Catalog
+from schemakit.storage.backends.recent import Gap
 from schemakit.storage.backends.sqlite_catalog import SqliteCatalog
-from schemakit.storage.backends.store import Records, Release, Store, busy, digest
-from schemakit.storage.format.records import STATE
+from schemakit.storage.backends.store import Release, Store, busy, digest
+from schemakit.storage.format.records import SPAN, STATE
 
 _FILE = "SELECT file FROM pragma_database_list WHERE name = 'main'"
-_ROWS = """SELECT checkpoint_id, type, checkpoint FROM checkpoints WHERE thread_id = ? AND checkpoint_ns = ?
-AND checkpoint_id IN (SELECT value FROM json_each(?)) AND json_valid(CAST(metadata AS TEXT))"""
+_ROWS = """SELECT checkpoint_id, type, checkpoint FROM checkpoints
+WHERE thread_id = :thread AND checkpoint_ns = :namespace AND json_valid(CAST(metadata AS TEXT))"""
+_GAP = f"""{_ROWS} AND checkpoint_id IN (SELECT value FROM json_each(:records)) UNION ALL SELECT * FROM
+({_ROWS} AND checkpoint_id > :after AND checkpoint_id < :before ORDER BY checkpoint_id DESC LIMIT {SPAN})"""
 
 # A saver lets one caller in at a time, so each has one of these threads. There are no more, however many agents.
 _LANES = [one_at_a_time() for _ in range(8)]
@@ -97,10 +100,10 @@ class SqliteStore(Store):
     def _disconnect(self, saver: Any) -> None:
         saver.dismiss(self)
 
-    async def _holds(self, mode: Mode, thread: str, namespace: str, records: Records) -> bool:
+    async def _fill(self, mode: Mode, gap: Gap) -> list[CheckpointTuple] | None:
         if not isinstance(saver := self.inner, SqliteSaver):
-            return False
-        return bool(await (self.lane if mode.is_async else mode).call(_holds, saver, thread, namespace, dict(records)))
+            return None
+        return await (self.lane if mode.is_async else mode).call(_fill, saver, gap)  # type: ignore[no-any-return]
 
     def _lock(self, thread: str) -> Release:
         saver = self.inner
@@ -132,12 +135,16 @@ def _borrowed(saver: SqliteSaver) -> Iterator[sqlite3.Connection]:
         yield cursor.connection
 
 
-def _holds(saver: SqliteSaver, thread: str, namespace: str, records: dict[str, bytes]) -> bool:
+def _fill(saver: SqliteSaver, gap: Gap) -> list[CheckpointTuple] | None:
+    records = dict(gap.records)
+    values = gap._asdict() | {"records": json.dumps(list(records))}
     with suppress(Exception):  # The read that follows names the fault.
         with saver.lock:
-            rows = saver.conn.execute(_ROWS, (thread, namespace, json.dumps(list(records)))).fetchall()
-        return records == {at: saver.serde.loads_typed((kind, row))["channel_values"][STATE] for at, kind, row in rows}
-    return False
+            rows = saver.conn.execute(_GAP, values).fetchall()
+        found = {at: saver.serde.loads_typed((kind, row)) for at, kind, row in rows}
+        if records == {at: found.pop(at)["channel_values"][STATE] for at in records}:
+            return [gap.saved(at, checkpoint) for at, checkpoint in found.items()]
+    return None
 
 
 def _identity(path: str) -> tuple[int, str, int]:

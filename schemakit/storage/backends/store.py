@@ -21,12 +21,11 @@ from schemakit.storage.backends.bridge import Bridge, Renamed
 from schemakit.storage.backends.catalog import Catalog
 from schemakit.storage.backends.memory_catalog import SaverCatalog
 from schemakit.storage.backends.pruning import detach_latest
-from schemakit.storage.backends.recent import Recent
-from schemakit.storage.format.records import Link
+from schemakit.storage.backends.recent import Gap, Recent
+from schemakit.storage.format.records import RecordReader, packed_in
 
 Release = Callable[[], None]
 Lock = Callable[[str], Release]
-Records = Sequence[tuple[str, bytes]]
 
 SAVES = ("put", "put_writes", "delete_thread")
 """The operations that a thread's lock covers."""
@@ -141,15 +140,17 @@ class Store(Bridge):
     async def catalog(self, mode: Mode) -> Catalog:
         return SaverCatalog(self, self.given) if isinstance(self.given, InMemorySaver) else Catalog(self)
 
-    async def recall(self, mode: Mode, saved: CheckpointTuple) -> Link | None:
-        """The state at a checkpoint, if this process stored it and anyone could still read it from the database."""
+    async def recall(self, mode: Mode, saver: BaseCheckpointSaver[Any], saved: CheckpointTuple) -> RecordReader:
+        """A reader that starts from what this process stored last, if anyone could still read that from `saver`."""
         where = saved.config["configurable"]
-        if (link := self.recent.link_of(thread := str(where["thread_id"]), saved)) is None:
-            return None
-        bases = link.records[:-1]
-        return (
-            link if not bases or await self._holds(mode, storable_id(thread), where["checkpoint_ns"], bases) else None
-        )
+        thread, at = str(where["thread_id"]), where["checkpoint_id"]
+        link = self.recent.link_of(thread)
+        if link is None or not (link.id < at or link.records[-1] == (at, packed_in(saved))):
+            return RecordReader(saver)
+        unseen = link.records[:-1] if link.id == at else link.records
+        gap = Gap(storable_id(thread), where["checkpoint_ns"], unseen, link.id, at)
+        between = await self._fill(mode, gap) if unseen else []
+        return RecordReader(saver) if between is None else RecordReader(saver, between, link)
 
     def prune(self, thread_ids: Sequence[str], **options: Any) -> None:
         drive(self._prune(SYNC, thread_ids, options))
@@ -205,9 +206,9 @@ class Store(Bridge):
     def _saver_for(self, thread: str) -> BaseCheckpointSaver[Any]:
         return self.inner  # type: ignore[no-any-return]
 
-    async def _holds(self, mode: Mode, thread: str, namespace: str, records: Records) -> bool:
-        """Whether these checkpoints still have these records. False if finding out would cost as much as a read."""
-        return False
+    async def _fill(self, mode: Mode, gap: Gap) -> list[CheckpointTuple] | None:
+        """The gap's latest checkpoints, if its records are still stored. None if asking would cost as much as a read."""
+        return None
 
     async def _locker(self, mode: Mode) -> Lock:
         """The function that locks a thread, for a store that must ask its saver something first."""

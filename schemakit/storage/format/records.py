@@ -164,15 +164,18 @@ def record_in(saved: CheckpointTuple) -> dict[str, Any] | None:
 class RecordReader:
     """Reads states out of one namespace of one thread, and remembers the records that it has seen."""
 
-    def __init__(self, saver: BaseCheckpointSaver[Any], known: list[CheckpointTuple] | None = None) -> None:
+    def __init__(
+        self, saver: BaseCheckpointSaver[Any], known: list[CheckpointTuple] | None = None, start: Link | None = None
+    ) -> None:
+        """`start` is a state that is known to be stored, so a chain is followed no further back than to it."""
         self._saver = saver
         self._saved = {_id_of(saved): saved for saved in known or ()}
-        self._links: dict[str, Link] = {}
+        self._links = {link.id: link for link in (start, start and start.anchor) if link}
         """The latest few that were built, since each has its own copy of every list that has grown."""
         self._records: dict[str, dict[str, Any]] = {}
         """Unpacked once, so that the states which are built from them share their items."""
         self._fetched: set[str] = set()
-        self._remember = known is not None
+        self._remember = known is not None and start is None
 
     async def fetch_chain(self, mode: Mode, saved: CheckpointTuple) -> bool:
         """Fetch all that `link` will need. False for a checkpoint that another library wrote."""

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import psycopg
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.postgres import PostgresSaver
 
 from schemakit.modes import SYNC, Mode, drive
@@ -17,8 +17,9 @@ from schemakit.storage.backends.catalog import Catalog
 from schemakit.storage.backends.postgres.catalog import PostgresCatalog
 from schemakit.storage.backends.postgres.conninfo import checked
 from schemakit.storage.backends.postgres.locks import ThreadLock, connections_to
-from schemakit.storage.backends.postgres.tables import holds, inlined, plain_connection, prepared_schema
-from schemakit.storage.backends.store import SAVES, Records, Release, Store
+from schemakit.storage.backends.postgres.tables import fill, inlined, plain_connection, prepared_schema
+from schemakit.storage.backends.recent import Gap
+from schemakit.storage.backends.store import SAVES, Release, Store
 
 MAX_CONNECTIONS = 8
 
@@ -58,9 +59,9 @@ class PostgresStore(Store):
     def _connect(self) -> BaseCheckpointSaver[Any]:
         return _Routed(self._unconnected, self, None)
 
-    async def _holds(self, mode: Mode, thread: str, namespace: str, records: Records) -> bool:
-        work = partial(holds, thread, namespace, records)
-        return bool(await mode.call(self._saver_for(thread).route, "get_tuple", work))
+    async def _fill(self, mode: Mode, gap: Gap) -> list[CheckpointTuple] | None:
+        route = self._saver_for(gap.thread).route
+        return await mode.call(route, "get_tuple", partial(fill, gap))  # type: ignore[no-any-return]
 
     def _saver_for(self, thread: str) -> _Routed:
         return _Routed(self._unconnected, self, self._locks.get(thread))

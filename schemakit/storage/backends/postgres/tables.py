@@ -9,13 +9,14 @@ from hashlib import sha256
 from typing import Any
 
 import psycopg
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.postgres import PostgresSaver
 from psycopg.errors import InsufficientPrivilege, ReadOnlySqlTransaction, UndefinedTable
 from psycopg.rows import dict_row, tuple_row
 
 from schemakit.storage.backends.postgres.locks import SharedConnections
-from schemakit.storage.backends.store import Records
-from schemakit.storage.format.records import STATE
+from schemakit.storage.backends.recent import Gap
+from schemakit.storage.format.records import APART, SPAN, STATE
 
 SCHEMA = """(SELECT nspname FROM pg_namespace JOIN pg_class ON relnamespace = pg_namespace.oid
 WHERE pg_class.oid = to_regclass('checkpoints'))"""
@@ -24,10 +25,15 @@ WHERE pg_class.oid = to_regclass('checkpoints'))"""
 _UP_TO_DATE = f"SELECT current_schema() FROM checkpoint_migrations WHERE v = %s AND current_schema() = {SCHEMA}"
 _TRY_SETUP = f"SELECT 1 WHERE pg_try_advisory_xact_lock({0x736368656D61})"
 _INLINE = 8192
-_DIGESTS = f"""SELECT checkpoint_id, sha256(coalesce(convert_to(checkpoint->'channel_values'->>'{STATE}', 'UTF8'), (
-SELECT blob FROM checkpoint_blobs b WHERE b.thread_id = c.thread_id AND b.checkpoint_ns = c.checkpoint_ns
-AND channel = '{STATE}' AND version = checkpoint->'channel_versions'->>'{STATE}' AND b.type = 'bytes')))
-FROM checkpoints c WHERE thread_id = %s AND checkpoint_ns = %s AND checkpoint_id = ANY(%s)"""
+_BLOB = f"""(SELECT blob FROM checkpoint_blobs b WHERE b.thread_id = c.thread_id AND b.checkpoint_ns = c.checkpoint_ns
+AND channel = '{STATE}' AND version = checkpoint->'channel_versions'->>'{STATE}' AND b.type = 'bytes')"""
+_RECORD = f"coalesce(convert_to(checkpoint->'channel_values'->>'{STATE}', 'UTF8'), {_BLOB})"
+_OWN = "FROM checkpoints c WHERE thread_id = %(thread)s AND checkpoint_ns = %(namespace)s"
+# A checkpoint with fields in other channels is left to the saver, which joins them.
+_GAP = f"""SELECT checkpoint_id, NULL, sha256({_RECORD}) {_OWN} AND checkpoint_id = ANY(%(records)s) UNION ALL
+(SELECT checkpoint_id, checkpoint, {_BLOB} {_OWN} AND checkpoint_id > %(after)s AND checkpoint_id < %(before)s
+AND jsonb_typeof(checkpoint->'channel_values') = 'object' AND strpos(checkpoint->>'channel_versions', '"{APART}') = 0
+ORDER BY checkpoint_id DESC LIMIT {SPAN})"""
 
 
 def prepared_schema(connections: SharedConnections) -> str:
@@ -58,17 +64,27 @@ def use_schema(connection: psycopg.Connection[Any], schema: str | None) -> None:
 
 def inlined(checkpoint: Any) -> Any:
     """The savers keep text in a checkpoint's own row. Bytes go to another table, and cost a join for each read."""
-    channels = checkpoint["channel_values"]
-    if not isinstance(record := channels.get(STATE), bytes) or len(record) > _INLINE:
+    if not isinstance(record := checkpoint["channel_values"].get(STATE), bytes) or len(record) > _INLINE:
         return checkpoint
-    return checkpoint | {"channel_values": channels | {STATE: b64encode(record).decode()}}
+    return _with_record(checkpoint, b64encode(record).decode())
 
 
-def holds(thread: str, namespace: str, records: Records, connection: psycopg.Connection[Any]) -> bool:
-    """Whether these checkpoints still have these records. It takes one round trip, which carries only digests."""
-    expected = {at: sha256(data if len(data) > _INLINE else b64encode(data)).digest() for at, data in records}
-    with connection.cursor(row_factory=tuple_row) as cursor:
-        return dict(cursor.execute(_DIGESTS, (thread, namespace, list(expected))).fetchall()) == expected
+def fill(gap: Gap, connection: psycopg.Connection[Any]) -> list[CheckpointTuple] | None:
+    """The gap's latest checkpoints, if its records are still stored. One round trip carries them, and digests."""
+    expected = {at: sha256(data if len(data) > _INLINE else b64encode(data)).digest() for at, data in gap.records}
+    with connection.cursor(row_factory=tuple_row, binary=True) as cursor:
+        rows = cursor.execute(_GAP, gap._asdict() | {"records": list(expected)}).fetchall()
+    if {at: digest for at, checkpoint, digest in rows if checkpoint is None} != expected:
+        return None
+    return [
+        gap.saved(at, _with_record(checkpoint, blob) if blob else checkpoint)
+        for at, checkpoint, blob in rows
+        if checkpoint
+    ]
+
+
+def _with_record(checkpoint: Any, record: bytes | str) -> Any:
+    return checkpoint | {"channel_values": checkpoint["channel_values"] | {STATE: record}}
 
 
 def _set_up(connection: psycopg.Connection[Any]) -> None:

@@ -4,13 +4,32 @@ import argparse
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from benchmarks import children, features, graphs, growth, loop, moved, report, serving, startup, threads
+from benchmarks import (
+    children,
+    features,
+    graphs,
+    growth,
+    handoffs,
+    loop,
+    moved,
+    partials,
+    report,
+    retention,
+    savers,
+    serving,
+    startup,
+    threads,
+)
 from benchmarks.measure import Row
 
 GROUPS: dict[str, Callable[[], Iterator[Any]]] = {
     "turns": loop.headline,
     "interfaces": loop.interfaces,
     "features": features.features,
+    "traced": features.traced,
+    "bare-saver": savers.bare_saver,
+    "hand-offs": handoffs.handoffs,
+    "partial-outputs": partials.partial_outputs,
     "frameworks": loop.other_frameworks,
     "graphs": graphs.steps,
     "one-import": moved.one_import,
@@ -20,6 +39,7 @@ GROUPS: dict[str, Callable[[], Iterator[Any]]] = {
     "opening": threads.opening,
     "history": threads.history,
     "listing": threads.listing,
+    "retention": retention.retention,
     "late-turns": growth.late_turns,
     "wide-turns": growth.wide_turns,
     "children": children.children,

@@ -78,3 +78,10 @@ def features() -> Iterator[Row]:
     yield turns("LangChain's own tools", tools=list(map(tool, make_tools())))
     yield _pause_and_resume()
     yield _history()
+
+
+def traced() -> Iterator[Row]:
+    """Stored turns that a callback handler watches."""
+    for interface in INTERFACES:
+        label = f"SQLite, a callback handler, `{interface}`"
+        yield turns(label, store="sqlite", interface=interface, config={"callbacks": [Listener()]})

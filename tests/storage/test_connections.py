@@ -35,6 +35,22 @@ def test_a_turn_takes_six_round_trips(postgres_url, drive):
         assert len(trips) == 6
 
 
+@pytest.mark.parametrize("padding", [0, 10_000], ids=["records in rows", "records in blobs"])
+def test_a_turn_after_another_workers_takes_six_round_trips_at_any_length(postgres_url, monkeypatch, padding):
+    monkeypatch.setattr("schemakit.storage.format.records.SPAN", 4)
+    texts, counts = [str(at).ljust(padding) for at in range(24)], []
+    with (
+        counted(postgres_url) as (url, trips),
+        agent_with(checkpointer=url) as one,
+        agent_with(checkpointer=url) as two,
+    ):
+        for text, agent in zip(texts, [one, two] * 12, strict=True):
+            trips.clear()
+            state = agent.run(text, thread="t").state
+            counts.append(len(trips))
+    assert (said(state), set(counts[12:])) == (texts, {6})
+
+
 @either_way
 def test_an_agent_for_each_request_piles_nothing_up(database, passed_in):
     agents = []

@@ -207,7 +207,7 @@ class Store(Bridge):
         return self.inner  # type: ignore[no-any-return]
 
     async def _fill(self, mode: Mode, gap: Gap) -> list[CheckpointTuple] | None:
-        """The gap's latest checkpoints, if its records are still stored. None if asking would cost as much as a read."""
+        """The gap's latest checkpoints, if its records are still stored. None if this would cost as much as a read."""
         return None
 
     async def _locker(self, mode: Mode) -> Lock:

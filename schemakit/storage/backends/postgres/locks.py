@@ -66,6 +66,8 @@ class SharedConnections:
         self._size = self._allowed = size
         self._open: list[LockingConnection] = []
         self.choosing = threading.RLock()
+        self.preparing = threading.Lock()
+        """Held while the tables are made. A second maker might wait for a pooler's connection that a run has taken."""
         finalize(self, _close_unused, self._open)
 
     def run(self, work: Work[T]) -> T:
@@ -140,7 +142,7 @@ def _after_fork() -> None:
     global _sharing
     _sharing = threading.Lock()
     for connections in _shared.values():
-        connections.choosing = threading.RLock()
+        connections.choosing, connections.preparing = threading.RLock(), threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):

@@ -40,7 +40,9 @@ class PostgresStore(Store):
 
     def schema(self) -> str:
         """Where the tables are. The first call sees to it that they exist."""
-        schema = self._schema = self._schema or prepared_schema(self.connections)
+        if (schema := self._schema) is None:
+            with self.connections.preparing:
+                schema = self._schema = self._schema or prepared_schema(self.connections)
         return schema
 
     async def catalog(self, mode: Mode) -> Catalog:

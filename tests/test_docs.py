@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -5,8 +6,18 @@ from pathlib import Path
 
 import pytest
 
+from tests.providers.mock import Call, MockProvider, Reply
+
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+REPLIES = {
+    "README.md": [Reply(calls=[Call("record", {"finding": {"line": 1, "problem": "Division by zero."}})]), "Done."]
+}
+"""What the provider says to the examples that name a real model."""
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
 
 
 def examples_in(page):
@@ -19,15 +30,20 @@ def examples_in(page):
     return "\n".join(lines)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples_in(page).strip()], ids=lambda page: page.name)
-def test_every_example_on_the_page_runs(page, tmp_path):
-    script = tmp_path / f"{page.stem}_examples.py"
-    script.write_text(examples_in(page), "utf-8")
-    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True, timeout=240)
+@pytest.mark.parametrize("page", [page for page in PAGES if examples_in(page).strip()], ids=name_of)
+def test_every_example_on_the_page_runs_and_prints_what_it_shows(page, tmp_path):
+    script = tmp_path / f"{page.stem.replace('-', '_')}_examples.py"
+    script.write_text(code := examples_in(page), "utf-8")
+    with MockProvider(*REPLIES.get(name_of(page), ())) as provider:
+        env = os.environ | {"OPENAI_API_KEY": "none", "OPENAI_BASE_URL": f"{provider.url}/v1"}
+        done = subprocess.run(
+            [sys.executable, script], cwd=tmp_path, env=env, capture_output=True, text=True, timeout=240
+        )
     assert done.returncode == 0, done.stderr
+    assert done.stdout.splitlines() == re.findall(r"^\s*#> ?(.*)", code, flags=re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_to_files_that_exist(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)

@@ -8,7 +8,7 @@ import pytest
 
 from tests.providers.mock import Call, MockProvider, Reply
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 REPLIES = {
     "README.md": [Reply(calls=[Call("record", {"finding": {"line": 1, "problem": "Division by zero."}})]), "Done."]
@@ -30,6 +30,11 @@ def examples_in(page):
     return "\n".join(lines)
 
 
+def links_in(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
+    return [(page.parent / target).resolve() for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)]
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if examples_in(page).strip()], ids=name_of)
 def test_every_example_on_the_page_runs_and_prints_what_it_shows(page, tmp_path):
     script = tmp_path / f"{page.stem.replace('-', '_')}_examples.py"
@@ -45,11 +50,11 @@ def test_every_example_on_the_page_runs_and_prints_what_it_shows(page, tmp_path)
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_to_files_that_exist(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert [link for link in links_in(page) if not link.exists()] == []
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text("utf-8")
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+def test_links_lead_from_the_readme_to_every_page():
+    reached = [PAGES[0]]
+    for page in reached:
+        reached += {link for link in links_in(page) if link.suffix == ".md" and link not in reached}
+    assert [name_of(page) for page in PAGES if page not in reached] == []

@@ -1,1 +1,1 @@
-"""How a thread is kept on LangGraph's savers. docs/storage.md describes the format."""
+"""How a thread is kept on LangGraph's savers. docs/format.md describes the format."""

@@ -1,4 +1,4 @@
-"""Checks against a real model behind an OpenAI-compatible API. `make test-live` runs them; see docs/providers.md."""
+"""Checks against a real model behind an OpenAI-compatible API. `make test-live` runs them."""
 
 import os
 

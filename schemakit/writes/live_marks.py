@@ -62,7 +62,7 @@ class LiveMarks:
             if type(value) in ATOMS or id(value) in within or len(place) > _DEEPEST:
                 return value
             within.add(id(value))
-            new = {at: kept for at, part in _parts(value) if (kept := take(part, (*place, at))) is not part}
+            new = {at: kept for at, part in parts_in(value) if (kept := take(part, (*place, at))) is not part}
             within.remove(id(value))
             return with_parts(value, new) if new else value
 
@@ -148,7 +148,7 @@ def _has_identity(value: object) -> bool:
     return type(value) not in ATOMS and not isinstance(value, Enum | type) and not (type(value) is tuple and not value)
 
 
-def _parts(value: object) -> Iterable[tuple[Any, object]]:
+def parts_in(value: object) -> Iterable[tuple[Any, object]]:
     if isinstance(value, dict):
         return [(key, item) for key, item in value.items() if type(key) in (str, int)]
     if isinstance(value, list | tuple):
@@ -175,7 +175,7 @@ def _named_parts(value: Any, *, is_whole: bool) -> Iterator[tuple[str, object]]:
 def _put(data: object, place: Sequence[object], value: object) -> object:
     if not place:
         return value
-    parts = dict(_parts(data))
+    parts = dict(parts_in(data))
     if place[0] not in parts and not (len(place) == 1 and (isinstance(data, dict) or is_data(data))):
         return data  # A migration has moved it.
     return with_parts(data, {place[0]: _put(parts.get(place[0]), place[1:], value)})

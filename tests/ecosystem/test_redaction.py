@@ -1,10 +1,11 @@
 """Text that `PIIMiddleware` redacts, on its way to a database."""
 
 import pytest
+from langchain.agents import create_agent
 from langchain.agents.middleware import PIIDetectionError, PIIMiddleware
 from langchain_core.messages import HumanMessage
 from langgraph.graph import START
-from langgraph.types import Command, Overwrite
+from langgraph.types import Command, Overwrite, interrupt
 
 from schemakit import Agent, Engine, LLMState, MultiAgent, StateGraph
 from schemakit.testing import ScriptedModel, call
@@ -122,3 +123,21 @@ def test_a_graph_stores_its_conversation_as_its_agents_redact_it(tmp_path, depth
     graph = around(agent if depth == 1 else around(agent), tmp_path / "t.db")
     assert [message.text for message in graph.invoke({"messages": RAW}, on("t"))["messages"]] == [REDACTED, "done"]
     assert b"zed@example" not in raw_bytes(tmp_path / "t.db")
+
+
+@pytest.mark.parametrize("input", [RAW, [("user", RAW)], [{"role": "user", "content": RAW}], [HumanMessage(RAW)]])
+def test_a_plain_langgraph_child_is_stored_by_its_callers_rules_and_still_resumes(build, drive, input):
+    def confirm() -> str:
+        """Confirm."""
+        return interrupt("Sure?")
+
+    def reply(prompt):
+        return {1: call("lookup"), 3: call("confirm")}.get(len(prompt), RAW)
+
+    def delegate() -> str:
+        """Delegate."""
+        return create_agent(ScriptedModel(reply), [lookup, confirm]).invoke({"messages": input})["messages"][-1].text
+
+    agent = drive(build(call("delegate"), tools=[delegate], rule={"apply_to_tool_results": True}))
+    [pause] = agent.run("go", thread="t").pending
+    assert said(agent.resume("t", {pause.id: "yes"}).state, "tool") == [REDACTED]

@@ -36,6 +36,14 @@ def test_no_run_succeeds_on_a_thread_with_a_damaged_row(database, drive, back):
                 drive(agent).history(thread)
 
 
+def test_a_run_names_a_checkpoint_that_has_lost_its_metadata(tmp_path):
+    with agent_with(checkpointer=tmp_path / "t.db") as agent:
+        agent.run("hi", thread="t")
+        sql(tmp_path / "t.db", "UPDATE checkpoints SET metadata = NULL")
+        with pytest.raises(StoredStateError, match="damaged"):
+            agent.run("more", thread="t")
+
+
 @pytest.mark.parametrize("bare", [False, True], ids=["record", "field"])
 def test_a_lost_blob_is_not_taken_for_an_empty_thread(postgres_url, bare):
     with plain_saver(postgres_url) as saver, agent_with(checkpointer=saver if bare else postgres_url) as agent:

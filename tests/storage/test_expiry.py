@@ -128,17 +128,43 @@ def test_a_paused_child_is_migrated_although_its_start_has_expired(place, stop, 
     assert seen == {(10, "new"), (12, "paid")}
 
 
-def test_compacting_erases_the_state_that_a_paused_child_started_from(tmp_path):
-    nodes = [("pay", lambda _: {"euros": 1}), ("ask", lambda _: interrupt("?") and None)]
-    child = StateGraph(Euros).add_sequence(nodes).add_edge(START, "pay").compile()
-    outer = StateGraph(Euros).add_node("inner", child).add_edge(START, "inner")
+def paying(state, db, write):
+    nodes = [("pay", lambda _: write), ("ask", lambda _: interrupt("?") and None)]
+    child = StateGraph(state).add_sequence(nodes).add_edge(START, "pay").compile()
+    return StateGraph(state).add_node("inner", child).add_edge(START, "inner").compile(db)
+
+
+@pytest.mark.parametrize("owned", [False, True])
+@pytest.mark.parametrize(("durability", "compacts"), [("sync", True), ("exit", False), ("exit", True)])
+def test_a_paused_child_is_migrated_although_its_start_was_compacted_or_never_stored(owned, durability, compacts):
+    class Cents(StateSchema, version=2):
+        cents: Annotated[int, operator.add] = 0
+        status: Annotated[str, lambda old, new: new] = "new"
+
+        @migration(to=2)
+        def up(cls, old):
+            seen.add((old["euros"], old["status"]))
+            return {"cents": old["euros"] * 100, "status": old["status"].upper()}
+
+    seen, db = set(), Threads(InMemorySaver()) if owned else InMemorySaver()
+    old = paying(Euros, db, {"euros": 2, "status": "paid"})
+    old.invoke({"euros": 10}, on("t"), durability=durability)
+    for _ in range(2 * compacts):
+        old.threads.compact("t")
+    assert paying(Cents, db, {}).invoke(Command(resume="yes"), on("t")) == {"cents": 1200, "status": "PAID"}
+    assert seen == {(10, "new"), (12, "paid")}
+
+
+def test_compacting_erases_what_is_left_only_in_the_state_that_a_paused_child_started_from(tmp_path):
     with bare(db := str(tmp_path / "t.db")) as saver:
-        outer.compile(saver).invoke({}, on("t"))
+        graph = paying(Euros, saver, {"euros": 1, "status": "paid"})
+        graph.invoke({"status": "card 4242"}, on("t"))
+        graph.update_state(on("t"), {"status": "withheld"})
         assert sql(db, "SELECT count(*) FROM writes WHERE channel = '__called_with__'") == [(1,)]
         with Threads(db) as threads:
             threads.compact("t")
         assert sql(db, "SELECT count(*) FROM writes WHERE channel = '__called_with__'") == [(0,)]
-        assert outer.compile(saver).invoke(Command(resume="yes"), on("t"))["euros"] == 1
+        assert graph.invoke(Command(resume="yes"), on("t"))["euros"] == 1
 
 
 def test_an_expired_memory_starts_afresh_and_says_so(caplog):

@@ -47,6 +47,9 @@ async def read_to_continue(
     mode: Mode, saver: RunStorage, codec: Codec, saved: CheckpointTuple, link: Link | None, *, runs: bool, forks: bool
 ) -> tuple[CheckpointTuple, Head | None, Opened]:
     definition, layout = codec.definition, codec.definition.layout
+    with refusing_damage(saved.checkpoint["id"]):
+        if runs and "step" not in saved.metadata:  # SQLite's saver reads lost metadata as empty.
+            raise KeyError("step")
     noted = noted_start(saved, link) if link and link.version != layout.version else None
     saved, head = as_typed(codec, saved, link) if link else (await read_foreign(mode, saver, codec, saved), None)
     finished = [] if forks else [write[1:] for write in saved.pending_writes or ()]  # A fork runs its tasks again.
@@ -97,7 +100,7 @@ async def _start_of_call(mode: Mode, saver: RunStorage, saved: CheckpointTuple) 
         saved = by_id[saved.parent_config["configurable"]["checkpoint_id"]]
         if step != saved.metadata.get("step", 0) + 1:  # The steps between were not stored.
             break
-        if (link := await reader.link(mode, saved)) and is_start(link):
+        if (link := await reader.link(mode, saved)) and is_start(link.plain):
             return link
     return None
 

@@ -19,11 +19,14 @@ from schemakit.graph.definition import Opened
 from schemakit.graph.upstream import Surroundings, is_from_input, stored_values, was_triggered
 from schemakit.modes import Mode
 from schemakit.schema.codec.objects import keeping
+from schemakit.schema.layout import Values
 from schemakit.storage.format.call_start import CALL_TASK, CALLED_WITH, is_start, noted_start, start_note
 from schemakit.storage.format.damage import gone
 from schemakit.storage.format.records import STATE, Link
 from schemakit.storage.format.steps import needs_outcome
-from schemakit.writes.draft import Batch
+from schemakit.storage.format.values import dump_values
+from schemakit.writes.draft import EMPTY, Batch
+from schemakit.writes.redacted import Redact, redacted_within
 from schemakit.writes.step import combine
 
 log = logging.getLogger("schemakit")
@@ -44,6 +47,8 @@ class Running(Protocol):
 
     def left_over(self) -> Mapping[str, object]: ...
 
+    def redaction_below(self) -> Redact | None: ...
+
 
 class RunSaver(ThreadSaver):
     """The saver of a run. It stores writes after their checkpoint, and leaves out what the next checkpoint holds."""
@@ -51,6 +56,8 @@ class RunSaver(ThreadSaver):
     def __init__(self, saver: Saver, codec: Codec, run: Running) -> None:
         super().__init__(saver, codec, run.around)
         self._run, self._standing = run, run.standing
+        self._redaction_below = run.redaction_below
+        """Asked at each save, since a hand-off changes the rules."""
         self._is_in_step = codec.definition.runs_alone and run.durability == "sync"
         """Whether a checkpoint follows at once on the input, and on the writes of a task that an edge has started."""
         self._input: Put | None = None
@@ -68,7 +75,9 @@ class RunSaver(ThreadSaver):
         self._called_with: Link | None = None
         """In a child, the latest state in which it had nothing to hand up."""
         self._due_at: RunnableConfig | None = None
-        """The latest checkpoint, if a node is due there and `_called_with` is an earlier one that may expire."""
+        """The latest checkpoint, if a node is due there and `_called_with` is an earlier one."""
+        self._unstored_start: Values | None = None
+        """What stands for `_called_with` in a run that stores only its last state."""
         self._saved_early: set[str] = set()
         self._stored = ""
         """The id of the latest checkpoint that is stored."""
@@ -85,6 +94,27 @@ class RunSaver(ThreadSaver):
             found = await self.forward(mode, "list", config, **options)
             return list(filter(None, [await self._start(mode, next(iter(found), None), forks=True)]))
         return await super().on_list(mode, config, **options)
+
+    async def on_put(self, mode: Mode, *parts: Any) -> RunnableConfig:
+        config, checkpoint, *rest = parts
+        values = self._redacted(config, None, checkpoint["channel_values"])
+        return await super().on_put(mode, config, checkpoint | {"channel_values": values}, *rest)
+
+    async def on_put_writes(self, mode: Mode, *parts: Any) -> None:
+        config, writes, *rest = parts
+        await super().on_put_writes(mode, config, [(at, self._redacted(config, at, it)) for at, it in writes], *rest)
+
+    def _redacted(self, config: RunnableConfig, channel: str | None, value: object) -> object:
+        """A plain LangGraph child has no gate, so its messages meet its callers' rules here."""
+        redact = self._redaction_below()
+        return redacted_within(value, redact, channel) if redact and not self._is_own(config) else value
+
+    def get_next_version(self, current: object, channel: None) -> Any:
+        """LangGraph asks for this just before it applies a step's writes."""
+        if self._namespace and self._run.durability == "exit" and self._run.channels:
+            values = self._run.channels[STATE].values
+            self._unstored_start = values if is_start(values) else self._unstored_start
+        return super().get_next_version(current, channel)
 
     async def save_early(self, mode: Mode, pending: TaskWrites) -> None:
         """Store a task's writes from the task itself. LangGraph would queue them behind the tasks yet to run."""
@@ -109,14 +139,24 @@ class RunSaver(ThreadSaver):
             await self._put_writes(mode, TaskWrites({"configurable": where}, [(RESUME, left)], LEFT_OVER, ""))
         if self._unfinished and self._unfinished["configurable"]["checkpoint_id"] == self._stored and not self.failure:
             await self.restate(mode, self._unfinished)
-        if self._due_at and self._called_with and (link := self._link_at(self._stored)) and not self.failure:
-            note = start_note(self._called_with, link)
+        if self._due_at and (link := self._link_at(self._stored)) and not self.failure:
+            note = start_note(self._start_of_call(link), link)
             await self.forward(mode, "put_writes", self._due_at, [(CALLED_WITH, note)], CALL_TASK, "")
 
     def close(self) -> None:
         """Let go of the run, which has nothing more to store."""
+        redact = self._redaction_below()
+        self._redaction_below = lambda: redact  # A child that was left running may still save.
         del self._run
         self.codec = Codec(self.codec.definition)
+
+    def _start_of_call(self, latest: Link) -> Link:
+        if self._unstored_start:
+            with keeping(self.serde):
+                plain = dump_values(self.codec.definition.layout, self._unstored_start, EMPTY, latest, ())
+            return Link("", latest.version, plain)
+        assert self._called_with
+        return self._called_with
 
     async def _keep_answers(self, mode: Mode, saved: CheckpointTuple, answers: Mapping[str, object]) -> None:
         self._answered = saved, answers
@@ -162,7 +202,7 @@ class RunSaver(ThreadSaver):
                 raise
             link = self._link_at(self._stored)
             if stored and link:
-                self._called_with = link if is_start(link) else noted_start(stored, link)
+                self._called_with = link if is_start(link.plain) else noted_start(stored, link)
             if saved and link and any(self._needs_code(link, batch) for batch in self.opened.finished):
                 self._unfinished = saved.config
             if answers and saved:
@@ -184,9 +224,9 @@ class RunSaver(ThreadSaver):
     async def _store(self, mode: Mode, put: Put) -> RunnableConfig:
         self._input, stored = None, put.checkpoint["id"]
         result = await super()._put(mode, put)
-        if (link := self._link_at(stored)) and is_start(link):
+        if (link := self._link_at(stored)) and is_start(link.plain):
             self._called_with, self._due_at = link, None
-        elif self._called_with and not self.storage.chains:
+        elif self._called_with or self._unstored_start:
             self._due_at = result if due_nodes(put.checkpoint["channel_values"].items()) else None
         for superseded in [at for at in list(self._held) if at < stored]:
             del self._held[superseded]
@@ -234,7 +274,6 @@ class ExitSaver(RunSaver):
     _before: Mapping[str, Any] = {}
 
     def get_next_version(self, current: object, channel: None) -> Any:
-        """LangGraph asks for this just before it applies a step's writes."""
         if not self._was_refused():
             self._before = {name: each.copy() for name, each in self._run.channels.items()}
         return super().get_next_version(current, channel)

@@ -313,10 +313,11 @@ class GraphRun:
     def _redaction(self) -> Redact | None:
         """What is done to each message before it is stored, by this graph's rules and its callers'."""
         steps = [partial(masked_failure, self.new_mask) if self.live_in_reach() else None, self.definition.redact]
-        caller = self.parent
-        while caller:
-            steps.append(caller.definition.redact_below)
-            caller = caller.parent
+        return in_turn([step for step in (*steps, self.parent and self.parent.redaction_below()) if step])
+
+    def redaction_below(self) -> Redact | None:
+        """What is done to the messages of this run's children, by its rules and its callers'."""
+        steps = self.definition.redact_below, self.parent and self.parent.redaction_below()
         return in_turn([step for step in steps if step])
 
     def live_in_reach(self) -> list[object]:

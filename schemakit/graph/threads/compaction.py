@@ -15,14 +15,14 @@ from schemakit.graph.threads.copies import PLANNING, Copies, in_pause, in_payloa
 from schemakit.graph.threads.deltas import Deltas, base_for, contents, deltas_at, is_field
 from schemakit.graph.threads.erasures import Conversation, Erasures
 from schemakit.graph.threads.listing import due_at
-from schemakit.graph.threads.stored_values import Fields, mapped
+from schemakit.graph.threads.stored_values import Fields, atoms, mapped
 from schemakit.graph.threads.tree import CheckpointTree, Reached, is_lasting
 from schemakit.graph.threads.trims import trimmed_before
 from schemakit.modes import Mode
 from schemakit.schema.codec.containers import pack, unpack
 from schemakit.schema.layout import OUTBOX
 from schemakit.storage.backends.catalog import DROPPED, Survivor, labels_in
-from schemakit.storage.format.call_start import CALLED_WITH
+from schemakit.storage.format.call_start import CALLED_WITH, noted_start, start_note
 from schemakit.storage.format.damage import refusing_damage
 from schemakit.storage.format.marks import DEFAULTS, OWNED, defaults_in, marks_for, owned_in
 from schemakit.storage.format.metadata import unmarked
@@ -81,7 +81,7 @@ class _Kept:
 
         def revise(channel: str, value: Any) -> Any:
             if channel == CALLED_WITH:
-                return DROPPED
+                return self._start_note() or DROPPED
             if channel == INTERRUPT:
                 return mapped(lambda pause: in_pause(everywhere, pause), value)
             if channel == ERROR:
@@ -92,6 +92,19 @@ class _Kept:
         bases = [base_for(self._saved, metadata, self._deltas, self._copies.above)] if self._deltas else []
         parent = bases[0].checkpoint["id"] if bases else None
         return [*bases, Survivor(self._reached.namespace, self._whole(), metadata, revise, parent)]
+
+    def _start_note(self) -> bytes | None:
+        """The state that a paused child started from, unless it holds something that would otherwise be gone."""
+        if not (self._link and self._caller and (start := noted_start(self._saved, self._link))):
+            return None
+        owned, kept = owned_in(start.plain), Link(self._link.id, self._link.version, self.state)
+        own = {name: value for name, value in start.plain.items() if name not in owned and name[0] != "$"}
+        written = [value for name, value in own.items() if name not in defaults_in(start.plain)]
+        if not set(atoms(written)) <= set(atoms([self.state, self._caller.state])):
+            return None
+        runtimes = {name: self.state[name] for name in owned & self.state.keys()}
+        marks = marks_for(owned, defaults_in(start.plain))
+        return start_note(Link("", start.version, own | runtimes | marks), kept)
 
     def _whole(self) -> Any:
         """The checkpoint with a record that needs none of those that go."""

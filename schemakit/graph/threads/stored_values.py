@@ -65,6 +65,16 @@ def leaves(value: object) -> Iterator[str]:
         yield from leaves(part)
 
 
+def atoms(value: object) -> Iterator[object]:
+    """Its text, bytes and numbers, and the keys of its maps."""
+    if type(value) in (str, bytes, int, float):
+        yield value
+    if isinstance(value, dict):
+        yield from (key for key in value if key != TAG)
+    for part in _parts(value):
+        yield from atoms(part)
+
+
 def mapped(convert: Callable[[Any], Any], value: Any, kept: tuple[str, ...] = ()) -> Any:
     """A container with its parts converted, but for those under the `kept` keys. The same one, if none changes."""
     if type(value) is dict:

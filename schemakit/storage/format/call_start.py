@@ -1,7 +1,11 @@
 """The state that a child started from, kept beside the checkpoint at which it stops.
 
-Migrating the child's writes for its parent takes that state, and on a bare saver its own checkpoint may expire.
+Migrating the child's writes for its parent takes that state, and its own checkpoint may expire, be compacted away or
+never be stored.
 """
+
+from collections.abc import Mapping
+from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple
 
@@ -17,9 +21,9 @@ CALLED_WITH = "__called_with__"
 CALL_TASK = "00000000-0000-0000-0000-0000000000c5"
 
 
-def is_start(link: Link) -> bool:
+def is_start(state: Mapping[str, Any]) -> bool:
     """Whether this is the state of a child that has nothing to hand up yet."""
-    return len(link.plain.get(OUTBOX.name) or ()) == 1
+    return len(state.get(OUTBOX.name) or ()) == 1
 
 
 def start_note(start: Link, link: Link) -> bytes:

@@ -86,8 +86,24 @@ def test_a_nested_field_that_was_written_is_never_ignored(kind, change):
         writing(kind("Note"), saver).invoke({}, on("t"))
 
 
-def test_a_nested_field_that_a_factory_filled_is_never_ignored():
-    new, saver = a_model("Note", ticket=(UUID, Field(default_factory=uuid4))), InMemorySaver()
+Options = create_model("Options", retries=(int, 3), tags=(list[str], Field(default_factory=list)))
+Stamped = create_model("Stamped", ticket=(UUID, Field(default_factory=uuid4)))
+Layout = make_dataclass("Layout", [("columns", int, 2)])
+
+
+@pytest.mark.parametrize(
+    ("hint", "factory"), [(list[str], lambda: ["a"]), (tuple, tuple), (Options, Options), (Layout, Layout)]
+)
+def test_a_nested_default_from_a_factory_that_never_varies_locks_no_old_worker_out(hint, factory):
+    old, new, saver = a_model("Note"), a_model("Note", more=(hint, Field(default_factory=factory))), InMemorySaver()
+    writing(new, saver).invoke({"notes": [new(text="a")]}, on("t"))
+    writing(old, saver).invoke({"notes": [old(text="b")]}, on("t"))
+    assert [note.more for note in writing(new, saver).invoke({}, on("t"))["notes"]] == [factory()] * 2
+
+
+@pytest.mark.parametrize(("hint", "factory"), [(UUID, uuid4), (str, lambda: uuid4().hex), (Stamped, Stamped)])
+def test_a_nested_field_that_a_factory_filled_is_never_ignored(hint, factory):
+    new, saver = a_model("Note", ticket=(hint, Field(default_factory=factory))), InMemorySaver()
     writing(new, saver).invoke({"notes": [new(text="a")]}, on("t"))
     with pytest.raises(StoredStateError, match="ticket"):
         writing(a_model("Note"), saver).invoke({}, on("t"))

@@ -33,6 +33,7 @@ from typing_inspection.introspection import is_union_origin
 from schemakit.schema.codec.anything import ANY, MESSAGE, MESSAGE_CLASSES, Message
 from schemakit.schema.codec.base import LiveMisfit, Misfit, SecretMisfit, Shape
 from schemakit.schema.codec.classes import is_client, is_data_class
+from schemakit.schema.codec.constants import is_constant
 from schemakit.schema.codec.containers import DICT_KINDS, Entries, Fixed, Items
 from schemakit.schema.codec.lenient import BestOf, Unstored, loosened
 from schemakit.schema.codec.loose_hints import loose_hints
@@ -299,7 +300,7 @@ class Inference:
             raise misfit.at(name) from None
         if not info.is_required():
             record.defaults[name] = partial(default_of, info)
-        if (constant := fixed_default(info)) is not PydanticUndefined:
+        if (constant := constant_default(info)) is not PydanticUndefined:
             record.constants[name] = constant
 
 
@@ -321,6 +322,11 @@ def default_of(info: Any, data: dict[str, Any]) -> Any:
 def fixed_default(info: FieldInfo) -> Any:
     """The default, if it is known without calling code of the user's."""
     return default_of(info, {}) if info.default_factory in (list, dict, set, str, int, float) else info.default
+
+
+def constant_default(info: FieldInfo) -> Any:
+    """The default, if it is the same each time, so that a value which has lost it gets it back."""
+    return default_of(info, {}) if is_constant(info.default_factory) else info.default
 
 
 def _record_kind(cls: Any) -> type[Record] | None:

@@ -124,6 +124,13 @@ def test_a_state_that_is_sent_to_a_plain_child_is_stored_without_its_live_values
     assert not shows_secret(spy.payloads)
 
 
+@pytest.mark.parametrize("state", STATES)
+def test_a_plain_child_that_is_a_node_gets_the_live_fields_that_it_declares(state, tmp_path, drive):
+    graph = StateGraph(state).add_node("n", plain_child()).add_edge(START, "n").compile(tmp_path / "t.db")
+    resumes_with_the_new_token(drive(graph), tmp_path / "t.db", {"callbacks": [spy := Spy()]})
+    assert not shows_secret(spy.payloads)
+
+
 def test_a_chain_as_a_node_has_the_same_events_with_a_live_value_and_shows_none_in_its_input():
     async def events(state, input):
         chain = RunnableLambda(lambda _: "a") | RunnableLambda(lambda seen: {"seen": seen})

@@ -96,6 +96,8 @@ class _Theirs(Subgraph):
             input = {name: task.loan.lend(name, value) for name, value in base.items() if name in self.graph.channels}
             if not (task.key or self.graph.checkpointer is True):
                 sizes = {name: len(value) for name, value in input.items() if isinstance(value, list)}
+            live = task.run.marks.live or {}
+            input |= {name: live[name] for name in self.parent.live if name in live and name in self.graph.channels}
         notes = Notes()
         try:
             output: Any = await call(self.child, input, notes=notes)

@@ -8,7 +8,7 @@ import timeit
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
-from itertools import cycle
+from itertools import cycle, product
 from statistics import median
 from typing import Any
 
@@ -21,7 +21,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from benchmarks.interfaces import INTERFACES, ours, theirs
 from benchmarks.loop import PLENTY, guards
 from benchmarks.measure import OURS, Row, compare, peak
-from benchmarks.workload import LOOP, Model, make_tools, new_path, peers, said, sqlite_saver
+from benchmarks.workload import LOOP, Model, make_tools, new_path, peers, said, sqlite_saver, unique
 from schemakit import Agent, Engine
 from tests.postgres import slow_link, temporary_server
 
@@ -88,7 +88,7 @@ def one_more_turn() -> Iterator[Row]:
                 yield from _one_more_turn(database, new_target, length)
 
 
-def _over_a_link(new_database: Callable[[], str], length: int) -> Row:
+def _over_a_link(new_database: Callable[[], str], length: int, *, is_new: bool) -> Row:
     def turn(name: str, workers: Iterator[Any]) -> Any:
         counter = links[name][1]
         before, result = counter.value, _turn(name, "run", workers)
@@ -99,8 +99,13 @@ def _over_a_link(new_database: Callable[[], str], length: int) -> Row:
         links = {name: stack.enter_context(slow_link(new_database())) for name in _names(length)}
         trips: dict[str, list[int]] = {name: [] for name in links}
         workers = {name: _workers(name, url, length, stack)[::-2] for name, (url, _) in links.items()}
+        if is_new:  # One for each round. The peer's workers remember nothing, so theirs are as good as new.
+            workers[OURS] = [stack.enter_context(_agent(links[OURS][0])) for _ in range(22)]
+            for agent in workers[OURS]:
+                agent.run("0", thread=unique())
         contenders = {name: partial(turn, name, cycle(each)) for name, each in workers.items()}
-        label = f"PostgreSQL over a link of 1 ms, {length:,} turns, two workers by turns"
+        who = "a worker that is new to the thread" if is_new else "two workers by turns"
+        label = f"PostgreSQL over a link of 1 ms, {length:,} turns, {who}"
         row = compare(label, contenders, rounds=21, goal=2)
     row.notes.append(f"A turn takes {median(trips[OURS]):.0f} round trips, against {median(trips[row.peer]):.0f}.")
     return row
@@ -109,8 +114,8 @@ def _over_a_link(new_database: Callable[[], str], length: int) -> Row:
 def over_a_link() -> Iterator[Row]:
     """One more turn, on a database that is not on the worker's machine."""
     with temporary_server(options="") as server:
-        for length in LENGTHS[:2]:
-            yield _over_a_link(server.new_database, length)
+        for is_new, length in product((False, True), LENGTHS[:2]):
+            yield _over_a_link(server.new_database, length, is_new=is_new)
 
 
 def _megabytes(path: str) -> str:

@@ -13,11 +13,13 @@ import psycopg
 import pytest
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.graph import END, START, MessagesState
 
-from schemakit import ThreadBusy
+from schemakit import StateGraph, ThreadBusy
+from schemakit.storage.format.records import SPAN
 from schemakit.testing import call
 from tests.postgres import counted
-from tests.storage.support import FORK, agent_with, ask, die, exit_code_of, plain_saver, said, sql
+from tests.storage.support import FORK, agent_with, ask, die, exit_code_of, on, plain_saver, said, sql
 from tests.storage.workers import first_turn, running, wait_until
 
 either_way = pytest.mark.parametrize("passed_in", [False, True], ids=["by address", "saver passed in"])
@@ -49,6 +51,20 @@ def test_a_turn_after_another_workers_takes_six_round_trips_at_any_length(postgr
             state = agent.run(text, thread="t").state
             counts.append(len(trips))
     assert (said(state), set(counts[12:])) == (texts, {6})
+
+
+def test_a_long_thread_that_is_new_to_a_worker_is_read_in_three_round_trips(postgres_url, drive):
+    def step(state):
+        return {"messages": [("ai", str(len(state["messages"])))]}
+
+    builder = StateGraph(MessagesState).add_node(step).add_edge(START, "step")
+    builder.add_conditional_edges("step", lambda state: "step" if len(state["messages"]) < 5 * SPAN + 10 else END)
+    values = builder.compile(postgres_url).invoke({"messages": []}, on("t") | {"recursion_limit": 1000})
+    with counted(postgres_url) as (url, trips):
+        graph = drive(builder.compile(url))
+        graph.get_state(on("another"))
+        trips.clear()
+        assert (graph.get_state(on("t")).values, len(trips)) == (values, 3)
 
 
 @either_way

@@ -160,9 +160,7 @@ class ThreadSaver(Bridge):
         found, head = Opened(), None
         if saved is not None:
             with self.storage.noting_failure(), keeping(self.serde):
-                cache = self._cache if runs else None
-                reader = await cache.recall(mode, self.storage, saved) if cache else RecordReader(self.storage)
-                link = await reader.link(mode, saved)
+                link = await (await self._reader(mode, saved, runs=runs)).link(mode, saved)
                 saved, head, found = await read_to_continue(
                     mode, self.storage, self.codec, saved, link, runs=runs, forks=forks
                 )
@@ -171,6 +169,11 @@ class ThreadSaver(Bridge):
             if saved and head:
                 self._advance(saved.config, head)
         return saved and saved._replace(metadata=unstamped(saved.metadata))
+
+    async def _reader(self, mode: Mode, saved: CheckpointTuple, *, runs: bool) -> RecordReader:
+        if self._cache is None:
+            return RecordReader(self.storage)
+        return await self._cache.recall(mode, self.storage, saved) if runs else self._cache.reader(self.storage)
 
     async def _in_order(self, mode: Mode, saved: CheckpointTuple | None, *, forks: bool) -> CheckpointTuple | None:
         """The checkpoint that is about to be continued, such that what follows counts as the latest by any clock."""

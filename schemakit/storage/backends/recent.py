@@ -9,20 +9,23 @@ from typing import Any, NamedTuple
 
 from langgraph.checkpoint.base import CheckpointTuple
 
-from schemakit.storage.format.records import Link
+from schemakit.storage.format.records import SPAN, Link
 
 THREADS = 32
 
 
 class Gap(NamedTuple):
-    """What lies between a thread's cached state and the checkpoint that a run opens."""
+    """The checkpoints that a reader lacks, between the state that is cached, if any, and one that it has."""
 
     thread: str
     namespace: str
-    records: Sequence[tuple[str, bytes]]
-    """The ids and records that the cached state was built from."""
-    after: str
     before: str
+    after: str = ""
+    records: Sequence[tuple[str, bytes]] = ()
+    """The ids and records that the cached state was built from."""
+    reach: int = SPAN
+    every: int = 1
+    """Of the latest `reach` checkpoints, one in `every` is wanted."""
 
     def saved(self, checkpoint_id: str, checkpoint: Any) -> CheckpointTuple:
         """A checkpoint in the gap, with as much as a `RecordReader` needs."""

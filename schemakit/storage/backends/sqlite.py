@@ -24,13 +24,15 @@ from schemakit.storage.backends.catalog import Catalog
 from schemakit.storage.backends.recent import Gap
 from schemakit.storage.backends.sqlite_catalog import SqliteCatalog
 from schemakit.storage.backends.store import Release, Store, busy, digest
-from schemakit.storage.format.records import SPAN, STATE
+from schemakit.storage.format.records import STATE
 
 _FILE = "SELECT file FROM pragma_database_list WHERE name = 'main'"
-_ROWS = """SELECT checkpoint_id, type, checkpoint FROM checkpoints
-WHERE thread_id = :thread AND checkpoint_ns = :namespace AND json_valid(CAST(metadata AS TEXT))"""
-_GAP = f"""{_ROWS} AND checkpoint_id IN (SELECT value FROM json_each(:records)) UNION ALL SELECT * FROM
-({_ROWS} AND checkpoint_id > :after AND checkpoint_id < :before ORDER BY checkpoint_id DESC LIMIT {SPAN})"""
+_OWN = "FROM checkpoints WHERE thread_id = :thread AND checkpoint_ns = :namespace"
+_GAP = f"""SELECT checkpoint_id, type, checkpoint {_OWN} AND json_valid(CAST(metadata AS TEXT)) AND checkpoint_id IN (
+SELECT value FROM json_each(:records) UNION ALL
+SELECT checkpoint_id FROM (SELECT checkpoint_id, row_number() OVER (ORDER BY checkpoint_id DESC) AS n FROM (
+SELECT checkpoint_id {_OWN} AND checkpoint_id > :after AND checkpoint_id < :before
+ORDER BY checkpoint_id DESC LIMIT :reach)) WHERE n % :every = 0)"""
 
 # A saver lets one caller in at a time, so each has one of these threads. There are no more, however many agents.
 _LANES = [one_at_a_time() for _ in range(8)]

@@ -22,7 +22,7 @@ from schemakit.storage.backends.catalog import Catalog
 from schemakit.storage.backends.memory_catalog import SaverCatalog
 from schemakit.storage.backends.pruning import detach_latest
 from schemakit.storage.backends.recent import Gap, Recent
-from schemakit.storage.format.records import RecordReader, packed_in
+from schemakit.storage.format.records import SPAN, RecordReader, packed_in
 
 Release = Callable[[], None]
 Lock = Callable[[str], Release]
@@ -140,17 +140,23 @@ class Store(Bridge):
     async def catalog(self, mode: Mode) -> Catalog:
         return SaverCatalog(self, self.given) if isinstance(self.given, InMemorySaver) else Catalog(self)
 
+    def reader(self, saver: BaseCheckpointSaver[Any]) -> RecordReader:
+        """A reader of the states in `saver`, which leads to this store."""
+        return RecordReader(saver, anchors=self._anchors)
+
     async def recall(self, mode: Mode, saver: BaseCheckpointSaver[Any], saved: CheckpointTuple) -> RecordReader:
-        """A reader that starts from what this process stored last, if anyone could still read that from `saver`."""
-        where = saved.config["configurable"]
-        thread, at = str(where["thread_id"]), where["checkpoint_id"]
-        link = self.recent.link_of(thread)
-        if link is None or not (link.id < at or link.records[-1] == (at, packed_in(saved))):
-            return RecordReader(saver)
-        unseen = link.records[:-1] if link.id == at else link.records
-        gap = Gap(storable_id(thread), where["checkpoint_ns"], unseen, link.id, at)
-        between = await self._fill(mode, gap) if unseen else []
-        return RecordReader(saver) if between is None else RecordReader(saver, between, link)
+        """A reader that starts from what this process stored last, if anyone could still read that."""
+        reader, gap = self.reader(saver), _gap_before(saved)
+        link = self.recent.link_of(str(saved.config["configurable"]["thread_id"]))
+        if link and (link.id < gap.before or link.records[-1] == (gap.before, packed_in(saved))):
+            unseen = link.records[:-1] if link.id == gap.before else link.records
+            between = await self._fill(mode, gap._replace(after=link.id, records=unseen)) if unseen else []
+            if between is not None:
+                reader.start_from(link, between)
+        return reader
+
+    async def _anchors(self, mode: Mode, anchor: CheckpointTuple, count: int) -> list[CheckpointTuple]:
+        return await self._fill(mode, _gap_before(anchor)._replace(reach=count * SPAN, every=SPAN)) or []
 
     def prune(self, thread_ids: Sequence[str], **options: Any) -> None:
         drive(self._prune(SYNC, thread_ids, options))
@@ -207,7 +213,7 @@ class Store(Bridge):
         return self.inner  # type: ignore[no-any-return]
 
     async def _fill(self, mode: Mode, gap: Gap) -> list[CheckpointTuple] | None:
-        """The gap's latest checkpoints, if its records are still stored. None if this would cost as much as a read."""
+        """The gap's checkpoints, if its records are still stored. None if this would cost as much as a read."""
         return None
 
     async def _locker(self, mode: Mode) -> Lock:
@@ -226,6 +232,11 @@ class Database:
 
 
 Target = str | os.PathLike[str] | BaseCheckpointSaver[Any] | Database
+
+
+def _gap_before(saved: CheckpointTuple) -> Gap:
+    where = saved.config["configurable"]
+    return Gap(storable_id(str(where["thread_id"])), where["checkpoint_ns"], where["checkpoint_id"])
 
 
 def _after_fork() -> None:

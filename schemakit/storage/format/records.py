@@ -9,7 +9,7 @@ A keyed child may take one at the start of each call, or else every key would ho
 from __future__ import annotations
 
 from base64 import b64decode
-from collections.abc import Container
+from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -39,6 +39,8 @@ _REMEMBERED_LINKS = 3 * SPAN
 _PARTS = {"id", "ts", "channel_values", "channel_versions", "versions_seen"}
 
 Plain = dict[str, Any]
+Anchors = Callable[[Mode, CheckpointTuple, int], Awaitable[list[CheckpointTuple]]]
+"""Fetches so many of every `SPAN`th checkpoint before an anchor. In a thread without forks, those are its bases."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,17 +167,25 @@ class RecordReader:
     """Reads states out of one namespace of one thread, and remembers the records that it has seen."""
 
     def __init__(
-        self, saver: BaseCheckpointSaver[Any], known: list[CheckpointTuple] | None = None, start: Link | None = None
+        self,
+        saver: BaseCheckpointSaver[Any],
+        known: list[CheckpointTuple] | None = None,
+        anchors: Anchors | None = None,
     ) -> None:
-        """`start` is a state that is known to be stored, so a chain is followed no further back than to it."""
-        self._saver = saver
+        self._saver, self._anchors = saver, anchors
         self._saved = {_id_of(saved): saved for saved in known or ()}
-        self._links = {link.id: link for link in (start, start and start.anchor) if link}
+        self._links: dict[str, Link] = {}
         """The latest few that were built, since each has its own copy of every list that has grown."""
         self._records: dict[str, dict[str, Any]] = {}
         """Unpacked once, so that the states which are built from them share their items."""
         self._fetched: set[str] = set()
-        self._remember = known is not None and start is None
+        self._remember = known is not None
+        self._anchors_at_once = 1
+
+    def start_from(self, link: Link, later: list[CheckpointTuple]) -> None:
+        """Follow a chain no further back than to a state that is known to be stored."""
+        self._links |= {each.id: each for each in (link, link.anchor) if each}
+        self._saved |= {_id_of(each): each for each in later}
 
     async def fetch_chain(self, mode: Mode, saved: CheckpointTuple) -> bool:
         """Fetch all that `link` will need. False for a checkpoint that another library wrote."""
@@ -234,6 +244,11 @@ class RecordReader:
         if record["base"] not in self._saved and (offset := record.get("offset", 0)) > 2:
             found = await listed(mode, self._saver, {"configurable": where}, before=saved.config, limit=offset)
             self._saved |= {_id_of(each): each for each in found}
+        elif record["base"] not in self._saved and "offset" not in record and self._anchors:
+            self._anchors_at_once *= 8
+            self._saved |= {_id_of(each): each for each in await self._anchors(mode, saved, self._anchors_at_once)}
+            if record["base"] not in self._saved:  # The thread has forks, which may spoil the next guess too.
+                self._anchors = None
         return await self._fetch(mode, saved, record["base"], where["checkpoint_ns"])
 
     async def _fetch(self, mode: Mode, beside: CheckpointTuple, checkpoint_id: str, namespace: str) -> CheckpointTuple:

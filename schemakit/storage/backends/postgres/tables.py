@@ -16,7 +16,7 @@ from psycopg.rows import dict_row, tuple_row
 
 from schemakit.storage.backends.postgres.locks import SharedConnections
 from schemakit.storage.backends.recent import Gap
-from schemakit.storage.format.records import APART, SPAN, STATE
+from schemakit.storage.format.records import APART, STATE
 
 SCHEMA = """(SELECT nspname FROM pg_namespace JOIN pg_class ON relnamespace = pg_namespace.oid
 WHERE pg_class.oid = to_regclass('checkpoints'))"""
@@ -29,11 +29,13 @@ _BLOB = f"""(SELECT blob FROM checkpoint_blobs b WHERE b.thread_id = c.thread_id
 AND channel = '{STATE}' AND version = checkpoint->'channel_versions'->>'{STATE}' AND b.type = 'bytes')"""
 _RECORD = f"coalesce(convert_to(checkpoint->'channel_values'->>'{STATE}', 'UTF8'), {_BLOB})"
 _OWN = "FROM checkpoints c WHERE thread_id = %(thread)s AND checkpoint_ns = %(namespace)s"
+_WANTED = f"""SELECT checkpoint_id FROM (SELECT checkpoint_id, row_number() OVER (ORDER BY checkpoint_id DESC) AS n
+FROM (SELECT checkpoint_id {_OWN} AND checkpoint_id > %(after)s AND checkpoint_id < %(before)s
+ORDER BY checkpoint_id DESC LIMIT %(reach)s) latest) numbered WHERE mod(n, %(every)s) = 0"""
 # A checkpoint with fields in other channels is left to the saver, which joins them.
 _GAP = f"""SELECT checkpoint_id, NULL, sha256({_RECORD}) {_OWN} AND checkpoint_id = ANY(%(records)s) UNION ALL
-(SELECT checkpoint_id, checkpoint, {_BLOB} {_OWN} AND checkpoint_id > %(after)s AND checkpoint_id < %(before)s
-AND jsonb_typeof(checkpoint->'channel_values') = 'object' AND strpos(checkpoint->>'channel_versions', '"{APART}') = 0
-ORDER BY checkpoint_id DESC LIMIT {SPAN})"""
+SELECT checkpoint_id, checkpoint, {_BLOB} {_OWN} AND checkpoint_id = ANY(ARRAY({_WANTED}))
+AND jsonb_typeof(checkpoint->'channel_values') = 'object' AND strpos(checkpoint->>'channel_versions', '"{APART}') = 0"""
 
 
 def prepared_schema(connections: SharedConnections) -> str:
@@ -70,7 +72,7 @@ def inlined(checkpoint: Any) -> Any:
 
 
 def fill(gap: Gap, connection: psycopg.Connection[Any]) -> list[CheckpointTuple] | None:
-    """The gap's latest checkpoints, if its records are still stored. One round trip carries them, and digests."""
+    """The gap's checkpoints, if its records are still stored. One round trip carries them, and digests."""
     expected = {at: sha256(data if len(data) > _INLINE else b64encode(data)).digest() for at, data in gap.records}
     with connection.cursor(row_factory=tuple_row, binary=True) as cursor:
         rows = cursor.execute(_GAP, gap._asdict() | {"records": list(expected)}).fetchall()

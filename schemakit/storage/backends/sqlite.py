@@ -7,7 +7,7 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -21,6 +21,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from schemakit.errors import StoredStateError
 from schemakit.modes import Mode, one_at_a_time
 from schemakit.storage.backends.catalog import Catalog
+from schemakit.storage.backends.commits import Commits, Save
 from schemakit.storage.backends.recent import Gap
 from schemakit.storage.backends.sqlite_catalog import SqliteCatalog
 from schemakit.storage.backends.store import Release, Store, busy, digest
@@ -51,6 +52,16 @@ class _SharedSaver(SqliteSaver):
         # A checkpoint is 1 to 2 kB, so a third of each page of the default size would stay empty.
         self.conn.execute("PRAGMA page_size = 1024")
         self.setup()
+        self.commits = Commits(self.conn, self.lock)
+
+    @contextmanager
+    def cursor(self, transaction: bool = True) -> Generator[Any, None, None]:
+        if transaction:
+            yield (save := Save())
+            self.commits.make(save)
+        else:
+            with super().cursor(transaction=False) as cursor:
+                yield cursor
 
     def admit(self, store: Store) -> bool:
         with self.lock:

@@ -11,7 +11,13 @@ from tests.providers.mock import Call, MockProvider, Reply
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 REPLIES = {
-    "README.md": [Reply(calls=[Call("record", {"finding": {"line": 1, "problem": "Division by zero."}})]), "Done."]
+    "README.md": [Reply(calls=[Call("record", {"finding": {"line": 1, "problem": "Division by zero."}})]), "Done."],
+    "docs/guides/agents.md": [
+        Reply(calls=[Call("record", {"finding": "A bare except hides errors."})]),
+        Reply(calls=[Call("Report", {"summary": "One problem."})]),
+        Reply(calls=[Call("Report", {"summary": "I found nothing wrong with this module."})]),
+        Reply(calls=[Call("Report", {"summary": "No problems."})]),
+    ],
 }
 """What the provider says to the examples that name a real model."""
 

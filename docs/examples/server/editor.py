@@ -1,4 +1,4 @@
-"""An agent for a server. Run `langgraph dev` or `aegra serve --host 127.0.0.1` in this directory; see deployment.md.
+"""An agent for a server. Run `langgraph dev` or `aegra serve --host 127.0.0.1` in this directory.
 
 The model is a script, so the example needs no key. It understands "review <module>" and "publish".
 """

@@ -1,12 +1,8 @@
 nav:
   - Home: index.md
-  - glob: tutorial.md
-    ignore_no_matches: true
-  - glob: guides/
-    ignore_no_matches: true
+  - tutorial.md
+  - guides
   - reference
-  - "*.md"
-  - glob: format.md
-    ignore_no_matches: true
+  - format.md
   - benchmarks.md
   - architecture.md

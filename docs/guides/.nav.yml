@@ -1,0 +1,21 @@
+nav:
+  - moving-in.md
+  - states.md
+  - composing.md
+  - graphs.md
+  - agents.md
+  - streaming.md
+  - pauses.md
+  - guards.md
+  - plugins.md
+  - planning.md
+  - middleware.md
+  - teams.md
+  - handoffs.md
+  - memory.md
+  - threads.md
+  - migrations.md
+  - secrets.md
+  - testing.md
+  - production.md
+  - command.md

@@ -1,5 +1,6 @@
 import functools
 import operator
+import sqlite3
 from typing import Annotated, TypedDict
 
 import pytest
@@ -8,6 +9,7 @@ from langchain_core.messages import AnyMessage
 from langgraph import graph as langgraph
 from langgraph.channels import DeltaChannel, EphemeralValue
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, add_messages
 from langgraph.types import Command, Overwrite, interrupt
 from pydantic import BaseModel
@@ -164,3 +166,20 @@ def test_a_field_that_the_state_lacks_is_named_and_not_dropped(tmp_path, schema)
     with pytest.raises(StoredStateError, match="'items'"):
         graph.invoke({}, on("t"))
     assert raw_bytes(tmp_path / "t.db") == before
+
+
+def test_a_plain_workers_run_on_a_moved_thread_is_named_and_loses_nothing(tmp_path):
+    class Tab(TypedDict):
+        items: Annotated[list[str], operator.add]
+
+    def build(kind):
+        saver = SqliteSaver(sqlite3.connect(tmp_path / "db", check_same_thread=False))
+        return kind(Tab).add_node("ring", lambda state: None).add_edge(START, "ring").compile(saver)
+
+    graph, thread = build(StateGraph), {"configurable": {"thread_id": "t"}}
+    graph.invoke({"items": ["tea"]}, thread)
+    whole = graph.get_state(thread).config
+    build(langgraph.StateGraph).invoke({"items": ["stray"]}, thread)
+    with pytest.raises(StoredStateError, match=f"plain LangGraph.*{whole['configurable']['checkpoint_id']}"):
+        graph.invoke({"items": ["bun"]}, thread)
+    assert graph.invoke({"items": ["bun"]}, whole) == graph.get_state(thread).values == {"items": ["tea", "bun"]}

@@ -41,3 +41,10 @@ def gone(checkpoint_id: str, thread: str) -> StoredStateError:
         f"checkpoint {checkpoint_id} of thread {thread!r} is gone, and later ones depend on it. Restore it from a "
         "backup. If something other than schemakit deletes old checkpoints, give checkpointer= a bare saver."
     )
+
+
+def overwritten(checkpoint_id: str, parent_id: str) -> StoredStateError:
+    return StoredStateError(
+        f"a plain LangGraph graph, which cannot read this thread, has stored its input as checkpoint {checkpoint_id}. "
+        f"Stop that worker. Nothing before it is lost: give the next run checkpoint {parent_id} to go on from."
+    )

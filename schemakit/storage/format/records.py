@@ -14,12 +14,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.constants import START
 
 from schemakit.errors import StoredStateError
 from schemakit.modes import Mode
 from schemakit.schema.codec.containers import pack, unpack
 from schemakit.storage.format.compact import expanded
-from schemakit.storage.format.damage import gone, refusing_damage
+from schemakit.storage.format.damage import gone, overwritten, refusing_damage
 from schemakit.storage.format.patches import Patch, diff, patched
 
 STATE = "__state__"
@@ -142,6 +143,8 @@ def packed_in(saved: CheckpointTuple) -> Any:
             raise ValueError("the row holds no checkpoint, or another's")
         data = checkpoint["channel_values"].get(STATE)
         if data is None and STATE in checkpoint["channel_versions"]:
+            if not isinstance(checkpoint["channel_values"].get(START, b""), bytes | str) and saved.parent_config:
+                raise overwritten(checkpoint["id"], saved.parent_config["configurable"]["checkpoint_id"])
             raise LookupError("the checkpoint has lost its record")
         return b64decode(data, validate=True) if isinstance(data, str) else data
 

@@ -259,9 +259,6 @@ class TaskContext:
         """Those that the run was given by the ids of their pauses."""
         return self._found.get(keys.CONFIG_KEY_RESUME_MAP) or {}
 
-    def with_more_answers(self, config: RunnableConfig, earlier: Mapping[str, object]) -> RunnableConfig:
-        return Surroundings.with_answers(config, {**earlier, **self.answers})
-
     def drop_replayed_answer(self) -> None:
         """LangGraph gives the answer to a task's first question to a later one, if that has no answer of its own."""
         if given := self._found.get(keys.CONFIG_KEY_RESUME_MAP):

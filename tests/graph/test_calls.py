@@ -71,6 +71,63 @@ def test_a_gathered_call_that_had_not_begun_takes_no_other_calls_work():
     assert asyncio.run(graph.ainvoke(answer_all(paused), THREAD))["log"] == ["a", "b?=B?"]
 
 
+@pytest.mark.parametrize("kind", [StateGraph, langgraph.StateGraph])
+@pytest.mark.parametrize("on_threads", [False, True])
+def test_a_call_that_had_not_begun_leaves_a_late_siblings_work_alone(kind, on_threads):
+    child, delays = asker(), {"b?": 0}
+
+    async def call(text):
+        await asyncio.sleep(delays[text])
+        return await (asyncio.to_thread(child.invoke, say(text)) if on_threads else child.ainvoke(say(text)))
+
+    async def node(state):
+        return {"log": [each["log"][0] for each in await asyncio.gather(*map(call, sorted(delays)))]}
+
+    graph = saved(chain(State if kind is StateGraph else Plain, kind=kind, node=node))
+    paused = asyncio.run(graph.ainvoke({"log": []}, THREAD))
+    delays |= {"a": 0, "b?": 0.4}
+    assert asyncio.run(graph.ainvoke(answer_all(paused), THREAD))["log"] == ["a", "b?=B?"]
+
+
+@pytest.mark.parametrize("kind", [StateGraph, langgraph.StateGraph])
+def test_a_call_in_the_node_itself_does_not_wait_long_for_siblings(kind, drive):
+    child, texts = asker(), iter(["1?", "2?"])
+
+    def node(state):
+        return {"log": child.invoke(say(next(texts)))["log"]}
+
+    graph = drive(saved(chain(State if kind is StateGraph else Plain, kind=kind, node=node)))
+    paused, began = graph.invoke({"log": []}, THREAD), time.monotonic()
+    assert graph.invoke(answer_all(paused), THREAD)["log"] == ["1?=1?"]
+    assert time.monotonic() - began < 4
+
+
+@pytest.mark.parametrize("as_node", [False, True])
+def test_an_answer_stands_after_a_cancel_under_a_plain_parent(as_node):
+    async def main():
+        working = asyncio.Event()
+
+        async def pay(state):
+            answer = interrupt("pay?")
+            if not working.is_set():
+                working.set()
+                await asyncio.sleep(10)
+            return {"log": [answer]}
+
+        async def node(state):
+            return {"log": (await child.ainvoke({}))["log"]}
+
+        child = chain(State, pay=pay).compile()
+        graph = saved(chain(Plain, kind=langgraph.StateGraph, node=child if as_node else node))
+        resume = asyncio.create_task(graph.ainvoke(answer_all(await graph.ainvoke({"log": []}, THREAD)), THREAD))
+        await working.wait()
+        resume.cancel()
+        await asyncio.wait([resume])
+        return await graph.ainvoke(None, THREAD)
+
+    assert asyncio.run(main())["log"] == ["PAY?"]
+
+
 def test_a_call_whose_input_changes_resumes_by_order():
     child, texts = asker(), iter(["1?", "2?"])
     graph = saved(chain(State, node=lambda state: {"log": child.invoke(say(next(texts)))["log"]}))

@@ -244,7 +244,8 @@ def test_a_task_has_the_runs_answers_and_may_add_to_them():
 
     def node(state, config):
         task = upstream.TaskContext(config["configurable"])
-        found.append(upstream.TaskContext(task.with_more_answers(config, {"old": 0})["configurable"]).answers)
+        more = upstream.Surroundings.with_answers(config, {"old": 0, **task.answers})
+        found.append(upstream.TaskContext(more["configurable"]).answers)
         interrupt("?")
 
     graph = plain(a=node).compile(InMemorySaver())

@@ -7,7 +7,6 @@ child's checkpoints carry a receipt for the task and its input, so a task that r
 import asyncio
 import threading
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -16,7 +15,8 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.types import RESUME
 
 from schemakit.errors import UpdateError
-from schemakit.graph.checkpoints.answers import ANSWERS, answers_at, waiting_at
+from schemakit.graph.calls.spawned import is_spawned
+from schemakit.graph.checkpoints.answers import ANSWERS, waiting_at
 from schemakit.graph.checkpoints.memory import GIVEN, RECEIPT, before_edits
 from schemakit.graph.checkpoints.reader import due_nodes
 from schemakit.graph.execution.open_calls import OpenCalls
@@ -26,6 +26,9 @@ from schemakit.storage.format.records import STATE, listed
 
 _PATIENCE = 0.25
 """For how many seconds a call with a new input lets its task's other calls find their own work first."""
+
+_PATIENCE_SIDE_BY_SIDE = 5.0
+"""The same for a call on a thread or asyncio task of its own, whose siblings may each wait for a network first."""
 
 
 class Place(NamedTuple):
@@ -38,8 +41,6 @@ class Place(NamedTuple):
     """None leaves it to LangGraph."""
     checkpoint: str | None = None
     """The one to continue from, if it is not the latest."""
-    answers: Mapping[str, object] = {}
-    """Those that were left for it, since it began too late to take them."""
 
 
 @dataclass
@@ -108,8 +109,7 @@ class Places:
         if (latest := await self._read(where)) is None:
             return None
         metadata = (await before_edits(self.mode, self.task.storage, latest)).metadata
-        left = waiting_at(latest, answers_at(latest.pending_writes or ()))
-        place = Place(number, metadata.get(GIVEN), True, answers=left)  # type: ignore[arg-type]
+        place = Place(number, metadata.get(GIVEN), True)  # type: ignore[arg-type]
         called_at = metadata.get("parents", {}).get(self.task.namespace)
         if not self.lasts or (
             metadata.get(RECEIPT) == self.task.context.id if GIVEN in metadata else called_at == self.task.checkpoint
@@ -136,9 +136,9 @@ class Places:
 
     async def _by_order(self, taken: _Taken, begun: dict[int, Place], order: int, given: str) -> Place:
         """For a new call, or one whose input is never the same twice."""
-        context = self.task.context
+        context, patience = self.task.context, _PATIENCE_SIDE_BY_SIDE if is_spawned() else _PATIENCE
         while (place := begun.get(order)) and place.given and order not in taken.numbers:
-            if time.monotonic() > taken.since + _PATIENCE:
+            if time.monotonic() > taken.since + patience:
                 break
             await (asyncio.sleep(0.005) if self.mode.is_async else self.mode.call(time.sleep, 0.005))
         if place and self._claim(taken, place):

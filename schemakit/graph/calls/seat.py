@@ -81,7 +81,7 @@ class Seat(ExitStack):
             where["checkpoint_ns"] = f"{here}|{label(name, call, _occurrence(task, name, call))}"
         elif storage:
             places = Places(self.mode, Caller.of(task), lasts)
-            number, began_with, resuming, at, _ = await (places.only() if given == "" else places.take(given))
+            number, began_with, resuming, at = await (places.only() if given == "" else places.take(given))
             where |= stamp_of(task.id, began_with or given or "") if lasts or given else {}
             where |= {"checkpoint_id": at} if at else {}
             if given and resuming and not lasts and task.run.durability == "exit":  # The task may pause once more.
@@ -115,8 +115,6 @@ class Seat(ExitStack):
         place = await (places := Places(self.mode, caller, lasts=False)).take(given)
         if Task.current(config) is None:
             self._in_plain = places
-        if place.answers:
-            config = caller.context.with_more_answers(config, place.answers)
         stamp = stamp_of(caller.context.id, place.given or given) if given else stamp_of(None)
         return caller.context.for_child(config, stamp, resuming=place.resuming, number=place.number)
 

@@ -152,7 +152,8 @@ class GraphRun:
         if around.in_task and around.run:
             self.parent, self.given = around.run, dict(around.run.given)
             self.standing = around.run.standing
-        elif not around.in_task:
+        else:
+            self.standing.by_id |= TaskContext(around.configurable).answers if around.in_task else {}
             config = around.with_answers(config or {}, self.standing.by_id)
         config = around.with_store(config or {}, self.definition.store)
         return around.for_run(config, self, StreamView(self.definition).shown)
@@ -218,7 +219,10 @@ class GraphRun:
             self.check_answers(opened.pauses, answers)
         if command and command.update:
             command.update[0][1].batch()
-        if keeps := is_root and not at:
+        if keeps := self.parent is None and not at:
+            if not is_root:  # A plain LangGraph parent keeps no answer through a cancel.
+                offered = self.standing.by_id
+                answers = {pause.id: offered[pause.id] for pause in opened.pauses if pause.id in offered}
             self.standing.recall(opened.given, answers or {})
         self.standing.offer_to(opened.pauses)
         return opened.given | dict(answers) if answers and keeps else None

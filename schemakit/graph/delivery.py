@@ -1,7 +1,8 @@
 """A run that a server delivers again, with the same id and input, because the worker that had it died.
 
 LangGraph knows a repeated input if the latest checkpoint has its run id, but would apply a repeated `Command` twice. So
-a command's first delivery leaves a receipt beside the checkpoint that it finds, and marks each one that it makes.
+a command's first delivery leaves a receipt beside the checkpoint that it finds. A run marks each checkpoint that it
+makes with a digest of its input, which tells a repeat from a new run whose caller has used the id before.
 """
 
 import json
@@ -15,6 +16,7 @@ from langgraph.types import Command, Interrupt
 
 from schemakit.errors import UpdateError
 from schemakit.graph.calls.fingerprint import fingerprint
+from schemakit.graph.checkpoints.memory import DELIVERY
 from schemakit.graph.checkpoints.reader import command_writes_at, pauses_at
 from schemakit.graph.checkpoints.saver import ThreadSaver
 from schemakit.graph.definition import Opened
@@ -24,7 +26,7 @@ from schemakit.modes import Mode
 from schemakit.storage.format.records import listed
 from schemakit.writes.commands import AnyCommand
 
-_MARK, _RECEIPT = "schemakit_command", "__receipt__"
+_RECEIPT = "__receipt__"
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,10 @@ class Delivery:
         """What no earlier try has applied of the input. None if the run has only to go on."""
         where = {"configurable": {"thread_id": self.thread, "checkpoint_ns": ""}}
         own = await listed(self.mode, self.saver.storage, where, filter={"run_id": self.run_id}, limit=1)
+        digest = fingerprint(self.run_id, input, ())
+        if own and own[0].metadata.get(DELIVERY) != digest:  # The caller uses one id for several runs.
+            return input
+        self.saver.run_marks = {DELIVERY: digest}
         if not (own or isinstance(input, Command)):
             return input
         latest: CheckpointTuple | None = await self.saver.forward(self.mode, "get_tuple", where)
@@ -60,10 +66,6 @@ class Delivery:
             )
         if not isinstance(input, Command):
             return input
-        digest = fingerprint(self.run_id, input, ())
-        if own and own[0].metadata.get(_MARK) != digest:  # The caller uses one id for several runs.
-            return input
-        self.saver.run_marks = {_MARK: digest}
         if own:
             return None
         return await self._within_step(input, latest, str(uuid5(NAMESPACE_OID, digest))) if latest else input

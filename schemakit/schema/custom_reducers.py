@@ -27,10 +27,17 @@ def of_own_type(spec: FieldSpec, value: Any, state: Mapping[str, Any]) -> Any:
         return UNSET
     with suppress(ValidationError, TypeError):  # LangChain's union of messages raises the second.
         checked = spec.validate_items(value, state)
+        if spec.channel is not None and not _keeps_types(value, checked):
+            return UNSET  # As in LangGraph, a plain model's reducer gets what was written, such as a partial item.
         is_record = isinstance(checked, BaseModel | Mapping) or is_dataclass(checked)
         if kind_of(checked) is kind_of(value) or (is_record and isinstance(value, dict)):
             return checked
     return UNSET
+
+
+def _keeps_types(written: Any, checked: Any) -> bool:
+    before, after = ([each, *_parts_of(each)] for each in (written, checked))
+    return list(map(kind_of, before)) == list(map(kind_of, after))
 
 
 def reduced(

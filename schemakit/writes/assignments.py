@@ -33,6 +33,8 @@ def reassigned(draft: Draft, given: Values, now: Values, *, returned: bool) -> V
             update[name] = Replace(value)
         elif spec is None or spec.reducer is None:
             update[name] = value if returned else Edit(value)
+        elif returned and spec.reducer is add and isinstance(value, int | float):
+            update[name] = _step_to(draft, name, value)
         elif _builds_on(spec, old, value):
             is_tail = spec.reducer in (append, messages) and isinstance(value, list) and returned
             update[name] = value[len(draft.base.get(name, ())) :] if is_tail else (Replace if returned else Edit)(value)
@@ -41,6 +43,17 @@ def reassigned(draft: Draft, given: Values, now: Values, *, returned: bool) -> V
         else:
             warn(f"{draft.author} assigned to {name!r} and did not return it, so its reducer is given nothing.")
     return update
+
+
+def _step_to(draft: Draft, name: str, new: float) -> object:
+    """The write that takes a sum to a new value. Where a difference is exact, parallel tasks' differences add up."""
+    if not (old := draft.values.get(name)):
+        return new
+    warn(
+        f"{draft.author} assigned to {name!r} and returned the state, which sets it. LangGraph would add that to its "
+        f"old value. To add to it, return {{{name!r}: amount}}."
+    )
+    return new - old if isinstance(new, int) and isinstance(old, int) else Replace(new)
 
 
 def _builds_on(spec: FieldSpec, old: Any, new: Any) -> bool:

@@ -110,3 +110,17 @@ def test_a_run_that_another_has_overtaken_is_not_repeated(drive, checkpointer):
     with pytest.raises(UpdateError, match=r"run '1' has already written .* run '2' has gone on"):
         graph.invoke({"log": ["first"]}, as_run("1"))
     assert graph.get_state(as_run("3")).values["log"] == ["first", "second", "survived"]
+
+
+def test_a_run_with_an_earlier_id_and_another_input_is_a_new_run(drive, checkpointer):
+    graph = drive(in_order(checkpointer, idle=lambda state: None))
+    for run_id, text in [("1", "a"), ("2", "b"), ("1", "c")]:
+        result = graph.invoke({"log": [text]}, as_run(run_id))
+    assert result["log"] == ["a", "b", "c"]
+
+
+def test_a_snapshots_metadata_has_the_run_id_and_no_mark(checkpointer):
+    graph = in_order(checkpointer, idle=lambda state: None)
+    graph.invoke({"log": []}, as_run("1"))
+    for snapshot in (graph.get_state(as_run("1")), *graph.get_state_history(as_run("1"))):
+        assert snapshot.metadata.keys() == {"source", "step", "parents", "run_id"}

@@ -24,6 +24,8 @@ from schemakit.storage.run_storage import OpenMemory, RunStorage
 RECEIPT = "schemakit_receipt"
 GIVEN = "schemakit_given"
 """Beside an unkeyed call's receipt, the fingerprint of its input."""
+DELIVERY = "schemakit_command"
+"""For a run that has an id, the fingerprint of that and its input."""
 
 
 def stamped(metadata: CheckpointMetadata, config: RunnableConfig) -> CheckpointMetadata:
@@ -33,9 +35,8 @@ def stamped(metadata: CheckpointMetadata, config: RunnableConfig) -> CheckpointM
 
 
 def unstamped(metadata: CheckpointMetadata) -> CheckpointMetadata:
-    if GIVEN not in metadata:
-        return metadata
-    return cast(CheckpointMetadata, {key: value for key, value in metadata.items() if key not in (RECEIPT, GIVEN)})
+    hidden = (RECEIPT, GIVEN, DELIVERY) if GIVEN in metadata else (DELIVERY,)
+    return cast(CheckpointMetadata, {key: value for key, value in metadata.items() if key not in hidden})
 
 
 async def before_edits(mode: Mode, saver: RunStorage, saved: CheckpointTuple) -> CheckpointTuple:

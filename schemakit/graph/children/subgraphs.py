@@ -14,6 +14,8 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from schemakit.graph.children.call import call_child
 from schemakit.graph.children.langgraph_child import LangGraphChild, Notes, Write
+from schemakit.graph.children.sent_fields import sent_fields, with_sent_fields
+from schemakit.graph.children.shared_edits import share_edits
 from schemakit.graph.compiled import CompiledGraph
 from schemakit.graph.definition import Graph, GraphDefinition
 from schemakit.graph.execution.input import Inheritance
@@ -23,6 +25,8 @@ from schemakit.modes import Mode
 from schemakit.schema.changes import Amend, Replace, Validated
 from schemakit.schema.codec.objects import keeping
 from schemakit.schema.layout import OUTBOX, Layout, Values
+from schemakit.schema.lending.copies import clone
+from schemakit.schema.lending.loan import LazyValues, gift
 from schemakit.schema.reducers import append, messages
 from schemakit.storage.format.writes import outbox_changes
 
@@ -30,7 +34,9 @@ CallChild = Callable[..., Awaitable[object]]
 
 
 def subgraph_node(name: str, graph: Graph, parent: GraphDefinition, key: str | None = None) -> Subgraph:
-    kind = _Ours if isinstance(graph, CompiledGraph) else _Theirs if LangGraphChild.fits(graph) else Subgraph
+    kind: type[Subgraph] = _Ours if isinstance(graph, CompiledGraph) else Subgraph
+    if LangGraphChild.fits(graph):
+        kind = _Fieldless if isinstance(graph.output_channels, str) else _Theirs
     return kind(name, graph, parent.layout, key)
 
 
@@ -56,10 +62,22 @@ class Subgraph:
                 draft.write({name: value}, owner=task.definition.owner)
 
 
+class _Fieldless(Subgraph):
+    """A graph whose state is one value, such as a `dict`. It is given its parent's fields, and gives an update."""
+
+    async def run(self, task: Task, input: object, call: CallChild) -> object:
+        if not task.context.was_sent:
+            held = self.parent.held
+            fields = {name: value for name, value in task.draft.base.items() if name in held and not held[name].owner}
+            state = task.definition.node_views[self.name].shown(fields, gift) if self.parent.is_plain else clone(fields)
+            input = dict(state) if type(state) is LazyValues else state
+        return await call(LangGraphChild(self.graph), input)
+
+
 class _Ours(Subgraph):
     """A schemakit graph as a node."""
 
-    async def run(self, task: Task, input: object, call: CallChild) -> None:
+    async def run(self, task: Task, input: object, call: CallChild) -> object:
         held, run = self.parent.held, self.graph.new_run(task)
         totals = [name for name in task.definition.totals if name in held and held[name].owner]
         wanted = [n for n, spec in run.definition.outputs.items() if n in totals or (n in held and not spec.owner)]
@@ -71,12 +89,17 @@ class _Ours(Subgraph):
             if run.layout.is_plain and self.graph.checkpointer is True:  # As in LangGraph, it meets the reducers.
                 input, inherited = input | inherited, {}
         run.inheritance = Inheritance(self.parent, inherited, wanted)
+        sent = sent_fields(task, input, wanted) if run.layout.is_plain else []
         try:
             await call(self.graph, input, run=run, stream_mode=[])
         except ParentCommand:
             self.hand_up(task, handed_up(run))
             raise
-        self.hand_up(task, handed_up(run))
+        updates = with_sent_fields(task, handed_up(run), sent, run.values) if sent else handed_up(run)
+        shares = self.parent.is_plain and inherited and not task.key
+        shared = share_edits(task, updates) if shares else None
+        self.hand_up(task, updates)
+        return shared or None
 
 
 class _Theirs(Subgraph):
@@ -98,14 +121,14 @@ class _Theirs(Subgraph):
                 sizes = {name: len(value) for name, value in input.items() if isinstance(value, list)}
             live = task.run.marks.live or {}
             input |= {name: live[name] for name in self.parent.live if name in live and name in self.graph.channels}
-        notes = Notes()
+        notes, sent = Notes(), sent_fields(task, input, self.graph.output_channels)
         try:
             output: Any = await call(self.child, input, notes=notes)
         except ParentCommand:
             output = {name: each.get() for name, each in notes.running.siblings.items() if each.is_available()}
             self.hand_up(task, self._updates(notes.running.so_far(), output))
             raise
-        self.hand_up(task, self._updates(notes.running.writes, output))
+        self.hand_up(task, with_sent_fields(task, self._updates(notes.running.writes, output), sent, output or {}))
         self._hand_up_appended(task, sizes, output)
 
     def _hand_up_appended(self, task: Task, sizes: dict[str, int], output: Values) -> None:

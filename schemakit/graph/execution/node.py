@@ -152,7 +152,10 @@ class EditGate(Body):
             raise
         if (goto := task.definition.after_update.get(self.node)) and not isinstance(output, Command | list):
             output = Command(update=output, goto=goto)
-        return _as_shown(output, task)
+        output = _as_shown(output, task)
+        if task.draft.dropped and self.runner.routers and isinstance(output, dict | None):  # The routers see them.
+            return {**task.draft.dropped, **(output or {})}
+        return output
 
 
 class EditSeal(Body):

@@ -27,13 +27,13 @@ class Router(Body):
             func, afunc = functions
 
             # Live values join after callbacks have been shown the input, and leave before they are shown the output.
-            def call(_: object, **injected: object) -> object:
+            def call(shown: object, **injected: object) -> object:
                 around = Surroundings(get_config())
-                return self._taken(func(self._given(around), **injected), around)
+                return self._taken(func(self._given(around, shown), **injected), around)
 
-            async def acall(_: object, **injected: object) -> object:
+            async def acall(shown: object, **injected: object) -> object:
                 around = Surroundings(get_config())
-                return self._taken(await afunc(self._given(around), **injected), around)
+                return self._taken(await afunc(self._given(around, shown), **injected), around)
 
             self._untraced = with_functions(self.edge.path, func, afunc, trace=False)
             self._traced = with_functions(self.edge.path, func and call, afunc and acall, trace=True)
@@ -46,16 +46,18 @@ class Router(Body):
                 shown = {**input, **shown}
             targets = await mode.method(self._traced, "invoke", shown, config)
         else:
-            asking = mode.method(self._untraced, "invoke", self._given(around), config)
+            asking = mode.method(self._untraced, "invoke", self._given(around, input), config)
             targets = self._taken(await isolated(mode, config, asking), around)
         self.edge.follow(targets, config)
         return input
 
-    def _given(self, around: Surroundings) -> object:
+    def _given(self, around: Surroundings, written: object) -> object:
         if around.in_own_task:
             task: Task = around.task
             return task.give(self.view, task.draft.values, is_open=self.edge.is_open)
-        return self.view.given(_values(around), around.run.live, Loan(Replicas()))
+        state = self.view.given(_values(around), around.run.live, Loan(Replicas()))
+        sees_all = self.edge.is_open and type(state) is dict
+        return {**written, **state} if sees_all and isinstance(written, dict) else state
 
     def _taken(self, targets: object, around: Surroundings) -> object:
         """Where the router goes, once what it has changed in place is written or refused."""

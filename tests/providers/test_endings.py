@@ -56,10 +56,11 @@ def test_a_compatible_servers_own_word_for_finished_is_understood(server, reason
 
 
 @pytest.mark.parametrize("api", ["chat", "mistral", "anthropic", "gemini", "bedrock"])
-def test_a_whole_reply_with_no_reason_is_no_answer(server, wipe, wiped, api):
+def test_a_whole_reply_with_no_reason_is_no_answer(server, wipe, wiped, api, caplog):
     server.bodies += [SAYING[api]("Half", None), CALLING[api]("wipe", None), SAYING[api]("Done.", None)]
     agent = Agent(Engine(getattr(server, api)(), tools=[wipe]))
     assert ([agent.run("Go.").stop_reason for _ in range(2)], wiped) == (["truncated"] * 2, [])
+    assert "require_finish_signal=False" in caplog.text
     assert Agent(Engine(getattr(server, api)(require_finish_signal=False))).run("Go.").output == "Done."
 
 
@@ -93,7 +94,15 @@ def test_bedrocks_older_client_drops_some_models_reasons_and_is_not_refused(serv
 
 @pytest.mark.parametrize(
     ("reasons", "options", "outcome"),
-    [([], {}, "truncated"), ([], {"require_finish_signal": False}, "completed"), (["stop", "stop"], {}, "completed")],
+    [
+        ([], {}, "truncated"),
+        ([], {"require_finish_signal": False}, "completed"),
+        (["stop", "stop"], {}, "completed"),
+        (["null", "null", "stop"], {}, "completed"),
+        (["null"], {}, "truncated"),
+        (["eos", "eos"], {}, "completed"),
+        (["length", "eos"], {}, "truncated"),
+    ],
 )
 def test_a_stream_must_reach_its_reason_for_stopping(server, reasons, options, outcome):
     server.bodies += [[chunk(content="Half"), *map(chunk, reasons)]]

@@ -96,6 +96,7 @@ class Endpoint(Runnable[Any, AIMessage]):
         self.client, self._audio = client, AudioTokens()
         self.bound, self.kwargs = _bound(self._audio.watching(ready_to_stream(client)), offer, options)
         self.api, self.model_name = api_of(client, self.kwargs), self.kwargs.get("model") or name_of_model(client, "")
+        self._has_tools = bool(offer.tools or self.kwargs.get("tools"))
         self._needs_reason = getattr(client, "require_finish_signal", None) is not False
         if self.api == "chat" and "response_format" in offer.settings:
             # As an argument, it makes OpenAI's SDK refuse tools that are not strict, and raise on a cut reply.
@@ -111,7 +112,7 @@ class Endpoint(Runnable[Any, AIMessage]):
     async def ask(self, mode: Mode, prompt: list[BaseMessage], config: RunnableConfig | None) -> AIMessage:
         if isinstance(prompt, Request):
             prompt.client = self.client
-        sent = in_dialect(prompt, self.api, self.model_name)
+        sent = in_dialect(prompt, self.api, self.model_name, has_tools=self._has_tools)
         reply: AIMessage = await mode.method(self.bound, "invoke", sent, config, **self.kwargs)
         if not isinstance(reply, AIMessage):
             return reply

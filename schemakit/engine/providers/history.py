@@ -23,7 +23,7 @@ from schemakit.engine.providers.replies import blocks_of, calls_of, cut_short, i
 
 NO_RESULT = "This call did not finish, so it has no result. Make it again if it is still needed."
 
-_CONTINUE = HumanMessage("Continue.")
+CONTINUE = HumanMessage("Continue.")
 _NOT_THE_USER = (AIMessage, SystemMessage)
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use", "server_tool_call", "server_tool_call_chunk")
 _THINKING = {"reasoning", "thinking", "redacted_thinking", "reasoning_content"}
@@ -66,7 +66,7 @@ class History:
                 self._last_exchange, start = (start, sent, used), end
         prompt = self._prompt.copy()
         if not _awaits_reply(prompt):
-            prompt.append(_CONTINUE)
+            prompt.append(CONTINUE)
         return prompt
 
     def __contains__(self, call_id: object) -> bool:
@@ -100,7 +100,7 @@ class History:
         sent = _without_last_reasoning(sent)
         if sent.tool_calls or _says_something(sent) or "audio" in sent.additional_kwargs:
             if not _awaits_reply(prompt):
-                prompt.append(_CONTINUE)
+                prompt.append(CONTINUE)
             prompt += (_tidied(sent), *_results(calls_of(reply), sent.tool_calls, following))
         return {call["id"] or "" for call in sent.tool_calls}
 

@@ -1,10 +1,13 @@
 """Reading a model's reply, whichever provider gave it."""
 
+import logging
 import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+
+log = logging.getLogger("schemakit")
 
 _NORMALISED = "normalized_finish_reason"
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
@@ -12,9 +15,9 @@ _GIVE_REASONS = ("chat", "responses", "anthropic", "google_genai", "amazon_bedro
 _MAY_OMIT_REASON = (None, "bedrock")
 """A reply that a patch or a seeded cache made up, and `ChatBedrock`, which reads the reasons of only some models."""
 
-# A server may repeat its reason in a stream, and LangChain then joins the copies.
+# A server may repeat its reason in a stream, or send "null" as text before it. LangChain then joins them.
 _is_finished = re.compile(
-    r"(stop|stop_sequence|stop_criteria_met|end|end_turn|endoftext|eos|eos_token|finish|finished|complete|completed"
+    r"(null)*(stop|stop_sequence|stop_criteria_met|end|end_turn|endoftext|eos|eos_token|finish|finished|complete|completed"
     r"|normal|tool_calls?|tool_use|function_call)+"
 ).fullmatch
 _is_refused = re.compile(r"refusal|content_filter|guardrail|safety|recitation|blocklist|prohibited|spii").search
@@ -37,7 +40,9 @@ def cut_short(reply: AIMessage) -> Literal["truncated", "refused"] | None:
     declined = reply.additional_kwargs.get("refusal") or any(b.get("type") == "refusal" for b in blocks_of(reply))
     if declined or blocked or any(map(_is_refused, [normalised, *reasons])):
         return "refused"
-    if normalised and (normalised != "other" or not reasons):  # `other` is any reason that the client does not know.
+    if normalised and (
+        "other" not in normalised or not reasons
+    ):  # `other` is any reason that the client does not know.
         reasons = [normalised]
     return None if all(map(_is_finished, reasons)) else "truncated"
 
@@ -51,6 +56,10 @@ def marked_if_unfinished(reply: AIMessage, api: str) -> AIMessage:
     is_due = "finish_reason" in about or (api in _GIVE_REASONS and about.get("model_provider") not in _MAY_OMIT_REASON)
     if not is_due or any(map(about.get, (_NORMALISED, *_REASON_KEYS))) or about.get("status") == "completed":
         return reply
+    log.warning(
+        "a reply gives no reason for stopping, so it counts as truncated. "
+        "If this server never gives one, set require_finish_signal=False on the model."
+    )
     return reply.model_copy(update={"response_metadata": {**about, _NORMALISED: "other"}})
 
 

@@ -40,13 +40,8 @@ def in_dialect(history: list[BaseMessage], api: str, model: str, *, has_tools: b
                 moved = []
             if message.response_metadata and isinstance(message, AIMessage):
                 stored, message = message, _reply(message, api, model, ids)
-                if (
-                    message is not stored
-                    and is_suspended(stored)
-                    and not is_suspended(message)
-                    and not stored.tool_calls
-                ):
-                    prompt.append(message)  # Only its own API goes on from a suspended reply.
+                if message is not stored and _is_left_hanging(stored, message):
+                    prompt.append(message)
                     message = CONTINUE
         prompt.append(message)
     return [*prompt, HumanMessage(moved)] if moved else prompt
@@ -64,6 +59,11 @@ def _reply(reply: AIMessage, api: str, model: str, ids: dict[str | None, str | N
     renamed = with_unique_ids(reply, (), portable=True)
     ids.update((old["id"], new["id"]) for old, new in zip(reply.tool_calls, renamed.tool_calls, strict=True))
     return renamed
+
+
+def _is_left_hanging(stored: AIMessage, sent: AIMessage) -> bool:
+    """Only its own API goes on from a suspended reply. Any other needs a result or a user's message after it."""
+    return is_suspended(stored) and not is_suspended(sent) and not sent.tool_calls
 
 
 def _api_of_blocks(reply: AIMessage) -> str | None:

@@ -17,8 +17,8 @@ _MAY_OMIT_REASON = (None, "bedrock")
 
 # A server may repeat its reason in a stream, or send "null" as text before it. LangChain then joins them.
 _is_finished = re.compile(
-    r"(null)*(stop|stop_sequence|stop_criteria_met|end|end_turn|endoftext|eos|eos_token|finish|finished|complete|completed"
-    r"|normal|tool_calls?|tool_use|function_call)+"
+    r"(null)*(stop|stop_sequence|stop_criteria_met|end|end_turn|endoftext|eos|eos_token|finish|finished|complete"
+    r"|completed|normal|tool_calls?|tool_use|function_call)+"
 ).fullmatch
 _is_refused = re.compile(r"refusal|content_filter|guardrail|safety|recitation|blocklist|prohibited|spii").search
 _ANSWERS_WITHOUT_TEXT = {
@@ -40,9 +40,7 @@ def cut_short(reply: AIMessage) -> Literal["truncated", "refused"] | None:
     declined = reply.additional_kwargs.get("refusal") or any(b.get("type") == "refusal" for b in blocks_of(reply))
     if declined or blocked or any(map(_is_refused, [normalised, *reasons])):
         return "refused"
-    if normalised and (
-        "other" not in normalised or not reasons
-    ):  # `other` is any reason that the client does not know.
+    if normalised and ("other" not in normalised or not reasons):  # `other` is any that the client does not know.
         reasons = [normalised]
     return None if all(map(_is_finished, reasons)) else "truncated"
 

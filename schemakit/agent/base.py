@@ -469,13 +469,13 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
 AnyAgent = BaseAgent[Any, Any]
 
 
-def host_of(hooks: Hooks, shared: Sequence[object] = ()) -> MiddlewareHost | None:
-    """LangChain is imported only if there is middleware. `shared` is that of a team."""
+def host_of(hooks: Hooks, shared: Sequence[object] = (), member: str | None = None) -> MiddlewareHost | None:
+    """LangChain is imported only if there is middleware. `shared` is that of the team which `member` is in."""
     if not hooks.middleware:
         return None
     from schemakit.agent.middleware.host import MiddlewareHost
 
-    return MiddlewareHost(hooks.middleware, shared)
+    return MiddlewareHost(hooks.middleware, shared, member)
 
 
 def _store_of(agents: Sequence[AnyAgent]) -> BaseStore | None:

@@ -13,9 +13,12 @@ from langchain.agents.middleware import (
     TodoListMiddleware,
     ToolCallLimitMiddleware,
 )
-from langchain.tools import ToolRuntime
+from langchain.agents.middleware.types import AgentState, PrivateStateAttr
+from langchain.tools import ToolRuntime, tool
+from langchain_core.messages import ToolMessage
 from langgraph.graph import START
 from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command
 from pydantic import BaseModel
 
 from schemakit import (
@@ -555,6 +558,42 @@ def test_middleware_with_no_fields_may_be_on_the_team_and_on_a_member():
     with pytest.raises(SchemaError, match="ToolCallLimitMiddleware is listed twice"):
         limits = [ToolCallLimitMiddleware(run_limit=limit) for limit in (1, 2)]
         team_of(scripted([], plugins=limits[:1]), plugins=limits[1:])
+
+
+@pytest.mark.parametrize(("owner", "allowed"), [("members", 4), ("team", 2)])
+def test_a_thread_limit_of_middleware_counts_the_calls_of_whoever_has_it(owner, allowed, drive, tmp_path):
+    def limits(whose):
+        return [ToolCallLimitMiddleware(tool_name="echo", thread_limit=2)] if whose == owner else []
+
+    def statuses(name):
+        script = [call("echo", text="a"), "Done."]
+        members = [scripted(script, echo, name=each, plugins=limits("members")) for each in ("front", "billing")]
+        with team_of(*members, plugins=limits("team"), checkpointer=tmp_path / "desk.db") as team:
+            return results(drive(team).run({"messages": "Go.", "active_agent": name}, thread="t").state)[-1].status
+
+    assert [statuses(name) for name in ("front", "billing") * 3] == ["success"] * allowed + ["error"] * (6 - allowed)
+
+
+def test_a_members_middleware_and_its_tools_have_their_private_keys_to_themselves():
+    class Noted(AgentState):
+        _note: Annotated[str, PrivateStateAttr]
+
+    def note(text: str, runtime: ToolRuntime) -> Command:
+        """Replace the note."""
+        before = [value for key, value in runtime.state.items() if "note" in key]
+        return Command(
+            update={"_note": text, "messages": [ToolMessage(str(before), tool_call_id=runtime.tool_call_id)]}
+        )
+
+    class Notes(AgentMiddleware):
+        state_schema, tools = Noted, [tool(note)]
+
+    script = [call("note", text="a"), to("billing"), call("note", text="c"), "Done."]
+    front = scripted(script, name="front", plugins=[Notes()])
+    billing = scripted([call("note", text="b"), to("front")], name="billing", plugins=[Notes()])
+    state = team_of(front, billing).run("Go.").state
+    assert [result.text for result in results(state) if result.name == "note"] == ["[]", "[]", "['a']"]
+    assert (state["hidden_note@front"], state["hidden_note@billing"]) == ("c", "b")
 
 
 @pytest.mark.parametrize(("owner", "status"), [("members", "success"), ("team", "error")])

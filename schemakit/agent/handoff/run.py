@@ -132,7 +132,7 @@ class HandoffDefinition(AgentDefinition):
         reply = last_exchange(values["messages"])[0]
         turn.note(settled=reply and reply.id, begun=False, empty_replies=0, bad_outputs=0)
         own = layout_of(self.members[successor].loop_state).held.keys() - layout_of(AgentState).held.keys()
-        own |= middleware_fields(self.members[successor]) - self.shared_fields
+        own |= middleware_fields(self.loops[successor].host) - self.shared_fields
         passing = [*self.layout.per_run, *(spec for spec in self.layout.held.values() if spec.lifetime == "run")]
         self.reset(turn.draft, [spec for spec in passing if spec.name in own])
         return True

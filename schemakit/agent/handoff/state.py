@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from inspect import getattr_static, isfunction
 from itertools import combinations
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from schemakit.agent.agent import Agent
-from schemakit.agent.base import AnyAgent
 from schemakit.agent.build.children import fields_for_parent
 from schemakit.agent.build.schema import with_open_outputs
 from schemakit.agent.build.state import TeamState
@@ -18,6 +17,9 @@ from schemakit.schema.compose.composer import SchemaComposer, output_field
 from schemakit.schema.compose.sources import declaration, declarations_of
 from schemakit.schema.markers import PerRun, Private
 from schemakit.schema.state import ByRuntime, StateSchema, layout_of
+
+if TYPE_CHECKING:
+    from schemakit.agent.middleware.host import MiddlewareHost
 
 Member = Agent[Any, Any]
 
@@ -48,7 +50,7 @@ def add_fields(composer: SchemaComposer[Any], team_state: type | None, members: 
             composer.add_base(with_open_outputs(member.given_state))
         elif member.given_state:
             composer.add_fields_from_model(member.given_state)
-        composer.add_base(member.loop_state).add_specs(member.host.fields if member.host else ())
+        composer.add_base(member.loop_state)
         for engine in member.engines.values():
             composer.add_inputs_of(engine)
         for model, specs in member.hooks.fields():
@@ -74,8 +76,8 @@ def add_fields(composer: SchemaComposer[Any], team_state: type | None, members: 
     )
 
 
-def middleware_fields(agent: AnyAgent) -> set[str]:
-    return {spec.name for spec in agent.host.fields} if agent.host else set()
+def middleware_fields(host: "MiddlewareHost | None") -> set[str]:
+    return {spec.name for spec in host.fields} if host else set()
 
 
 def _is_model(state: type | None) -> bool:

@@ -45,11 +45,12 @@ class Handoff:
         refuse_duplicates([child.name for child in subagents], f"subagents in team {team.name!r}")
         self.transfers = transfer_tools(self.members, handoffs)
         self.hooks = {name: self._hooks_of(member) for name, member in self.members.items()}
-        self.hosts = {name: host_of(hooks, team.hooks.middleware) for name, hooks in self.hooks.items()}
+        self.hosts = {name: host_of(hooks, team.hooks.middleware, name) for name, hooks in self.hooks.items()}
         self.sharers: Sequence[AnyAgent] = team.children
 
     def add_fields(self, composer: SchemaComposer[Any]) -> None:
         add_fields(composer, self.team.given_state, list(self.members.values()))
+        composer.add_specs(spec for host in self.hosts.values() if host for spec in host.fields)
 
     def assembled_children(self, parent: Assembly) -> dict[str, Assembly]:
         children, common = {}, self.team.host.tools if self.team.host else []
@@ -77,7 +78,7 @@ class Handoff:
         add_nodes(builder, nodes, reviews=any(loop.reviews for loop in loops.values()))
         definition = HandoffDefinition(builder)
         definition.members, definition.loops = self.members, loops
-        definition.shared_fields = middleware_fields(self.team)
+        definition.shared_fields = middleware_fields(self.team.host)
         definition.equip(assembly, Dispatcher(assembly).from_code)
         for loop in loops.values():
             loop.hand_over = definition.hand_over

@@ -1,6 +1,6 @@
 """The host that runs LangChain's agent middleware, unchanged, inside the loop."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import product
 from typing import Annotated, Any
 
@@ -20,7 +20,7 @@ from schemakit.agent.runtime.pauses import REVIEW
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.runtime.turn import Turn
 from schemakit.agent.tools.dispatcher import Dispatcher
-from schemakit.agent.tools.injection import SET_TO_NONE, StateDict, field_for
+from schemakit.agent.tools.injection import SET_TO_NONE, StateDict, field_for, field_named
 from schemakit.engine.engine import Engine, refuse_duplicates
 from schemakit.engine.providers.replies import open_calls
 from schemakit.engine.tools.sources import as_tool
@@ -42,17 +42,21 @@ _NONES = Annotated[set[str], union, Private, Owned(MIDDLEWARE)]
 class MiddlewareHost:
     """An agent's middleware, sorted by hook, with the fields and tools that it brings."""
 
-    def __init__(self, middleware: Sequence[Middleware], shared: Sequence[object] = ()) -> None:
-        """The `shared` middleware is a team's. It begins and ends with the run, and not with each member's part."""
+    def __init__(self, middleware: Sequence[Middleware], shared: Sequence[Any] = (), member: str | None = None) -> None:
+        """The `shared` middleware is a team's. It begins and ends with the run, and not with each member's part.
+
+        What the rest keeps private, such as a count of calls, is the `member`'s alone.
+        """
         self._shared = shared
         refuse_duplicates([each.name for each in middleware if each not in shared], "middleware")
         self.tools = [as_tool(tool) for each in middleware for tool in getattr(each, "tools", ())]
         self.redact = Redaction(middleware) or None
         self.fields: list[FieldSpec] = []
         self.inputs: set[str] = set()
+        common = {key for each in shared for key in get_type_hints(each.state_schema)}
         for each in middleware:
             _refuse_unsupported(each)
-            self._declare(each)
+            self._declare(each, member, common)
         if self.fields:
             self.fields.append(declaration(SET_TO_NONE, _NONES, set(), source="the middleware"))
         self._having = {hook: [m for m in middleware if has(m, hook) or has(m, "a" + hook)] for hook in _HOOKS}
@@ -121,7 +125,7 @@ class MiddlewareHost:
         self.gates.refuse_unseen(turn, call)
         return await around_tool(self._having["wrap_tool_call"], dispatcher, turn, call)
 
-    def _declare(self, middleware: Middleware) -> None:
+    def _declare(self, middleware: Middleware, member: str | None, common: Container[str]) -> None:
         source = f"middleware {middleware.name!r}"
         for key, hint in get_type_hints(middleware.state_schema, include_extras=True).items():
             if key in _THE_LOOPS_OWN:
@@ -133,9 +137,11 @@ class MiddlewareHost:
                 marks += [Lenient, SerializeAsAny()]  # type: ignore[type-arg]
             default = empty_of(bare) if any(map(reducer_in, metadata)) else None
             annotation = annotated(bare if default is not None else bare | None, *metadata, *marks)
-            self.fields.append(declaration(field_for(key), annotation, default, source=source))
+            is_own = key not in common and any(item.input and item.output for item in omitted)
+            name = field_named(key, member if is_own else None)
+            self.fields.append(declaration(name, annotation, default, source=source))
             if not any(item.input for item in omitted):
-                self.inputs.add(field_for(key))
+                self.inputs.add(name)
 
 
 def _refuse_unsupported(middleware: Middleware) -> None:
@@ -152,7 +158,7 @@ def _write(task: AgentTask, update: object, author: str) -> str | None:
     """Write what a hook has returned or changed in place, and give the place that it asks to jump to."""
     draft, jump, updates = task.draft, None, []
     for key, value in _writes_in(update, author):
-        name = field_for(key)
+        name = field_for(key, task)
         spec = draft.layout.fields.get(name)
         if key == "jump_to":
             jump = value

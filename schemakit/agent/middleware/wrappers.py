@@ -16,7 +16,7 @@ from schemakit.agent.runtime.handle import ToolHandle
 from schemakit.agent.runtime.model_call import ask_model, is_hidden, storable
 from schemakit.agent.runtime.turn import OffTheStream, Turn
 from schemakit.agent.tools.dispatcher import Dispatcher, error_result
-from schemakit.agent.tools.injection import StateDict, as_langchain, tool_runtime
+from schemakit.agent.tools.injection import StateDict, as_langchain, field_for, tool_runtime
 from schemakit.agent.tools.outcome import Outcome, outcome_of
 from schemakit.agent.tools.permissions import Denied, vet
 from schemakit.context import current_config, using
@@ -140,7 +140,7 @@ async def around_tool(layers: Sequence[Middleware], dispatcher: Dispatcher, turn
             with using(config):
                 value = await dispatcher.execute(Turn(mode, task, config), final, brought)
                 outcome = outcome_of(final, value)
-                await vet(mode, task, final, (field for update in outcome.updates for field in update))
+                await vet(mode, task, final, (field_for(key, task) for update in outcome.updates for key in update))
             return value if isinstance(value, Command) else _as_commands(outcome)
         except (Denied, BadArguments, RunStopped) as refusal:  # Retrying these would change nothing.
             return error_result(task, final, refusal)

@@ -20,6 +20,7 @@ from schemakit.agent.runtime.meter import LimitReached
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.runtime.turn import Turn
 from schemakit.agent.tools.execute import observed, run_tool
+from schemakit.agent.tools.injection import field_for
 from schemakit.agent.tools.outcome import Outcome, outcome_of, result_for
 from schemakit.agent.tools.permissions import Denied, allowed, noting_edit, permit, vet
 from schemakit.agent.tools.subagent import call_subagent
@@ -141,6 +142,8 @@ async def _land(turn: Turn, call: Call, outcome: Outcome) -> ToolMessage:
     """Write a call's updates, and for a model's call its result and its changes in place, all or none."""
     task, draft, author, updates = turn.task, turn.draft, f"tool {call.name!r}", outcome.updates
     owner = task.definition.library_owner if outcome.foreign else None
+    if outcome.foreign:
+        updates = [{field_for(key, task): value for key, value in update.items()} for update in updates]
     if call.caller != "model":  # Its caller still holds the copies, and answers for them.
         await vet(turn.mode, task, call, (field for update in updates for field in update))
         with task.lock, draft.all_or_nothing(author):

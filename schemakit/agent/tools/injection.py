@@ -23,13 +23,24 @@ SET_TO_NONE = "keys_set_to_none"
 """A middleware's field is None until it is set, so this field lists those that a hook has set to None."""
 
 _HIDDEN = "hidden"
+_OF = "@"
 _FIELDS = {"structured_response": "final_output"}
 _BOOKKEEPING = ("run_record", SET_TO_NONE)
 
 
-def field_for(key: str) -> str:
-    """Pydantic takes no field whose name starts with an underscore, so such a key of a middleware's gets a prefix."""
-    return _HIDDEN + key if key.startswith("_") else key
+def field_named(key: str, member: str | None = None) -> str:
+    """The field for a middleware's key, or for the copy of it that one member of a hand-off has to itself.
+
+    Pydantic takes no field whose name starts with an underscore, so such a key gets a prefix.
+    """
+    name = _HIDDEN + key if key.startswith("_") else key
+    return name if member is None else name + _OF + member
+
+
+def field_for(key: str, task: AgentTask) -> str:
+    """The field that a key stands for, to the agent that is speaking."""
+    own = field_named(key, task.run.assembly.name)
+    return own if own in task.layout.fields else field_named(key)
 
 
 class StateDict(LazyValues):
@@ -50,10 +61,12 @@ class StateDict(LazyValues):
             if fields[name].owner != MIDDLEWARE:
                 view[name] = value
             elif value is not None or name in values.get(SET_TO_NONE, ()):
-                view[name.removeprefix(_HIDDEN) if name.startswith(_HIDDEN + "_") else name] = value
+                key, _, member = name.partition(_OF)
+                if member in ("", task.run.assembly.name):
+                    view[key.removeprefix(_HIDDEN) if key.startswith(_HIDDEN + "_") else key] = value
         if not isinstance(output := values.get("final_output"), str | None):
             view["structured_response"] = output
-        return cls(view, lambda key, value: task.loan.lend(_FIELDS.get(key) or field_for(key), value))
+        return cls(view, lambda key, value: task.loan.lend(_FIELDS.get(key) or field_for(key, task), value))
 
 
 def as_langchain(task: AgentTask, entry: ToolEntry) -> BaseTool:

@@ -11,7 +11,6 @@ from langgraph.types import Command
 
 from schemakit.agent.protocol.plugin import Call
 from schemakit.agent.runtime.to_parent import result_in
-from schemakit.agent.tools.injection import field_for
 from schemakit.engine.providers.media import are_blocks, image_in
 from schemakit.engine.tools.tool import Update
 from schemakit.errors import UpdateError
@@ -61,7 +60,7 @@ def outcome_of(call: Call, value: Any) -> Outcome:
                 result = own[0] if own else result
                 written = [message for message in written if message is not result]
             if name != "messages" or written:
-                updates.append({field_for(name): written})
+                updates.append({name: written})
     result = result or result_for(call, "Done.")
     about = result.response_metadata | ({"ends_run": True} if ends else {})
     result = result.model_copy(update={"name": call.name, "tool_call_id": call.id, "response_metadata": about})

@@ -122,10 +122,14 @@ class Surroundings:
             return config
         return configured(config, {keys.CONFIG_KEY_RUNTIME: runtime.override(store=store)})
 
-    def foreign_channels(self) -> Mapping[str, object]:
-        """Those of the plain LangGraph graph whose task this is. Empty anywhere else."""
-        is_foreign = self.in_task and keys.CONFIG_KEY_READ in self.configurable and not self.in_own_task
-        return TaskContext(self.configurable).channels if is_foreign else {}
+    def foreign_keys(self) -> set[str]:
+        """What a plain LangGraph graph may have given this task: its fields, or the keys of a `Send`'s argument."""
+        if not self.in_task or keys.CONFIG_KEY_READ not in self.configurable or self.in_own_task:
+            return set()
+        _, channels, managed, task = self.configurable[keys.CONFIG_KEY_READ].args
+        is_send = task.path[0] == keys.PUSH and isinstance(task.path[1], int)
+        sent = channels[keys.TASKS].checkpoint()[task.path[1] :][:1] if is_send else ()  # Gone once its step is over.
+        return {*channels, *managed, *(key for send in sent if isinstance(send.arg, Mapping) for key in send.arg)}
 
     @staticmethod
     def with_answers(config: RunnableConfig, by_id: Mapping[str, object]) -> RunnableConfig:

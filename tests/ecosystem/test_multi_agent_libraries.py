@@ -4,13 +4,16 @@ from uuid import uuid4
 
 import pytest
 from langchain.agents import create_agent
+from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.types import Command, interrupt
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.managed import RemainingSteps
+from langgraph.types import Command, Send, interrupt
 from langgraph_supervisor import create_supervisor
 from langgraph_swarm import create_handoff_tool, create_swarm
 
-from schemakit import Agent, Engine
+from schemakit import Agent, Engine, UpdateError
 from schemakit.testing import ScriptedModel, call
 
 pytestmark = pytest.mark.filterwarnings("ignore::langgraph.warnings.LangGraphDeprecationWarning")
@@ -95,3 +98,33 @@ def test_a_supervisor_gets_a_workers_messages_on_each_turn(build, drive, output_
         ("transfer_back_to_supervisor", "Successfully transferred back to supervisor"),
         ("supervisor", "Three."),
     ]
+
+
+def test_a_worker_takes_what_a_supervisors_parallel_transfers_send(build, drive):
+    workers = [build(name, [call("confirm"), "Agreed."], confirm) for name in ("alice", "bob")]
+    transfers = [{"name": f"transfer_to_{each.name}", "args": {}, "id": each.name} for each in workers]
+    model = ScriptedModel([AIMessage("", tool_calls=transfers), "Both."])
+    team = create_supervisor(workers, model=model, parallel_tool_calls=True).compile(checkpointer=InMemorySaver())
+
+    assert [pause.value for pause in drive(team).invoke({"messages": "Go."}, THREAD)["__interrupt__"]] == ["Sure?"]
+    said = transcript(drive(team).invoke(Command(resume="yes"), THREAD))
+    assert "Agreed." in [text for _, text in said] and said[-1] == ("supervisor", "Both.")
+
+
+def test_a_supervisors_own_state_may_have_managed_values(build, drive):
+    class Desk(MessagesState):
+        remaining_steps: RemainingSteps
+        user: str
+
+    model = ScriptedModel([call("transfer_to_worker"), "Three."])
+    team = create_supervisor([build("worker", ["It is 3."])], model=model, state_schema=Desk).compile()
+    state = drive(team).invoke({"messages": "Sum?", "user": "ann"})
+    assert ("worker", "It is 3.") in transcript(state) and state["user"] == "ann"
+
+
+def test_a_key_that_a_sent_node_makes_up_is_refused():
+    worker, parent = ours("worker", ["Done."]), StateGraph(MessagesState)
+    parent.add_node("work", lambda sent: worker.invoke({**sent, "mesages": "Go."}))
+    parent.add_conditional_edges(START, lambda state: [Send("work", {**state, "topic": "sums"})])
+    with pytest.raises(UpdateError, match=r"'mesages'.*Did you mean 'messages'"):
+        parent.compile().invoke({"messages": "Go."})

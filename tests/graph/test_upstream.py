@@ -152,7 +152,7 @@ def test_a_task_knows_its_id_its_runtime_and_its_managed_values():
 
 def test_surroundings_show_what_a_task_hands_down():
     around = upstream.Surroundings({"configurable": inside(dict, durability="sync", context="mine")})
-    assert isinstance(around.saver, InMemorySaver) and "qty" in around.foreign_channels()
+    assert isinstance(around.saver, InMemorySaver) and "qty" in around.foreign_keys()
     assert (around.in_task, around.in_own_task, around.durability, around.context) == (True, False, "sync", "mine")
 
 

@@ -346,8 +346,8 @@ class GraphRun:
             raise shown from shown.__cause__
 
     def as_input(self, input: object) -> RunInput:
-        update, theirs = self._without_live(self.definition.as_update(input)), self.around.foreign_channels()
-        # LangGraph's own graph passes a subgraph every field that it has.
+        update, theirs = self._without_live(self.definition.as_update(input)), self.around.foreign_keys()
+        # LangGraph's own graph passes a subgraph every field that it has, or all that it was sent.
         update = {name: value for name, value in update.items() if name in self.definition.inputs or name not in theirs}
 
         def admit() -> Batch:

@@ -17,12 +17,13 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import interrupt
 from typing_extensions import TypedDict
 
-from schemakit import Agent, Engine, LLMState, UpdateError
+from schemakit import Agent, Engine, LLMState, SchemaWarning, UpdateError
 from schemakit.testing import ScriptedModel
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::langgraph.warnings.LangGraphDeprecationWarning",
-    "ignore:.*misses its hint:schemakit.SchemaWarning",
+    "error::schemakit.SchemaWarning",
+    "ignore:.*expected CopilotContextItem, found Context:schemakit.SchemaWarning",
     "error:Pydantic serializer warnings",
 )
 THREAD = {"configurable": {"thread_id": "t"}}
@@ -194,6 +195,13 @@ def test_middleware_reads_a_key_that_is_no_identifier(build):
 
     Page(build, echo, [Reader()]).say("Hi", tools=[PAINT], context=[Context(description="Colour", value="red")])
     assert seen == [["paint"]]
+
+
+def test_a_middlewares_typeddict_may_lack_keys_but_a_wrong_value_gives_a_warning():
+    graph = ours(ScriptedModel(echo), [CopilotKitMiddleware()])
+    assert graph.invoke({"messages": "Hi", "copilotkit": {"actions": []}}, THREAD)["copilotkit"] == {"actions": []}
+    with pytest.warns(SchemaWarning, match=r"copilotkit\.context"):
+        graph.invoke({"messages": "Hi", "copilotkit": {"context": 7}}, THREAD)
 
 
 def test_an_edit_writes_a_middlewares_field_but_not_a_misspelt_one():

@@ -1,16 +1,17 @@
 """The host that runs LangChain's agent middleware, unchanged, inside the loop."""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
+from functools import cache
 from itertools import product
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain.agents.middleware.types import OmitFromSchema
 from langchain_core.messages import SystemMessage
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
-from pydantic import SerializeAsAny
-from typing_extensions import get_type_hints, is_typeddict
+from pydantic import SerializeAsAny, with_config
+from typing_extensions import TypedDict, get_type_hints, is_typeddict
 
 from schemakit.agent.middleware.gates import Gates
 from schemakit.agent.middleware.redaction import Redaction
@@ -133,7 +134,8 @@ class MiddlewareHost:
             bare, metadata = unqualified(hint)
             omitted = [item for item in metadata if isinstance(item, OmitFromSchema)]
             marks: list[object] = [Owned(MIDDLEWARE), *([Private] if any(item.output for item in omitted) else ())]
-            if is_typeddict(bare):  # Hooks and clients each write only the keys that they know.
+            if is_typeddict(bare):
+                bare = _opened(bare)
                 marks += [Lenient, SerializeAsAny()]  # type: ignore[type-arg]
             default = empty_of(bare) if any(map(reducer_in, metadata)) else None
             annotation = annotated(bare if default is not None else bare | None, *metadata, *marks)
@@ -142,6 +144,14 @@ class MiddlewareHost:
             self.fields.append(declaration(name, annotation, default, source=source))
             if not any(item.input for item in omitted):
                 self.inputs.add(name)
+
+
+@cache
+def _opened(hint: Any) -> Any:
+    """The TypedDict with any of its keys and any others, since hooks and clients each write those that they know."""
+    keys = {key: unqualified(each) for key, each in get_type_hints(hint, include_extras=True).items()}
+    hints = {key: annotated(bare, *metadata) for key, (bare, metadata) in keys.items()}
+    return with_config(extra="allow")(cast(Any, TypedDict)(hint.__name__, hints, total=False))
 
 
 def _refuse_unsupported(middleware: Middleware) -> None:

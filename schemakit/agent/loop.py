@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Collection, Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import END, START
 from langgraph.errors import GraphInterrupt
-from langgraph.types import Command
+from langgraph.types import Command, TracePolicy
 
 from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.protocol.plugin import Stop
@@ -22,6 +23,7 @@ from schemakit.agent.runtime.turn import Turn
 from schemakit.agent.tools.calls import run_calls, send_calls
 from schemakit.agent.tools.dispatcher import Dispatcher
 from schemakit.agent.tools.foreign import guarding
+from schemakit.agent.tools.injection import as_traced
 from schemakit.agent.tools.permissions import allowed
 from schemakit.engine.outputs import unboxed
 from schemakit.engine.prompts import system_message, with_system
@@ -46,10 +48,11 @@ AGAIN: AnyCommand = Command(goto="model")
 
 
 def add_nodes(graph: GraphBuilder, nodes: Mapping[str, Node], *, reviews: bool) -> None:
-    graph.add_node("model", TaskNode(nodes["model"]), destinations=("review" if reviews else "tools", "model", END))
-    graph.add_node("tools", TaskNode(nodes["tools"]), destinations=("model",))
+    add_node = partial(graph.add_node, trace_policy=TracePolicy(process_inputs=as_traced))
+    add_node("model", TaskNode(nodes["model"]), destinations=("review" if reviews else "tools", "model", END))
+    add_node("tools", TaskNode(nodes["tools"]), destinations=("model",))
     if reviews:  # A hook that may pause cannot share a node with the model call, which would be made again.
-        graph.add_node("review", TaskNode(nodes["review"]), destinations=("tools", "model", END))
+        add_node("review", TaskNode(nodes["review"]), destinations=("tools", "model", END))
     graph.add_edge(START, "model")
 
 

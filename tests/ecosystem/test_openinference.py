@@ -8,7 +8,7 @@ from openinference.instrumentation.langchain import LangChainInstrumentor, get_c
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from pydantic import SecretStr
+from pydantic import Field, SecretStr
 
 from schemakit import Agent, Engine, LLMState
 from schemakit.testing import ScriptedModel, call
@@ -43,9 +43,9 @@ def taken(exporter):
 
 
 def about(span):
-    """A node's own input is the state, which is a model here and a dict in `create_agent`."""
+    """The node `tools` is given the state here, and only its calls in `create_agent`."""
     wanted = ("openinference.span.kind", "session.id")
-    if span.attributes["openinference.span.kind"] != "CHAIN":
+    if span.parent and span.name != "tools":
         wanted += ("tool.", "llm.token_count.", "llm.input_messages.")
     return {k: v for k, v in span.attributes.items() if k.startswith(wanted) and not k.endswith(("call.id", "call_id"))}
 
@@ -61,6 +61,17 @@ def test_spans_have_the_same_names_parents_prompts_and_counts(exporter, drive, t
     agent = Agent(Engine(ScriptedModel(script), tools=[tool]), name="desk")
     drive(agent).run("Go.", thread="t")
     assert taken(exporter) == expected
+
+
+def test_a_nodes_span_leaves_out_a_field_that_dumps_exclude(exporter, drive):
+    class Account(LLMState):
+        plan: str = "gold"
+        notes: str = Field("difficult", exclude=True)
+
+    drive(Agent(Engine(ScriptedModel(["Hi."])), state=Account)).run("Go.")
+    (span,) = [span for span in exporter.get_finished_spans() if span.name == "model"]
+    assert span.attributes["llm.input_messages.0.message.content"] == "Go."
+    assert "gold" in span.attributes["input.value"] and "difficult" not in span.attributes["input.value"]
 
 
 def test_no_span_holds_a_secret(exporter, drive):

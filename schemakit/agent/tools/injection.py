@@ -15,6 +15,7 @@ from schemakit.errors import SchemaError
 from schemakit.schema.layout import Values, visible
 from schemakit.schema.lending.loan import LazyValues
 from schemakit.schema.markers import MIDDLEWARE
+from schemakit.schema.state import StateSchema, layout_of
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
@@ -67,6 +68,15 @@ class StateDict(LazyValues):
         if not isinstance(output := values.get("final_output"), str | None):
             view["structured_response"] = output
         return cls(view, lambda key, value: task.loan.lend(_FIELDS.get(key) or field_for(key, task), value))
+
+
+def as_traced(input: object) -> object:
+    """A node's input as callbacks get it. Tracers look for the messages in a dict, so a state becomes one."""
+    if not isinstance(input, StateSchema):
+        return input
+    dumped = {name for name, spec in layout_of(type(input)).held.items() if not spec.info.exclude}
+    values = {name: value for name, value in input.__peek__().items() if name in dumped}
+    return StateDict(values, lambda name, _: input[name])
 
 
 def as_langchain(task: AgentTask, entry: ToolEntry) -> BaseTool:

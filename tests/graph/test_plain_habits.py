@@ -4,6 +4,7 @@ import operator
 from dataclasses import dataclass
 from typing import Annotated
 
+import numpy as np
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, HumanMessage
@@ -88,6 +89,16 @@ def test_parallel_subgraphs_fill_one_nested_dict(drive, pauses):
     board = (graph.invoke(Command(resume=True), THREAD) if pauses else result)["board"]
     assert (board["by"], sorted(board["seen"]), board["todo"]) == ({"a": True, "b": True}, ["a", "b"], {})
     assert graph.get_state(THREAD).values == {"board": board}
+
+
+def test_a_subgraphs_change_in_place_is_found_beside_values_that_equal_no_copy():
+    def flag(state):
+        state["board"].update(done=True, by="child")
+
+    graph = saved(chain(Board, child=chain(Board, flag=flag).compile()))
+    board = graph.invoke({"board": {"done": 1, "score": float("nan"), "rows": [np.arange(3)]}}, THREAD)["board"]
+    assert board["done"] is True
+    assert (board["by"], board["rows"][0].tolist()) == ("child", [0, 1, 2])
 
 
 def test_parallel_subgraphs_that_change_one_nested_value_are_refused():

@@ -4,6 +4,7 @@ Parallel subgraphs can then fill one nested dict, as they can in LangGraph, wher
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from schemakit.errors import UpdateError
@@ -11,7 +12,8 @@ from schemakit.graph.execution.task import Task
 from schemakit.schema.changes import Amend
 from schemakit.schema.layout import Values
 from schemakit.schema.lending.copies import clone
-from schemakit.schema.lending.parts import is_same
+from schemakit.schema.lending.parts import Opaque, is_same
+from schemakit.schema.readonly import kind_of
 
 _ABSENT = object()
 
@@ -37,17 +39,30 @@ def _edits(author: str, shared: Any, old: Any, new: Any, path: str) -> Iterator[
     """The assignments that give `shared` what `new` has changed since `old`."""
     for key in {**old, **new}:
         now, before, after = (each.get(key, _ABSENT) for each in (shared, old, new))
-        if is_same(before, after):
+        if _is_unchanged(before, after):
             continue
         place, kinds = f"{path}[{key!r}]" if path else key, (now, before, after)
         if all(isinstance(each, dict) for each in kinds):
             yield from _edits(author, now, before, after, place)
-        elif all(isinstance(each, list) for each in kinds) and is_same(after[: len(before)], before):
+        elif all(isinstance(each, list) for each in kinds) and _is_unchanged(before, after[: len(before)]):
             yield now, slice(len(now), None), after[len(before) :]
-        elif is_same(now, before):
+        elif _is_unchanged(before, now):
             yield shared, key, after
         else:
             raise UpdateError(
                 f"{author} and another task both changed {place} in one step, so one change would be lost. Write a "
                 "change to the field's reducer, or make it in one place."
             )
+
+
+def _is_unchanged(old: Any, new: Any) -> bool:
+    """Unlike `==`, it tells 1 from True, and knows a copy of an array or of NaN."""
+    if old is new or kind_of(old) is not kind_of(new):
+        return old is new
+    if isinstance(old, dict):
+        return old.keys() == new.keys() and all(_is_unchanged(old[key], new[key]) for key in old)
+    if isinstance(old, list | tuple):
+        return len(old) == len(new) and all(map(_is_unchanged, old, new))
+    with suppress(Exception):  # With no checkpointer, a value may be one that cannot be pickled.
+        return is_same(old, new) or Opaque(new) == Opaque(old).copy()
+    return False

@@ -18,11 +18,13 @@ from benchmarks import (
     savers,
     serving,
     startup,
+    summary,
     threads,
 )
 from benchmarks.measure import Row
 
 GROUPS: dict[str, Callable[[], Iterator[Any]]] = {
+    "summary": summary.summary,
     "turns": loop.headline,
     "interfaces": loop.interfaces,
     "features": features.features,
@@ -34,6 +36,7 @@ GROUPS: dict[str, Callable[[], Iterator[Any]]] = {
     "graphs": graphs.steps,
     "one-import": moved.one_import,
     "whole-values": graphs.whole_values,
+    "edits": graphs.edits,
     "one-more-turn": threads.one_more_turn,
     "slow-link": threads.over_a_link,
     "opening": threads.opening,
@@ -52,7 +55,7 @@ GROUPS: dict[str, Callable[[], Iterator[Any]]] = {
 
 parser = argparse.ArgumentParser(description="Time schemakit beside its peers.")
 parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}; all if none is given")
-parser.add_argument("--write", action="store_true", help="put the results into docs/benchmarks.md")
+parser.add_argument("--write", action="store_true", help="put the summary into docs/benchmarks.md")
 arguments = parser.parse_args()
 if unknown := set(arguments.groups) - set(GROUPS):
     parser.error(f"there is no group {unknown.pop()!r}")
@@ -63,7 +66,5 @@ for group in arguments.groups or GROUPS:
     for result in GROUPS[group]():
         results.append(result)
         print("\n".join([report.line(result), *result.notes]) if isinstance(result, Row) else result, flush=True)
-    if arguments.write:
-        report.write(group, results)
-        if group == "turns":
-            report.chart(results)
+    if arguments.write and group == "summary":
+        report.write(results)

@@ -31,7 +31,7 @@ class Passer(Model):
         return reply
 
 
-def _row(interface: str, number: int, *, stored: bool) -> Row:
+def row(interface: str, number: int, *, stored: bool) -> Row:
     def play(turn: Any, target: Any) -> Any:
         messages = turn(target, interface, str(2 * number), unique() if stored else None)
         return [message.name for message in messages if message.type == "ai"]
@@ -54,4 +54,4 @@ def _row(interface: str, number: int, *, stored: bool) -> Row:
 def handoffs() -> Iterator[Row]:
     """Each hand-off is followed by one tool call."""
     for stored, number, interface in product((False, True), (4, 40), INTERFACES):
-        yield _row(interface, number, stored=stored)
+        yield row(interface, number, stored=stored)

@@ -34,20 +34,25 @@ def _short(name: str) -> str:
     return name.removeprefix("create_agent, ")
 
 
-def section(results: Sequence[Row | str]) -> str:
-    rows = [each for each in results if isinstance(each, Row)]
-    notes = [note for each in results for note in (each.notes if isinstance(each, Row) else [each])]
-    table = "\n".join([HEADER, *map(line, rows)]) if rows else ""
-    return "\n\n".join(filter(None, [table, "\n".join(f"- {note}" for note in notes)]))
+def table(rows: Sequence[Row]) -> str:
+    """The rows as a reader of the docs wants them, with no goals."""
+    lines = ["| Workload | schemakit, ms | Best peer, ms | Ratio |", "|---|--:|--:|--:|"]
+    for row in rows:
+        peer = f"{_ms(row.wall[row.peer])} ({row.peer.partition(',')[0]})"
+        lines.append(f"| {row.workload} | {_ms(row.wall[OURS])} | {peer} | {_ratio(row)} |")
+    return "\n".join(lines)
 
 
-def write(group: str, results: Sequence[Row | str]) -> None:
-    """Replace what stands between the group's two marks in docs/benchmarks.md."""
+def _ratio(row: Row) -> str:
+    return f"{row.ratio:.{1 if row.ratio >= 1 else 2}f}x"
+
+
+def write(rows: Sequence[Row]) -> None:
+    """Replace the table and the chart of docs/benchmarks.md."""
     page = DOCS / "benchmarks.md"
-    marked = re.compile(f"(<!-- {group} -->\n).*?(<!-- end -->)", re.DOTALL)
-    page.write_text(
-        marked.sub(lambda found: f"{found[1]}{section(results)}\n{found[2]}", page.read_text("utf-8")), "utf-8"
-    )
+    marked = re.compile("(<!-- summary -->\n).*?(<!-- end -->)", re.DOTALL)
+    page.write_text(marked.sub(lambda found: f"{found[1]}{table(rows)}\n{found[2]}", page.read_text("utf-8")), "utf-8")
+    chart(rows)
 
 
 def chart(rows: Sequence[Row]) -> None:
@@ -57,16 +62,15 @@ def chart(rows: Sequence[Row]) -> None:
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "schemakit"})
     from matplotlib import pyplot
 
-    figure, axes = pyplot.subplots(figsize=(8, 3.8), layout="constrained")
-    places = range(len(rows))
-    axes.barh(
-        [at + 0.2 for at in places], [row.wall[row.peer] for row in rows], 0.38, color="#b8bec6", label="best peer"
-    )
-    bars = axes.barh([at - 0.2 for at in places], [row.wall[OURS] for row in rows], 0.38, color="#1f6feb", label=OURS)
-    axes.bar_label(bars, [f" {row.ratio:.1f}x" for row in rows])
-    axes.set_yticks(places, [row.workload for row in rows])
+    figure, axes = pyplot.subplots(figsize=(9, 6.5), layout="constrained")
+    colours = ["#1f6feb" if row.ratio >= 1 else "#d1741f" for row in rows]
+    bars = axes.barh([row.workload for row in rows], [row.ratio - 1 for row in rows], left=1, color=colours)
+    axes.bar_label(bars, [_ratio(row) for row in rows], padding=3)
+    axes.set_xscale("log", base=2)
+    axes.set_xlim(min(row.ratio for row in rows) / 1.8, max(row.ratio for row in rows) * 1.6)
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.axvline(1, color="black", linewidth=0.8)
     axes.invert_yaxis()
-    axes.set_xlabel("Framework overhead, in milliseconds a turn")
+    axes.set_xlabel("Speed beside the best peer; above 1x is faster")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, reverse=True)
     figure.savefig(DOCS / "benchmarks.svg", metadata={"Date": None, "Creator": None})

@@ -24,7 +24,7 @@ _BYTES = {
 }
 
 
-def _row(database: str, new_saver: Callable[[], Any], length: int) -> Row:
+def row(database: str, new_saver: Callable[[], Any], length: int) -> Row:
     def play(turn: Any, target: Any) -> Any:
         return said(turn(target, "run", str(length), unique()))
 
@@ -53,4 +53,4 @@ def bare_saver() -> Iterator[Row]:
     with temporary_server(options="") as server, ExitStack() as stack:
         for database, new_saver in (("SQLite", on_sqlite), ("PostgreSQL", on_postgres)):
             for length in (20, 200):
-                yield _row(database, new_saver, length)
+                yield row(database, new_saver, length)

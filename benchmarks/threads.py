@@ -70,7 +70,7 @@ def _turn(name: str, interface: str, workers: Iterator[Any]) -> Any:
     return len(messages), said(messages[-4:])
 
 
-def _one_more_turn(database: str, new_target: Callable[[], str], length: int) -> Iterator[Row]:
+def one_more_turn_on(database: str, new_target: Callable[[], str], length: int) -> Iterator[Row]:
     with ExitStack() as stack:
         workers = {name: _workers(name, new_target(), length, stack) for name in _names(length)}
         for interface, how in (*((name, "") for name in INTERFACES), ("run", " on two workers by turns")):
@@ -85,10 +85,10 @@ def one_more_turn() -> Iterator[Row]:
     with temporary_server(options="") as server:
         for database, new_target in (("SQLite", new_path), ("PostgreSQL", server.new_database)):
             for length in LENGTHS:
-                yield from _one_more_turn(database, new_target, length)
+                yield from one_more_turn_on(database, new_target, length)
 
 
-def _over_a_link(new_database: Callable[[], str], length: int, *, is_new: bool) -> Row:
+def over_link(new_database: Callable[[], str], length: int, *, is_new: bool) -> Row:
     def turn(name: str, workers: Iterator[Any]) -> Any:
         counter = links[name][1]
         before, result = counter.value, _turn(name, "run", workers)
@@ -115,7 +115,7 @@ def over_a_link() -> Iterator[Row]:
     """One more turn, on a database that is not on the worker's machine."""
     with temporary_server(options="") as server:
         for is_new, length in product((False, True), LENGTHS[:2]):
-            yield _over_a_link(server.new_database, length, is_new=is_new)
+            yield over_link(server.new_database, length, is_new=is_new)
 
 
 def _megabytes(path: str) -> str:

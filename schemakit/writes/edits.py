@@ -26,19 +26,23 @@ Update = Mapping[str, Any]
 _rules_of = attrgetter("spec.rules")
 
 
-def with_edits(draft: Draft, loan: Loan, updates: Sequence[Update], author: str, *, keeps: bool) -> list[Update]:
+def with_edits(
+    draft: Draft, loan: Loan, updates: Sequence[Update], author: str, *, keeps: bool, is_whole: bool = False
+) -> list[Update]:
     """An author's updates, after the writes that its changes in place come to.
 
-    A change is a write if the author `keeps` its changes, or has returned what it changed. Any other is refused.
+    A change is a write if the author `keeps` its changes, or has returned what it changed, or the state as a whole. Any
+    other is refused. In what was returned, a change to an equal value counts too.
     """
     returned: list[Any] = list(map(dict, updates))
-    changed = loan.check(set(map(id, chain(*map(dict.values, returned)))) if returned else ())
+    values = (replica.value for replica in loan.held) if is_whole else chain(*map(dict.values, returned))
+    changed = loan.check(set(map(id, values)))
     given_back: list[str] = []
     for update in returned:
         given_back += _take_lent(draft, loan, update, changed)
     if not changed:
         return returned
-    return _as_writes(draft, loan, changed, returned, author, None if keeps else given_back) + returned
+    return _as_writes(draft, loan, changed, returned, author, None if keeps or is_whole else given_back) + returned
 
 
 def _as_writes(

@@ -453,3 +453,15 @@ def test_a_returned_change_of_type_or_order_is_stored(change):
     graph.invoke({"flags": expected}, THREAD)
     change(expected)
     assert repr(graph.get_state(THREAD).values["flags"]) == repr(expected)
+
+
+@any_class
+def test_a_change_of_order_is_stored_if_the_state_is_returned(state):
+    def sort(state):
+        notes = field(state, "notes")
+        notes["b"] = notes.pop("b")
+        return state
+
+    graph = saved(chain(state, sort=sort))
+    graph.invoke(given() | {"notes": {"b": [], "a": []}}, THREAD)
+    assert list(graph.get_state(THREAD).values["notes"]) == ["a", "b"]

@@ -22,7 +22,7 @@ Given = tuple[View, Any, Values]
 def returned_writes(
     draft: Draft, loan: Loan, returned: Sequence[object], given: Given | None
 ) -> tuple[list[Update], bool]:
-    """The updates, and whether every change in place is a write: in a plain state, or one that was returned."""
+    """The updates, and whether the state itself was returned."""
     view, state, before = given or (None, None, {})
     plain, is_returned = draft.layout.is_plain, False
     updates: list[Update] = []
@@ -46,4 +46,4 @@ def returned_writes(
         now = view.fields_of(state)
         now = {n: v for n, v in now.items() if v is not before.get(n, now) and not any(n in each for each in updates)}
         updates = [reassigned(draft, before, now, returned=False), *updates] if now else updates
-    return updates, plain or is_returned
+    return updates, is_returned

@@ -201,7 +201,7 @@ class Task:
     def settle(self, returned: Sequence[object] = ()) -> None:
         """Write what the node or a router has returned, with what it has changed in place."""
         draft, loan, given, self._given = self.draft, self.loan, self._given, None
-        updates, keeps = returned_writes(draft, loan, returned, given)
+        updates, is_whole = returned_writes(draft, loan, returned, given)
         if sent := self._sent:
             self._sent = None
             refuse_dropped(sent, updates, draft.author)
@@ -210,7 +210,7 @@ class Task:
                 draft.write(update, owner=self.owner)
             return
         with loan.settling():
-            updates = with_edits(draft, loan, updates, draft.author, keeps=keeps)
+            updates = with_edits(draft, loan, updates, draft.author, keeps=self.layout.is_plain, is_whole=is_whole)
             edited = write_shared(draft, loan, updates, self.owner) if isinstance(loan, SharedLoan) else {}
             write_all(draft, loan, updates, draft.author, self.owner)
             draft.check()

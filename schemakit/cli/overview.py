@@ -22,10 +22,16 @@ def print_tables(screen: Screen, snapshot: SchemaSnapshot) -> None:
         (".".join(path[1:]), f"{each.name}, version {each.version}", ", ".join(_keys(each)), ", ".join(each.plugins))
         for path, each in family[1:]
     ]
+    transfers = [
+        (".".join((*path[1:], name)), ", ".join(targets))
+        for path, each in family
+        for name, targets in each.transfers.items()
+    ]
     for title, header, rows in (
         ("Engines", ("engine", "model", "tools", "output"), engines),
         ("Tools", ("tool", "route"), list(snapshot.tool_routes.items())),
         ("Children", ("child", "state", "key", "plugins"), children),
+        ("Transfers", ("from", "to"), transfers),
     ):
         if rows:
             screen.table(title, header, rows)
@@ -56,9 +62,12 @@ def _chart(agent: SchemaSnapshot, own: str, ids: Iterator[str]) -> Iterator[str]
             yield f"{at} --> {next(ids)}([{_label(tool)}])"
     for tool in (tool for tool in agent.tool_routes if tool not in drawn):
         yield f"{own} --> {next(ids)}([{_label(tool)}])"
-    for child in agent.children.values():
-        yield from _chart(child, at := next(ids), ids)
+    places = {name: next(ids) for name in agent.children}
+    for name, child in agent.children.items():
+        yield from _chart(child, at := places[name], ids)
         yield f"{own} ==>|{_label('by ' + ', '.join(keys))}| {at}" if (keys := _keys(child)) else f"{own} ==> {at}"
+    for name, targets in agent.transfers.items():
+        yield from (f"{places[name]} -.->|transfer| {places[target]}" for target in targets)
 
 
 def _keys(snapshot: SchemaSnapshot) -> list[str]:

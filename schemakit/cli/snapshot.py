@@ -9,6 +9,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from schemakit.agent.base import BaseAgent
+from schemakit.agent.handoff.transfers import targets_of
+from schemakit.agent.team import MultiAgent
 from schemakit.cli.targets import BadInput, Subject, read_json
 from schemakit.engine.engine import Engine, Inherit
 from schemakit.engine.providers.prices import model_name
@@ -59,6 +61,8 @@ class SchemaSnapshot(BaseModel):
     engines: dict[str, EngineInfo] = {}
     tool_routes: dict[str, str] = {}
     children: dict[str, SchemaSnapshot] = {}
+    transfers: dict[str, list[str]] = {}
+    """In a hand-off, the members to which each may transfer."""
 
     def family(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], SchemaSnapshot]]:
         """This one and its descendants, each with the names that lead to it."""
@@ -82,6 +86,9 @@ def snapshot_of(subject: Subject) -> SchemaSnapshot:
         "tool_routes": {tool.name: tool.route for tool in tools} | inherited,
         "children": {child.name: snapshot_of(child) for child in subject.children},
     }
+    if isinstance(subject, MultiAgent) and subject.mode == "handoff":
+        about["transfers"] = targets_of([child.name for child in subject.children], subject.handoffs)
+        about["tool_routes"] = {tool.name: tool.route for tool in tools if tool.route != "agent"} | inherited
     return _of_layout(layout_of(subject.schema)).model_copy(update=about)
 
 

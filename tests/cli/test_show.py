@@ -1,10 +1,13 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from schemakit import MultiAgent
 from tests.cli import shop
+from tests.storage.support import agent_with
 
 SHOP = "tests.cli.shop"
 
@@ -43,6 +46,21 @@ def test_mermaid_draws_tools_and_children_with_names_as_text(cli):
     assert chart.row('(["refund"])')
     assert chart.row("n0 ==>", "by customer")
     assert "odd #34;name#34; #60;b#62;" in cli("show", f"{SHOP}:team", "--mermaid").out
+
+
+def test_a_hand_off_shows_its_transfers_and_no_member_as_a_tool(cli, monkeypatch):
+    members = [agent_with(name=name) for name in ("front", "billing", "repairs")]
+    desk = MultiAgent(members, mode="handoff", handoffs={"front": ["billing", "repairs"], "billing": ["front"]})
+    monkeypatch.setattr(shop, "team", desk)
+
+    assert cli("show", f"{SHOP}:team").row("front", "billing, repairs")
+    snapshot = cli("show", f"{SHOP}:team", "--json").json
+    assert snapshot["transfers"] == {"front": ["billing", "repairs"], "billing": ["front"], "repairs": []}
+    assert "tool_routes" not in snapshot
+    chart = cli("show", f"{SHOP}:team", "--mermaid").out
+    names = dict(re.findall(r'(n\d+)\["(\w+):', chart))
+    drawn = [(names[one], names[other]) for one, other in re.findall(r"(n\d+) -\.->\|transfer\| (n\d+)", chart)]
+    assert drawn == [("front", "billing"), ("front", "repairs"), ("billing", "front")]
 
 
 def test_the_command_runs_as_a_module_on_a_file_and_keeps_its_prints_out_of_the_json(tmp_path):

@@ -18,12 +18,17 @@ Handoffs = Mapping[str, Sequence[str]]
 
 
 def transfer_tools(agents: Mapping[str, AnyAgent], handoffs: Handoffs | None) -> dict[str, list[Tool]]:
-    """Each agent's tools, by its name. One that `handoffs` leaves out has none."""
-    if handoffs is None:
-        handoffs = {name: [other for other in agents if other != name] for name in agents}
-    _check(handoffs, list(agents))
-    targets = {name: dict.fromkeys(handoffs.get(name, ())) for name in agents}
+    """Each agent's tools, by its name."""
+    targets = targets_of(list(agents), handoffs)
     return {name: [_transfer_to(agents[each], others) for each in others] for name, others in targets.items()}
+
+
+def targets_of(names: list[str], handoffs: Handoffs | None) -> dict[str, list[str]]:
+    """The agents to which each may transfer. One that `handoffs` leaves out has none."""
+    if handoffs is None:
+        handoffs = {name: [other for other in names if other != name] for name in names}
+    _check(handoffs, names)
+    return {name: list(dict.fromkeys(handoffs.get(name, ()))) for name in names}
 
 
 def _check(handoffs: object, names: list[str]) -> None:

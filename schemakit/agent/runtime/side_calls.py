@@ -1,7 +1,7 @@
 """Counting the model calls that a tool, a hook or middleware makes by itself."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from types import SimpleNamespace
 from uuid import UUID
@@ -14,6 +14,7 @@ from langchain_core.tracers.context import register_configure_hook
 from schemakit.agent.protocol.plugin import ModelCall
 from schemakit.agent.runtime.failures import ending_the_run
 from schemakit.agent.runtime.task import AgentTask
+from schemakit.context import setting
 from schemakit.engine.usage import Usage
 from schemakit.modes import SYNC, drive
 
@@ -80,11 +81,6 @@ _listener: ContextVar[SideCalls | None] = ContextVar("schemakit_side_calls", def
 register_configure_hook(_listener, inheritable=False)
 
 
-@contextmanager
-def charging(task: AgentTask | None) -> Iterator[None]:
+def charging(task: AgentTask | None) -> AbstractContextManager[None]:
     """Charge the model calls that are made in the block to a task. With None, the block counts its own."""
-    token = _listener.set(SideCalls(task) if task else None)
-    try:
-        yield
-    finally:
-        _listener.reset(token)
+    return setting(_listener, SideCalls(task) if task else None)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,6 +13,7 @@ from langchain_core.tracers.context import register_configure_hook
 from schemakit.agent.protocol.plugin import Call
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.tools.permissions import permit_unasked
+from schemakit.context import setting
 from schemakit.modes import SYNC, drive
 
 
@@ -34,15 +35,11 @@ _listener: ContextVar[ForeignCalls | None] = ContextVar("schemakit_foreign_calls
 register_configure_hook(_listener, inheritable=False)
 
 
-@contextmanager
-def guarding(task: AgentTask) -> Iterator[None]:
+def guarding(task: AgentTask) -> AbstractContextManager[None]:
     """Judge the LangChain tools that start in the block, if the task or an ancestor has plugins for that."""
     run = task.run
-    token = _listener.set(ForeignCalls(task) if run.is_overseen or run.hooks.allows or run.hooks.before_tool else None)
-    try:
-        yield
-    finally:
-        _listener.reset(token)
+    is_judged = run.is_overseen or run.hooks.allows or run.hooks.before_tool
+    return setting(_listener, ForeignCalls(task) if is_judged else None)
 
 
 async def _judge(task: AgentTask, name: str, args: dict[str, Any], call_id: str | None) -> None:

@@ -1,6 +1,6 @@
 """Giving a model its tools, without losing what it was configured with."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from operator import is_
 from typing import Any, Literal
@@ -75,11 +75,13 @@ class LastBinding:
         return made[1]
 
 
-def _attributes_of(model: Any) -> Iterator[object]:
+def _attributes_of(model: Any) -> list[object]:
+    found: list[object] = []
     for layer in layers_of(model):
         held = vars(layer)
-        yield from (layer, *held.values(), *(getattr(layer, "__pydantic_private__", None) or {}).values())
-        yield from options.values() if isinstance(options := held.get("kwargs"), dict) else ()
+        found += (layer, *held.values(), *(getattr(layer, "__pydantic_private__", None) or {}).values())
+        found += options.values() if isinstance(options := held.get("kwargs"), dict) else ()
+    return found
 
 
 def is_function(tool: object) -> bool:

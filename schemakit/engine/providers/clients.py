@@ -109,6 +109,8 @@ def clients_of(model: Any) -> list[Any]:
 
 def layers_of(model: Any) -> list[Any]:
     """The model with all that it wraps through `bind`, `with_retry` or `with_fallbacks`. The main client is first."""
-    held = vars(model) if isinstance(model, Runnable) else {}
+    held = getattr(model, "__dict__", {})
+    if held.keys().isdisjoint(("bound", "runnable")) or not isinstance(model, Runnable):
+        return [model]
     inner = (held.get("bound"), held.get("runnable"), *(held.get("fallbacks") or ()))
     return [*(layer for each in inner if isinstance(each, Runnable) for layer in layers_of(each)), model]

@@ -29,16 +29,20 @@ class Slips:
         if type(value) is list and "array" in self._kinds:
             return list(map(self._part(list), value))
         if type(value) is dict and self._objects:
-            return {key: self._field(key)(each) for key, each in value.items() if not self._is_left_out(key, each)}
+            return {
+                key: self._field(key)(each)
+                for key, each in value.items()
+                if each is not None or not self._is_left_out(key)
+            }
         return value
 
-    def _is_left_out(self, key: str, value: object) -> bool:
+    def _is_left_out(self, key: str) -> bool:
         """Where null is a valid value, it is meant."""
-        is_optional = value is None and self._drops_nulls and key in self._names and key not in self._required
+        is_optional = self._drops_nulls and key in self._names and key not in self._required
         return is_optional and self._field(key)._kinds.isdisjoint(("null", None))
 
     def _field(self, key: str) -> "Slips":
-        return self._part(key if key in self._names else dict)
+        return self._parts.get(key) or self._part(key if key in self._names else dict)
 
     def _part(self, place: object) -> "Slips":
         """For a field by its name, for the other values of a `dict`, or for the items of a `list`."""

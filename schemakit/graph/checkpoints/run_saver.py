@@ -97,17 +97,19 @@ class RunSaver(ThreadSaver):
 
     async def on_put(self, mode: Mode, *parts: Any) -> RunnableConfig:
         config, checkpoint, *rest = parts
-        values = self._redacted(config, None, checkpoint["channel_values"])
-        return await super().on_put(mode, config, checkpoint | {"channel_values": values}, *rest)
+        if redact := self._redaction_for(config):
+            checkpoint = checkpoint | {"channel_values": redacted_within(checkpoint["channel_values"], redact, None)}
+        return await super().on_put(mode, config, checkpoint, *rest)
 
     async def on_put_writes(self, mode: Mode, *parts: Any) -> None:
         config, writes, *rest = parts
-        await super().on_put_writes(mode, config, [(at, self._redacted(config, at, it)) for at, it in writes], *rest)
+        if redact := self._redaction_for(config):
+            writes = [(channel, redacted_within(value, redact, channel)) for channel, value in writes]
+        await super().on_put_writes(mode, config, writes, *rest)
 
-    def _redacted(self, config: RunnableConfig, channel: str | None, value: object) -> object:
+    def _redaction_for(self, config: RunnableConfig) -> Redact | None:
         """A plain LangGraph child has no gate, so its messages meet its callers' rules here."""
-        redact = self._redaction_below()
-        return redacted_within(value, redact, channel) if redact and not self._is_own(config) else value
+        return None if self._is_own(config) else self._redaction_below()
 
     def get_next_version(self, current: object, channel: None) -> Any:
         """LangGraph asks for this just before it applies a step's writes."""

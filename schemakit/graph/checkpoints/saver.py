@@ -243,7 +243,10 @@ class ThreadSaver(Bridge):
             await self.forward(mode, "put_writes", *pending._replace(writes=writes))
 
     def _link_at(self, checkpoint_id: str) -> Link | None:
-        return next((link for link in self._links if link.id == checkpoint_id), None)
+        for link in reversed(self._links):
+            if link.id == checkpoint_id:
+                return link
+        return None
 
     def _advance(self, config: RunnableConfig, head: Head) -> None:
         self._head, self._stored_in = head, config["configurable"].get("checkpoint_ns", "")

@@ -8,7 +8,6 @@ import asyncio
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -88,19 +87,21 @@ def _awaits_answer(error: BaseException) -> bool:
     return isinstance(error, GraphInterrupt) or is_invalid_resume(error)
 
 
-@contextmanager
-def ungrouped() -> Iterator[None]:
-    """Take a pause, or any other signal to the runtime, out of a `TaskGroup`'s errors. A real error goes before it."""
-    try:
-        yield
-    except BaseExceptionGroup as group:
+class ungrouped:
+    """A context that takes a pause, or any other signal to the runtime, out of a `TaskGroup`'s errors."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, group: BaseException | None, traceback: object) -> None:
+        if not isinstance(group, BaseExceptionGroup):
+            return
         errors = list(_leaves(group))
         if urgent := [error for error in errors if is_invalid_resume(error) or not isinstance(error, Exception)]:
             raise urgent[0] from None
         signals, rest = group.split(GraphBubbleUp)
-        if signals is None:
-            raise
-        raise rest or errors[0] from None
+        if signals is not None:  # A real error goes before a signal.
+            raise rest or errors[0] from None
 
 
 def _leaves(error: BaseException) -> Iterator[BaseException]:

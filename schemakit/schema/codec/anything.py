@@ -27,6 +27,9 @@ _LOADED = _ATOMS | {str, int}
 """The types whose stored form is the value itself."""
 
 
+_ONLY_TEXT = frozenset({str})
+
+
 class Anything(Shape):
     """The shape of `Any`: the user's classes are stored with a reference, but for the `known` ones."""
 
@@ -59,8 +62,8 @@ class Anything(Shape):
         if kind in _ATOMS:
             return value
         if kind is int:
-            return INTEGER.dump(value)
-        if (kind := kind_of(value)) is dict:
+            return value if -(2**63) <= value < 2**63 else INTEGER.dump(value)
+        if kind is dict or (kind := kind_of(value)) is dict:
             return self._dump_dict(value)
         if kind is list:
             return self.list.dump(value)
@@ -90,7 +93,7 @@ class Anything(Shape):
             return hold(value, misfit)
 
     def _dump_dict(self, value: dict[Any, Any]) -> Any:
-        if TAG in value or not all(type(key) is str and key.isascii() for key in value):
+        if TAG in value or not (_ONLY_TEXT.issuperset(map(type, value)) and "".join(value).isascii()):
             return self.dict.dump(value)
         return _convert_values(value, self.dump, _ATOMS)
 

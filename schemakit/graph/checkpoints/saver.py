@@ -192,11 +192,9 @@ class ThreadSaver(Bridge):
         head = self._head if self._head and self._head.link.id == where.get("checkpoint_id") else None
         parent, values = head.link if head else None, checkpoint["channel_values"].get(STATE, EMPTY)
         plain = dump_values(layout, values, head.known if head else EMPTY, parent, self._filled(head, values))
+        apart: dict[str, bytes] = {}
         if storage.chains:
-            lender, apart = (
-                storage.lender_for(where["checkpoint_ns"], is_input=metadata["source"] == "input"),
-                dict[str, bytes](),
-            )
+            lender = storage.lender_for(where["checkpoint_ns"], is_input=metadata["source"] == "input")
             record, link = next_record(parent, checkpoint["id"], layout.version, plain, lender)
         else:
             record, apart, link = standalone_record(

@@ -18,7 +18,7 @@ from schemakit.graph.compiled import CompiledGraph
 from schemakit.graph.definition import Graph
 from schemakit.graph.execution.body import Body
 from schemakit.graph.execution.masking import hiding_secrets
-from schemakit.graph.execution.run import TaskPath
+from schemakit.graph.execution.superstep import TaskPath
 from schemakit.graph.upstream import Surroundings, TaskContext, with_saver
 from schemakit.modes import Mode
 from schemakit.schema.reducers import as_messages

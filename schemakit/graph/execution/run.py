@@ -1,8 +1,8 @@
 """One run of one graph, from reserving its thread to releasing it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.constants import END
-from langgraph.errors import GraphDrained, GraphInterrupt, ParentCommand
+from langgraph.errors import GraphDrained, ParentCommand
 from langgraph.runtime import RunControl
 from langgraph.types import Command, Interrupt, Send
 
@@ -22,7 +22,9 @@ from schemakit.graph.checkpoints.codec import Codec
 from schemakit.graph.checkpoints.run_saver import ExitSaver, RunSaver, UpdateSaver
 from schemakit.graph.checkpoints.saver import ThreadSaver
 from schemakit.graph.definition import GraphDefinition, Opened
-from schemakit.graph.execution.input import Inheritance, answers_in, is_by_id, split_live
+from schemakit.graph.execution.input import Inheritance, answers_in, is_by_id
+from schemakit.graph.execution.privacy import Privacy
+from schemakit.graph.execution.superstep import Superstep, TaskPath, commons_at
 from schemakit.graph.sends import refuse_repeated_keys, sealed
 from schemakit.graph.streams import StreamView
 from schemakit.graph.upstream import PregelLoop, Surroundings, TaskContext, with_message_ids
@@ -34,53 +36,24 @@ from schemakit.schema.lending.copies import clone
 from schemakit.schema.lending.loan import Replicas
 from schemakit.storage.backends.store import Release, Store
 from schemakit.storage.format.records import STATE
-from schemakit.writes.commands import (
-    AnyCommand,
-    ToParent,
-    refuse_lost_writes,
-    targets_of,
-    updates_of,
-    with_all_commands,
-)
+from schemakit.writes.commands import AnyCommand, refuse_lost_writes, targets_of, updates_of, with_all_commands
 from schemakit.writes.draft import INPUT, Batch, Draft, Workspace
 from schemakit.writes.live import given_live, live_values
 from schemakit.writes.live_marks import LiveMarks
-from schemakit.writes.mask import Mask
-from schemakit.writes.masked_errors import masked_error
-from schemakit.writes.redacted import Redact, in_turn, masked_failure
-from schemakit.writes.secrets import OnlyDeclared
-from schemakit.writes.step import combine, edits_of
+from schemakit.writes.step import combine
 from schemakit.writes.updates import unwrapped
 
-TaskPath = tuple[Any, ...]
 _ABANDONED = "the caller has left"
 
 
-@dataclass
-class Superstep:
-    """What the tasks of one step share."""
-
-    checkpoint: str
-    commons: Commons | None = None
-    """For a plain state, the objects that they share."""
-    is_resumed: bool = False
-    """Whether an earlier run may have begun it."""
-    finished: dict[TaskPath, Batch] = field(default_factory=dict)
-    to_parent: ToParent = field(default_factory=dict)
-    memories: dict[str, str] = field(default_factory=dict)
-    """For each keyed memory that the step has used, the id of the task."""
-    keys_checked: bool = False
-
-
-class GraphRun:
+class GraphRun(Privacy):
     """One call of a compiled graph. schemakit's own callers make it themselves, and read their result from it."""
 
     keeps_input = True
     """Whether the input gets a checkpoint of its own. The one after it holds the same."""
     is_scratch = False
     """Whether the thread is worth storing only if it pauses."""
-    marks = LiveMarks({})
-    """The user's live values, to be taken out of what is stored."""
+    parent: "GraphRun | None"
     answers: Mapping[str, object] | None = None
     """Set for a resume that must find its thread, and each pause that it answers."""
     is_abandoned = False
@@ -89,14 +62,9 @@ class GraphRun:
     """If nobody else has it, the way to stop the descendants that are plain LangGraph graphs."""
 
     def __init__(self, definition: GraphDefinition) -> None:
-        self.definition, self.layout = definition, definition.layout
+        super().__init__(definition)
         self.inheritance = Inheritance(self.layout, {})
         self.around = Surroundings(None)
-        self.parent: GraphRun | None = None
-        self.given: Values = {}
-        """The live values that came in an input, this run's or an ancestor's."""
-        self.context: object = None
-        self.live: Values = {name: definition.supplied.get(name) for name in self.layout.live}
         self.workspace = Workspace(self.live)
         self.watched = Replicas(as_is=self.layout.unstored)
         """The copies that callbacks are shown."""
@@ -182,7 +150,7 @@ class GraphRun:
         serde = saver.serde if isinstance(saver, BaseCheckpointSaver) else None
         pool = Replicas(stored=serde is not None, as_is=self.layout.unstored)
         run_id = None if self.around.in_task or self._command else self.around.configurable.get("run_id")
-        self.workspace = Workspace(self.live, serde, pool, self._redaction(), partial(_identified, run_id))
+        self.workspace = Workspace(self.live, serde, pool, self.redaction(), partial(_identified, run_id))
         for send in targets_of(self._command) if self._command else ():
             if isinstance(send, Send):
                 sealed(send, self.definition, INPUT, serde)
@@ -262,12 +230,9 @@ class GraphRun:
         return step
 
     def _commons(self) -> Commons:
-        """A step that is resumed shares what its finished tasks have changed."""
         base = self.channels[STATE].values
         finished = self.opened.finished if base is self._resumed_at else ()
-        edits = edits_of(finished)
-        edited = {change.spec.name: change.value for _, changes in edits for change in changes}
-        return Commons(self.workspace.pool, base or self.layout.starting(), edited, edits[-1][0] if edits else 0)
+        return commons_at(base or self.layout.starting(), finished, self.workspace.pool)
 
     def note_exit(self, error: BaseException | None) -> None:
         """If the caller is leaving, have the descendants stop at their next step. A resume takes them on from there."""
@@ -307,44 +272,6 @@ class GraphRun:
             self.saver.close()
         self._command = self._loop = None
 
-    def secrets(self) -> Iterator[object]:
-        """The values whose text no error may show."""
-        yield from given_live(self.layout, self.live)
-        yield from self.given.values()
-        yield from [OnlyDeclared(self.context)] if self.context is not None else ()
-        yield from self.parent.secrets() if self.parent else ()
-
-    def _redaction(self) -> Redact | None:
-        """What is done to each message before it is stored, by this graph's rules and its callers'."""
-        steps = [partial(masked_failure, self.new_mask) if self.live_in_reach() else None, self.definition.redact]
-        return in_turn([step for step in (*steps, self.parent and self.parent.redaction_below()) if step])
-
-    def redaction_below(self) -> Redact | None:
-        """What is done to the messages of this run's children, by its rules and its callers'."""
-        steps = self.definition.redact_below, self.parent and self.parent.redaction_below()
-        return in_turn([step for step in steps if step])
-
-    def live_in_reach(self) -> list[object]:
-        """All that a node, or a child that it calls, may take live values from. Empty if there is none."""
-        context = self.definition.live_part(self.context)
-        own = [part for part in (self.marks.live, context) if part]
-        return own + (self.parent.live_in_reach() if self.parent else [])
-
-    def new_mask(self) -> Mask:
-        """A client may renew its token during a run, so a mask is not kept."""
-        return Mask(self.secrets())
-
-    def mask(self, text: str) -> str:
-        return self.new_mask()(text)
-
-    def mask_error(self, error: BaseException) -> None:
-        """Mask an error that is about to be raised again. If it cannot be changed, raise a stand-in."""
-        if isinstance(error, GraphInterrupt) and self.marks and self.layout.is_plain:
-            for pause in error.args[0]:  # It may show the state, whose class does not leave live fields out.
-                pause.value = self.marks.taken(pause.value, spares=lambda value: True)[0]
-        if (shown := masked_error(error, self.new_mask())) is not error:
-            raise shown from shown.__cause__
-
     def as_input(self, input: object) -> RunInput:
         update, theirs = self._without_live(self.definition.as_update(input)), self.around.foreign_keys()
         # LangGraph's own graph passes a subgraph every field that it has, or all that it was sent.
@@ -381,11 +308,6 @@ class GraphRun:
 
         shown = {name: value for update in updates for name, value in unwrapped(update).items()}
         return replace(command, goto=goto, update=[(STATE, RunInput(shown, admit))])
-
-    def _without_live(self, update: Mapping[str, object]) -> Values:
-        kept, live = split_live(self.layout, update)
-        self.given |= live
-        return kept
 
 
 def _identified(run_id: object, draft: Draft, spec: FieldSpec, value: object) -> object:

@@ -1,0 +1,74 @@
+"""What a run must not show or store: its live values, and whatever its rules redact."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+from langgraph.errors import GraphInterrupt
+
+from schemakit.graph.definition import GraphDefinition
+from schemakit.graph.execution.input import split_live
+from schemakit.schema.layout import Values
+from schemakit.writes.live import given_live
+from schemakit.writes.live_marks import LiveMarks
+from schemakit.writes.mask import Mask
+from schemakit.writes.masked_errors import masked_error
+from schemakit.writes.redacted import Redact, in_turn, masked_failure
+from schemakit.writes.secrets import OnlyDeclared
+
+
+class Privacy:
+    """The part of a run that knows its secrets, and those of the runs above it."""
+
+    marks = LiveMarks({})
+    """The user's live values, to be taken out of what is stored."""
+
+    def __init__(self, definition: GraphDefinition) -> None:
+        self.definition, self.layout = definition, definition.layout
+        self.parent: Privacy | None = None
+        self.given: Values = {}
+        """The live values that came in an input, this run's or an ancestor's."""
+        self.context: object = None
+        self.live: Values = {name: definition.supplied.get(name) for name in self.layout.live}
+
+    def secrets(self) -> Iterator[object]:
+        """The values whose text no error may show."""
+        yield from given_live(self.layout, self.live)
+        yield from self.given.values()
+        yield from [OnlyDeclared(self.context)] if self.context is not None else ()
+        yield from self.parent.secrets() if self.parent else ()
+
+    def redaction(self) -> Redact | None:
+        """What is done to each message before it is stored, by this graph's rules and its callers'."""
+        steps = [partial(masked_failure, self.new_mask) if self.live_in_reach() else None, self.definition.redact]
+        return in_turn([step for step in (*steps, self.parent and self.parent.redaction_below()) if step])
+
+    def redaction_below(self) -> Redact | None:
+        """What is done to the messages of this run's children, by its rules and its callers'."""
+        steps = self.definition.redact_below, self.parent and self.parent.redaction_below()
+        return in_turn([step for step in steps if step])
+
+    def live_in_reach(self) -> list[object]:
+        """All that a node, or a child that it calls, may take live values from. Empty if there is none."""
+        context = self.definition.live_part(self.context)
+        own = [part for part in (self.marks.live, context) if part]
+        return own + (self.parent.live_in_reach() if self.parent else [])
+
+    def new_mask(self) -> Mask:
+        """A client may renew its token during a run, so a mask is not kept."""
+        return Mask(self.secrets())
+
+    def mask(self, text: str) -> str:
+        return self.new_mask()(text)
+
+    def mask_error(self, error: BaseException) -> None:
+        """Mask an error that is about to be raised again. If it cannot be changed, raise a stand-in."""
+        if isinstance(error, GraphInterrupt) and self.marks and self.layout.is_plain:
+            for pause in error.args[0]:  # It may show the state, whose class does not leave live fields out.
+                pause.value = self.marks.taken(pause.value, spares=lambda value: True)[0]
+        if (shown := masked_error(error, self.new_mask())) is not error:
+            raise shown from shown.__cause__
+
+    def _without_live(self, update: Mapping[str, object]) -> Values:
+        kept, live = split_live(self.layout, update)
+        self.given |= live
+        return kept

@@ -1,0 +1,37 @@
+"""One step of a run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from schemakit.schema.layout import Values
+from schemakit.schema.lending.commons import Commons
+from schemakit.schema.lending.loan import Replicas
+from schemakit.writes.commands import ToParent
+from schemakit.writes.draft import Batch
+from schemakit.writes.step import edits_of
+
+TaskPath = tuple[Any, ...]
+
+
+@dataclass
+class Superstep:
+    """What the tasks of one step share."""
+
+    checkpoint: str
+    commons: Commons | None = None
+    """For a plain state, the objects that they share."""
+    is_resumed: bool = False
+    """Whether an earlier run may have begun it."""
+    finished: dict[TaskPath, Batch] = field(default_factory=dict)
+    to_parent: ToParent = field(default_factory=dict)
+    memories: dict[str, str] = field(default_factory=dict)
+    """For each keyed memory that the step has used, the id of the task."""
+    keys_checked: bool = False
+
+
+def commons_at(base: Values, finished: Sequence[Batch], pool: Replicas) -> Commons:
+    """A step that is resumed shares what its `finished` tasks have changed."""
+    edits = edits_of(finished)
+    edited = {change.spec.name: change.value for _, changes in edits for change in changes}
+    return Commons(pool, base, edited, edits[-1][0] if edits else 0)

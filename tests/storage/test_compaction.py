@@ -9,6 +9,7 @@ from contextlib import nullcontext, suppress
 from functools import reduce
 from itertools import count
 from typing import Annotated, TypedDict
+from uuid import UUID
 
 import psycopg
 import pytest
@@ -421,3 +422,16 @@ def test_what_cannot_be_compacted_is_refused_and_left_as_it_is():
     with pytest.raises(StoredStateError, match="no thread 'unknown'"):
         agent.threads.compact("unknown")
     assert len(agent.history("t")) == 2
+
+
+def test_a_saver_that_takes_only_uuids_runs_and_compacts():
+    class Strict(Bridge):
+        async def forward(self, mode, name, /, *args, **kwargs):
+            if args and args[0]:
+                UUID(args[0] if name == "delete_thread" else args[0]["configurable"]["thread_id"])
+            return await super().forward(mode, name, *args, **kwargs)
+
+    agent, thread = agent_with(checkpointer=Strict(InMemorySaver())), str(UUID(int=1))
+    state = agent.run("hi", thread=thread).state
+    agent.threads.compact(thread)
+    assert [snapshot.state.messages for snapshot in agent.history(thread)] == [state.messages]

@@ -76,3 +76,16 @@ def test_a_typed_dicts_thread_resumes_with_its_values_and_its_change_in_place(fi
     expected = make.unusual() | {"events": ["begun", "yes"]}
     expected["anything"]["edited"] = True
     assert repr(values) == repr(expected)
+
+
+@pytest.mark.parametrize("file", sorted(make.FOLDER.glob("*-compacted.sqlite")), ids=lambda file: file.name)
+def test_a_compacted_thread_goes_on_and_unwritten_defaults_stay(file, tmp_path):
+    with make.lead(path := shutil.copy(file, tmp_path)) as agent:
+        findings = agent.run("a4", thread="audit").state.findings
+        assert findings == [make.finding(n) for n in (*(n % 28 for n in range(100)), 1, 2, 3, 4)]
+        assert said(agent.get_state("audit", child="reviewer", key="a")) == ["[erased]", "a2", "a4"]
+        assert len(agent.get_state("audit", child="reviewer", key="b").findings) == 102
+    graph = make.ledger(path, make.Settings)
+    answers = {pause.id: "yes" for pause in graph.get_state(on("ledger")).interrupts}
+    values = graph.invoke(Command(resume=answers), on("ledger"))
+    assert values == {"brief": "", "notes": ["noted", "yes", "yes 5"], "peak": 9, "currency": "EUR", **make.SETTINGS}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
+from uuid import UUID
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
@@ -20,7 +21,8 @@ from schemakit.storage.backends.catalog import Catalog, Entry, Survivor, rewrite
 from schemakit.storage.backends.store import SAVES, Store, digest
 from schemakit.storage.format.records import listed
 
-_JOURNAL = "$compacting:"
+_JOURNAL = "00000000-c0de-"
+"""The start of a journal's thread id. That is a UUID, since some savers take no other."""
 
 
 class JournalStore(Store):
@@ -90,7 +92,8 @@ class _JournalCatalog(Catalog):
 
 
 def _place(thread: str) -> RunnableConfig:
-    return {"configurable": {"thread_id": _JOURNAL + digest(thread), "checkpoint_ns": ""}}
+    journal = UUID(_JOURNAL + digest(thread)[:20])
+    return {"configurable": {"thread_id": str(journal), "checkpoint_ns": ""}}
 
 
 async def _journal_of(mode: Mode, saver: Bridge, thread: str) -> list[Entry]:

@@ -1,14 +1,12 @@
-"""What every kind of agent shares: how it is put together, and how it is run."""
+"""How every kind of agent is put together: its parts, its schema and its graph."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import aclosing, closing
+from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from langchain_core.runnables import RunnableConfig
 from langgraph.store.base import BaseStore
 from typing_extensions import is_typeddict
 
@@ -18,22 +16,20 @@ from schemakit.agent.build.schema import blueprint_of, check_template, depth_of,
 from schemakit.agent.build.toolbox import own_entries
 from schemakit.agent.protocol.hooks import Hooks
 from schemakit.agent.protocol.plugin import Blueprint, UnknownTransfer
-from schemakit.agent.result import OutputT, Result, Snapshot, StateT
+from schemakit.agent.result import OutputT, StateT
+from schemakit.agent.runner import Runner
 from schemakit.agent.runtime.definition import AgentDefinition
 from schemakit.agent.runtime.task import compiled
-from schemakit.agent.threads import RESUME, edit, events_in, history_of, pending_of, started, state_of
 from schemakit.engine.engine import Engine, by_name, refuse_duplicates
 from schemakit.engine.tool_schema.portable import check_tool_name
 from schemakit.engine.tools.tool import Tool
 from schemakit.errors import SchemaError, suggest
-from schemakit.events import Event, Pause
-from schemakit.graph import CompiledGraph, GraphBuilder, Threads
-from schemakit.modes import ASYNC, SYNC, Closing, Mode, drive
+from schemakit.graph import CompiledGraph, GraphBuilder
 from schemakit.schema.compose.composer import SchemaComposer, engines_of
 from schemakit.schema.layout import Values
 from schemakit.schema.state import StateSchema, layout_of
 from schemakit.storage.backends.memory import MemoryStore
-from schemakit.storage.backends.store import Store, Target, thread_key
+from schemakit.storage.backends.store import Target
 from schemakit.storage.backends.targets import open_store
 from schemakit.writes.redacted import Redact, in_turn
 
@@ -44,19 +40,14 @@ MAX_DEPTH = 8
 MAX_PARALLEL = 16
 """How many calls of one turn run at once, unless `config={"max_concurrency": n}` says otherwise."""
 
-_EVENTS: Values = {"stream_mode": "custom", "subgraphs": True}
-Point = str | Snapshot[Any] | None
-Names = str | Sequence[str] | None
 
-
-class BaseAgent(Closing, Generic[StateT, OutputT]):
-    """An agent or a team: its parts, its schema and its threads."""
+class BaseAgent(Runner[StateT, OutputT]):
+    """An agent or a team, which checks its options and composes its schema when it is built."""
 
     name: str
     """What events and parents call the agent."""
     children: list[AnyAgent]
     hooks: Hooks
-    _store: Store
     _has_checkpointer: bool
     main_engine: str | None = None
     _stops_before: Sequence[str] = ()
@@ -121,16 +112,6 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
     def __repr__(self) -> str:
         return f"{type(self).__name__}(name={self.name!r})"
 
-    @property
-    def graph(self) -> CompiledGraph:
-        """A compiled LangGraph graph. It has a saver only if `checkpointer=` was given."""
-        return self._root.graph
-
-    @property
-    def threads(self) -> Threads:
-        """The threads of the agent's checkpointer, or those in its memory."""
-        return Threads(self._store)
-
     def with_options(self, **changes: object) -> Self:
         """Build a copy of the agent with some options replaced.
 
@@ -150,236 +131,6 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
         vars(twin).pop("_root", None)
         twin._rebuild(**options | changes)
         return twin
-
-    def run(
-        self,
-        input: object,
-        *,
-        thread: str | None = None,
-        context: object = None,
-        checkpoint: str | None = None,
-        config: RunnableConfig | None = None,
-    ) -> Result[StateT, OutputT]:
-        """Run the agent until it answers, pauses or is stopped.
-
-        Args:
-            input: The user's text, one or more messages, or fields as a dict or a model. With `checkpoint` it may be
-                None.
-            thread: The id of the thread to start or continue. By default, a new one.
-            context: The values of `Live` fields.
-            checkpoint: A point in the thread's `history` to fork from.
-            config: A LangChain config, for callbacks, tags, metadata and `max_concurrency`.
-
-        Returns:
-            The output, the state, and why the run ended.
-
-        Raises:
-            UpdateError: If the input is invalid. Nothing of it is stored.
-            ThreadBusy: If another run has the thread.
-            StoredStateError: If the stored thread does not fit the schema.
-        """
-        return drive(self._result(SYNC, input, thread, context, config, checkpoint=checkpoint))
-
-    async def arun(
-        self,
-        input: object,
-        *,
-        thread: str | None = None,
-        context: object = None,
-        checkpoint: str | None = None,
-        config: RunnableConfig | None = None,
-    ) -> Result[StateT, OutputT]:
-        """The async form of `run`."""
-        return await self._result(ASYNC, input, thread, context, config, checkpoint=checkpoint)
-
-    def resume(
-        self,
-        thread: str,
-        answers: Mapping[str, object] | None = None,
-        *,
-        context: object = None,
-        config: RunnableConfig | None = None,
-    ) -> Result[StateT, OutputT]:
-        """Continue a run after a pause, an error or a crash. If it has ended, return its result again.
-
-        Args:
-            thread: The thread's id.
-            answers: Answers by the ids of their pauses. A pause with none goes on waiting.
-            context: The values of `Live` fields, which no thread stores.
-            config: A LangChain config.
-
-        Returns:
-            The result, as from `run`.
-
-        Raises:
-            UpdateError: If an answer is invalid, or is for no pause that waits.
-            ThreadBusy: If another run has the thread.
-            StoredStateError: If there is no such thread, or it does not fit the schema.
-        """
-        return drive(self._result(SYNC, RESUME, thread, context, config, answers=answers))
-
-    async def aresume(
-        self,
-        thread: str,
-        answers: Mapping[str, object] | None = None,
-        *,
-        context: object = None,
-        config: RunnableConfig | None = None,
-    ) -> Result[StateT, OutputT]:
-        """The async form of `resume`."""
-        return await self._result(ASYNC, RESUME, thread, context, config, answers=answers)
-
-    def stream(
-        self,
-        input: object = None,
-        *,
-        thread: str | None = None,
-        answers: Mapping[str, object] | None = None,
-        context: object = None,
-        checkpoint: str | None = None,
-        config: RunnableConfig | None = None,
-    ) -> Iterator[Event | Result[StateT, OutputT]]:
-        """Run or resume the agent, and yield events as they happen. It raises what `run` and `resume` do.
-
-        Args:
-            input: As for `run`. With none, the thread is resumed.
-            thread: The id of the thread to start or continue. By default, a new one.
-            answers: For a resume, answers by the ids of their pauses.
-            context: The values of `Live` fields.
-            checkpoint: A point in the thread's `history` to fork from.
-            config: A LangChain config.
-
-        Yields:
-            The events of `schemakit.events`, and last the `Result`.
-        """
-        how: Values = {"streams": True, "checkpoint": checkpoint, "answers": answers}
-        with (
-            started(self._root, self._store, input, thread, config, **how) as (run, name, call),
-            closing(self.graph.stream(**call, context=context, **_EVENTS)) as chunks,  # type: ignore[type-var]
-        ):
-            for chunk in chunks:
-                yield from events_in(chunk, run)
-        result = run.result(name)
-        yield from result.pending
-        yield result
-
-    async def astream(
-        self,
-        input: object = None,
-        *,
-        thread: str | None = None,
-        answers: Mapping[str, object] | None = None,
-        context: object = None,
-        checkpoint: str | None = None,
-        config: RunnableConfig | None = None,
-    ) -> AsyncIterator[Event | Result[StateT, OutputT]]:
-        """The async form of `stream`."""
-        how: Values = {"streams": True, "checkpoint": checkpoint, "answers": answers}
-        with started(self._root, self._store, input, thread, config, **how) as (run, name, call):
-            async with aclosing(self.graph.astream(**call, context=context, **_EVENTS)) as chunks:  # type: ignore[type-var]
-                async for chunk in chunks:
-                    for event in events_in(chunk, run):
-                        yield event
-        result = run.result(name)
-        for pause in result.pending:
-            yield pause
-        yield result
-
-    def pending(self, thread: str) -> list[Pause]:
-        """List a thread's pauses, without running anything.
-
-        Args:
-            thread: The thread's id.
-
-        Returns:
-            The pauses that wait for an answer.
-
-        Raises:
-            StoredStateError: If there is no such thread.
-        """
-        return drive(pending_of(SYNC, self._root, self._store, thread))
-
-    async def apending(self, thread: str) -> list[Pause]:
-        """The async form of `pending`."""
-        return await pending_of(ASYNC, self._root, self._store, thread)
-
-    def update_state(self, thread: str, values: Mapping[str, object]) -> None:
-        """Write fields of a thread, validated and through their reducers. Its pauses and finished calls stay.
-
-        Args:
-            thread: The thread's id.
-            values: The writes, by field.
-
-        Raises:
-            UpdateError: If a write is invalid, or clashes with the step that is under way.
-            ThreadBusy: If the thread is running.
-            StoredStateError: If there is no such thread.
-        """
-        drive(edit(SYNC, self._root, self._store, thread, values))
-
-    async def aupdate_state(self, thread: str, values: Mapping[str, object]) -> None:
-        """The async form of `update_state`."""
-        await edit(ASYNC, self._root, self._store, thread, values)
-
-    def get_state(self, thread: str, *, child: Names = None, key: Names = None) -> StateT:
-        """Read a thread's current state, or a keyed child's memory.
-
-        Args:
-            thread: The thread's id.
-            child: The name of a child whose memory to read. For a child of a child, a sequence of names.
-            key: The key of that memory, or a sequence with one for each child.
-
-        Returns:
-            An instance of `schema`, or of the child's.
-
-        Raises:
-            StoredStateError: If there is no such thread or memory, or it does not fit the schema.
-            UpdateError: If `key` comes without `child`, or a child with keyed memories without `key`.
-        """
-        return drive(state_of(SYNC, self._root, self._store, thread, child, key))  # type: ignore[no-any-return]
-
-    async def aget_state(self, thread: str, *, child: Names = None, key: Names = None) -> StateT:
-        """The async form of `get_state`."""
-        return await state_of(ASYNC, self._root, self._store, thread, child, key)  # type: ignore[no-any-return]
-
-    def history(self, thread: str, *, limit: int | None = None, before: Point = None) -> list[Snapshot[StateT]]:
-        """List a thread's state after each step.
-
-        Args:
-            thread: The thread's id.
-            limit: The most snapshots to return. By default, all.
-            before: A snapshot or its checkpoint, to list only older ones. For the next page, the last of this one.
-
-        Returns:
-            Snapshots, newest first. The list is empty if there is no such thread.
-
-        Raises:
-            UpdateError: If `limit` or `before` is invalid.
-        """
-        return drive(history_of(SYNC, self._root, self._store, thread, limit, before))
-
-    async def ahistory(self, thread: str, *, limit: int | None = None, before: Point = None) -> list[Snapshot[StateT]]:
-        """The async form of `history`."""
-        return await history_of(ASYNC, self._root, self._store, thread, limit, before)
-
-    def delete_thread(self, thread: str) -> None:
-        """Delete a thread, with its children's memories.
-
-        Args:
-            thread: The thread's id.
-
-        Raises:
-            ThreadBusy: If the thread is running.
-        """
-        drive(self._store.remove(SYNC, thread_key(thread)))
-
-    async def adelete_thread(self, thread: str) -> None:
-        """The async form of `delete_thread`."""
-        await self._store.remove(ASYNC, thread_key(thread))
-
-    def close(self) -> None:
-        """Release the connections that the agent opened, as leaving `with` does. A given saver stays open."""
-        self._store.close()
 
     # The rest is for schemakit's own use.
 
@@ -428,13 +179,6 @@ class BaseAgent(Closing, Generic[StateT, OutputT]):
         """A team stores the conversation that its members are sent, and so follows their rules."""
         own = [self.host.redact] if self.host and self.host.redact else []
         return own + [redact for child in self.children if not self.main_engine for redact in child._redactions()]
-
-    async def _result(
-        self, mode: Mode, input: object, thread: str | None, context: object, config: RunnableConfig | None, **how: Any
-    ) -> Result[StateT, OutputT]:
-        with started(self._root, self._store, input, thread, config, **how) as (run, name, call):
-            await mode.method(self.graph, "invoke", **call, context=context, stream_mode=[])
-        return run.result(name)
 
     def _options(self) -> Values:
         options = {name: getattr(self, name) for name in ("name", "description", "plugins", "store", "max_steps")}

@@ -6,45 +6,36 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import END, START
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command, TracePolicy
 
+from schemakit.agent.answers import AGAIN, RETRIES, Answers, Next, new_reply, say
 from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.protocol.plugin import Stop
-from schemakit.agent.runtime.failures import error_text
 from schemakit.agent.runtime.meter import LimitReached
 from schemakit.agent.runtime.model_call import ask_model
 from schemakit.agent.runtime.side_calls import charging
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.runtime.turn import Turn
-from schemakit.agent.tools.calls import run_calls, send_calls
+from schemakit.agent.tools.calls import run_calls
 from schemakit.agent.tools.dispatcher import Dispatcher
 from schemakit.agent.tools.foreign import guarding
 from schemakit.agent.tools.injection import as_traced
 from schemakit.agent.tools.permissions import allowed
-from schemakit.engine.outputs import unboxed
 from schemakit.engine.prompts import system_message, with_system
 from schemakit.engine.providers.replies import answer_in, calls_of, cut_short, is_empty, is_suspended, last_exchange
-from schemakit.engine.tools.tool import BadArguments
-from schemakit.errors import UpdateError
 from schemakit.events import ToolResult
 from schemakit.graph import GraphBuilder, TaskNode, ungrouped
 from schemakit.modes import Mode
-from schemakit.writes.commands import AnyCommand
 
 if TYPE_CHECKING:
     from schemakit.agent.middleware.host import MiddlewareHost
 
-RETRIES = 3
-Next = AnyCommand | None
-"""Where to go, or None if the run has ended."""
 
 Node = Callable[[Mode, AgentTask, object, RunnableConfig], Awaitable[Next]]
-
-AGAIN: AnyCommand = Command(goto="model")
 
 
 def add_nodes(graph: GraphBuilder, nodes: Mapping[str, Node], *, reviews: bool) -> None:
@@ -56,21 +47,15 @@ def add_nodes(graph: GraphBuilder, nodes: Mapping[str, Node], *, reviews: bool) 
     graph.add_edge(START, "model")
 
 
-class Loop:
+class Loop(Answers):
     """The nodes of an agent's graph: ask the model, run its calls, and go on until it answers or is stopped."""
 
     def __init__(self, assembly: Assembly, host: MiddlewareHost | None) -> None:
-        assert assembly.main is not None
-        self.engine = assembly.own[assembly.main]
-        self.hooks, self.host = assembly.hooks, host
-        self.entries = entries = assembly.entries
+        super().__init__(assembly, host)
+        self.hooks = assembly.hooks
         own = {*(tool.name for tool in self.engine.tools), *self.engine.inherited_tools}
-        offered = {name: e for name, e in entries.items() if name in own or e.engine == assembly.main}
+        offered = {name: e for name, e in self.entries.items() if name in own or e.engine == assembly.main}
         self.tools = dict.fromkeys(name for name, e in offered.items() if e.tool.route != "parse_output")
-        self.output = self.engine.output
-        source, fields = f"engine {self.engine.name!r}", assembly.layout.held.values()
-        self._output_fields = ["final_output", *(f.name for f in fields if f.owner and f.sources == (source,))]
-        """A state that was composed from the engine also has a field named after it."""
         self._all = self.tools | dict.fromkeys(self.output.tools)
         self._hooked = bool(self.hooks.plugins or self.host)
         self._revisits = bool(self.host or self.hooks.after_model)
@@ -85,69 +70,9 @@ class Loop:
         self.hand_over: Callable[[Turn], Awaitable[bool]] | None = None
         """In a hand-off, it is asked before each model call whether another agent's loop has taken over."""
 
-    # A subclass changes what the model is asked for by overriding these six.
-
     def on_offer(self, task: AgentTask) -> Collection[str]:
+        """The names of the tools for the next model call. A subclass may override it."""
         return self.output.tools if self.hooks.last_request and task.draft.values["run_record"].limit else self._all
-
-    def expected_output(self, turn: Turn) -> Collection[str]:
-        """The tools of which one must carry the answer, if prose will not do."""
-        return () if self.output.takes_text or self.output.native else self.output.tools
-
-    def ask_for_answer(self, turn: Turn, request: str) -> None:
-        say(turn, request)
-
-    def accept_output(self, task: AgentTask, output: object) -> None:
-        task.give_output(unboxed(output), self._output_fields)
-
-    async def take_stock(self, turn: Turn, results: list[ToolMessage]) -> str | None:
-        """Look at the last turn's results before the model is called again, and perhaps give a reason to stop."""
-        if not results:
-            return None
-        outputs = [result for result in results if result.name in self.output.tools]
-        if any(result.status != "error" for result in outputs):
-            return "completed"
-        direct = all(
-            r.status != "error" and r.name in self.entries and self.entries[r.name].tool.return_direct for r in results
-        )
-        if self.output.takes_text and (direct or any(result.response_metadata.get("ends_run") for result in results)):
-            turn.task.give_output("\n".join(str(result.text) for result in results))
-            return "completed"
-        return self.count_bad_output(turn) if outputs else None
-
-    async def on_prose(self, turn: Turn, text: str) -> Next:
-        try:
-            if self.output.native:
-                self.accept_output(turn.task, self.output.from_text(text))
-            else:
-                turn.task.give_output(text)
-        except (BadArguments, UpdateError) as error:
-            fault, form = error_text(turn.run, str(error)).rstrip("."), ", as JSON" if self.output.native else ""
-            return await self._ask_again(turn, f"Your answer is invalid: {fault}. Give it again{form}.")
-        return await self.finish(turn, "completed")
-
-    def count_bad_output(self, turn: Turn) -> str | None:
-        turn.note(bad_outputs=(count := turn.values["run_record"].bad_outputs + 1))
-        return "invalid_output" if count > (RETRIES if self.output.retries else 0) else None
-
-    async def finish(self, turn: Turn, reason: str) -> Next:
-        limit = turn.values["run_record"].limit
-        if self.host:  # Middleware may rewrite an answer, or send the model back to work, but it undoes no stop.
-            in_prose = reason == "completed" and self.output.takes_text and _new_reply(turn)
-            try:
-                jump = await self.host.run(turn, "after_agent")
-            except LimitReached as reached:  # The hook may have been about to check the answer.
-                reason = reached.stop.reason if reason == "completed" else reason
-                turn.draft.record(final_output=None, stop_reason=reason)
-                return None
-            if reason == "completed" and jump in ("model", "tools"):
-                turn.draft.record(final_output=None)
-                if not limit:
-                    return await self._jump(turn, jump)
-            elif in_prose:
-                reason = self._take_answer(turn)
-        turn.draft.record(stop_reason=limit or reason)
-        return None
 
     async def _model_node(self, mode: Mode, task: AgentTask, input: object, config: RunnableConfig) -> Next:
         return await self._run(self._think, Turn(mode, task, config))
@@ -269,7 +194,7 @@ class Loop:
             if self._ends(stop) or turn.values["run_record"].limit:
                 return await self.finish(turn, stop.reason)
             return await self._ask_unless(turn, stop)
-        reply = _new_reply(turn) or AIMessage("")
+        reply = new_reply(turn) or AIMessage("")
         if (cut := cut_short(reply)) and not is_suspended(reply):
             return await self.finish(turn, cut)
         if jump:
@@ -293,45 +218,12 @@ class Loop:
     @staticmethod
     async def _ask_middleware(host: MiddlewareHost, turn: Turn) -> str | None:
         """Middleware that takes all of a reply's calls, as for a front end to run, ends the run."""
-        before = _new_reply(turn)
-        jump, after = await host.run(turn, "after_model"), _new_reply(turn)
+        before = new_reply(turn)
+        jump, after = await host.run(turn, "after_model"), new_reply(turn)
         is_taken = before and after and after.id == before.id and calls_of(before) and not calls_of(after)
         return jump or ("end" if is_taken else None)
-
-    async def _ask_again(self, turn: Turn, complaint: str) -> Next:
-        reason = turn.values["run_record"].limit or self.count_bad_output(turn)
-        return await self.finish(turn, reason) if reason else say(turn, complaint)
-
-    async def _jump(self, turn: Turn, to: str) -> Next:
-        if to == "tools" and self.host and self.host.gates.must_ask(turn):
-            turn.note(unreviewed=True)  # A step of its own, so that a resume runs the very calls that were shown.
-            return Command(goto="review")
-        if to != "end":
-            return (send_calls(turn) or AGAIN) if to == "tools" else AGAIN
-        return await self.finish(turn, self._take_answer(turn) if self.output.takes_text else "ended_by_middleware")
-
-    @staticmethod
-    def _take_answer(turn: Turn) -> str:
-        """The output is the reply as middleware has left it."""
-        if reply := _new_reply(turn):
-            turn.task.give_output(answer_in(reply))
-            return "completed"
-        turn.draft.record(final_output=None)
-        return "ended_by_middleware"
 
     async def _tools_node(self, mode: Mode, task: AgentTask, input: object, config: RunnableConfig) -> Next:
         with charging(task), guarding(task):
             await run_calls(Turn(mode, task, config), self.dispatcher, input)
         return None if task.commands else AGAIN
-
-
-def say(turn: Turn, text: str) -> Next:
-    """Tell the model something, as the user, and ask it again."""
-    turn.draft.write({"messages": HumanMessage(text)})
-    return AGAIN
-
-
-def _new_reply(turn: Turn) -> AIMessage | None:
-    """None if there is only an earlier step's, as when a hook has removed this one's."""
-    reply = last_exchange(turn.values["messages"])[0]
-    return reply if reply and reply.id != turn.values["run_record"].settled else None

@@ -8,10 +8,11 @@ from langgraph.store.base import BaseStore
 from typing_extensions import TypeVar
 
 from schemakit.agent.agent import Agent
+from schemakit.agent.answers import AGAIN, Next, say
 from schemakit.agent.base import AnyAgent
 from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.build.state import AgentState
-from schemakit.agent.loop import AGAIN, Loop, Next, say
+from schemakit.agent.loop import Loop
 from schemakit.agent.protocol.plans import (
     Blocked,
     Plan,

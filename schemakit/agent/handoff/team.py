@@ -10,13 +10,14 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 
 from schemakit.agent.agent import Agent
+from schemakit.agent.answers import Next
 from schemakit.agent.base import AnyAgent, host_of
 from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.build.schema import blueprint_of
 from schemakit.agent.handoff.run import HandoffDefinition
 from schemakit.agent.handoff.state import Member, add_fields, middleware_fields
 from schemakit.agent.handoff.transfers import Handoffs, transfer_tools
-from schemakit.agent.loop import Loop, Next, add_nodes
+from schemakit.agent.loop import Loop, add_nodes
 from schemakit.agent.protocol.hooks import Hooks
 from schemakit.agent.protocol.plugin import Blueprint
 from schemakit.agent.runtime.task import AgentTask

@@ -7,6 +7,8 @@ theme:
   font: false
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
 
+extra_css: [site.css]
+
 validation:
   invalid_links: true
   invalid_link_anchors: true

@@ -290,5 +290,5 @@ def _model_named(name: str) -> Any:
     except (ImportError, ValueError) as error:
         raise SchemaError(
             f"model {name!r} cannot be made: {error}. A model given as 'provider:model' needs schemakit's "
-            "'langchain' extra and the provider's package."
+            "'langchain' extra, the provider's package and its key. With no key, use schemakit.testing.ScriptedModel."
         ) from error

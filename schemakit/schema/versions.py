@@ -58,8 +58,10 @@ def migrations_of(cls: type, version: int) -> dict[int, Migration]:
 def _fault(step: Migration, to: int, version: int, *, is_second: bool) -> str | None:
     if is_second:
         return "is the second one. Join the two"
-    if not 2 <= to <= version:
-        return f"is outside versions 2 to {version}. Check version="
+    if to < 2:
+        return "can never run. A state starts at version 1, so its first migration has to=2"
+    if to > version:
+        return f"is ahead of the state, which is at version {version}. Add version={to} after the class's bases"
     try:
         signature_of(step).bind({})
     except TypeError:

@@ -1,7 +1,7 @@
 import pytest
 from pydantic import BaseModel
 
-from schemakit import SchemaComposer, SchemaError, StateSchema, migration
+from schemakit import SchemaComposer, SchemaError, StateSchema, StoredStateError, migration
 from tests.schema.threads import Thread
 
 
@@ -59,6 +59,21 @@ def test_the_migrations_of_two_bases_to_one_version_both_run(stored):
     assert [(v["a"], v["b"]) for v in (stored.opened_as(s).reload() for s in (Both, Replaced))] == [(10, 20), (5, 2)]
 
 
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ({"c": 1}, "migrated thread holds 'c'.* Check that a @migration moves"),
+        ({"a": []}, "Check that a @migration con"),
+    ],
+)
+def test_a_migrations_own_mistake_is_not_blamed_on_the_version(stored, mistake, message):
+    class Second(First, version=2):
+        step = migration(to=2)(lambda cls, fields: fields | mistake)
+
+    with pytest.raises(StoredStateError, match=message):
+        stored.opened_as(Second).reload()
+
+
 @pytest.mark.parametrize("version", [0, "2", 1.5, True])
 def test_a_version_is_a_whole_number_from_one(version):
     with pytest.raises(SchemaError, match="whole number"):
@@ -74,8 +89,8 @@ def unchanged(cls, fields):
 @pytest.mark.parametrize(
     ("steps", "message"),
     [
-        ([(3, unchanged)], "outside versions 2 to 2"),
-        ([(1, unchanged)], "outside versions 2 to 2"),
+        ([(3, unchanged)], "is at version 2. Add version=3"),
+        ([(1, unchanged)], "first migration has to=2"),
         ([("2", unchanged)], "whole number"),
         ([(2, lambda cls, fields: fields), (2, lambda cls, fields: fields)], "second one"),
         ([(2, lambda fields: fields)], r"must take \(cls, fields\)"),

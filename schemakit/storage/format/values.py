@@ -120,10 +120,11 @@ def _fitting_entries(spec: FieldSpec, plain: Any) -> dict[Any, Any]:
 
 def loaded_value(layout: Layout, name: str, plain: Any, *, migrated: bool, whole: bool = True) -> Any:
     spec = layout.writable.get(name)
-    advice = f"Raise {layout.name}'s version, and add a @migration that"
+    holder = "the migrated thread" if migrated else "the thread"
+    advice = "Check that a @migration" if migrated else f"Raise {layout.name}'s version, and add a @migration that"
     if spec is None or not spec.stored:
         raise StoredStateError(
-            f"the thread holds {name!r}, which {layout.name} does not store. {advice} moves or drops it."
+            f"{holder} holds {name!r}, which {layout.name} does not store. {advice} moves or drops it."
         )
     shape = spec.shape if whole else spec.change_shape
     try:

@@ -3,13 +3,13 @@
 Every refusal here is a `Misfit` with the value's path. The gate adds who wrote it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from langgraph.types import Overwrite
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from schemakit.errors import problems
 from schemakit.schema.checks import check_whole, checked_messages, copied, from_lent, validated
@@ -147,6 +147,7 @@ def _stored_change(spec: FieldSpec, op: Op, value: Any, state: Mapping[str, Any]
     elif op == "reduce" and not isinstance(spec.reducer, Reducer):
         return _custom_change(spec, value, state, trusted)
     elif not trusted:
+        _refuse_lone_model(spec, value)
         value = validated(spec, spec.validate_items if spec.reducer else spec.validate, value, state)
     if op == "reduce":
         return Change(spec, op, *copied(spec.change_shape, value), spec.reducer)
@@ -154,6 +155,13 @@ def _stored_change(spec: FieldSpec, op: Op, value: Any, state: Mapping[str, Any]
     if spec.reducer:
         check_whole(spec, value, state)
     return Change(spec, op, read_only(value, spec.name), plain)
+
+
+def _refuse_lone_model(spec: FieldSpec, value: object) -> None:
+    """pydantic would take a model for the list of its `(name, value)` pairs."""
+    takes_items = isinstance(spec.reducer, Reducer) and spec.reducer.kind in (Sequence, Set)
+    if takes_items and isinstance(value, BaseModel) and type(value).__iter__ is BaseModel.__iter__:
+        raise Misfit(f"it takes a list of items, not one {type(value).__name__}. Put the item in a list")
 
 
 def trusted_change(spec: FieldSpec, value: Any) -> Change:

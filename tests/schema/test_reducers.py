@@ -88,6 +88,14 @@ def test_an_overwrite_goes_past_the_reducer():
     assert after_writes(Annotated[list[int], append], [0], [1], Overwrite(["2"]), [3]) == [2, 3]
 
 
+@pytest.mark.parametrize(
+    "annotation", [Annotated[list, append], Annotated[list[Row], append], Annotated[list[Row], upsert("id")]]
+)
+def test_a_model_written_without_its_list_is_refused_and_not_taken_apart(annotation):
+    with pytest.raises(UpdateError, match="a list of items, not one Row"):
+        after_writes(annotation, [], Row(id=1))
+
+
 def test_a_reducer_called_by_hand_changes_neither_argument_and_returns_an_ordinary_value():
     old, new = [Row(id=1)], [Row(id=1, text="b"), Row(id=2)]
     result = upsert("id")(old, new)

@@ -9,7 +9,6 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from schemakit.agent.base import BaseAgent
 from schemakit.agent.handoff.run import HandoffDefinition
-from schemakit.agent.runtime.absent import refuse_absent_children
 from schemakit.agent.runtime.definition import AgentDefinition
 from schemakit.agent.runtime.pauses import as_pause
 from schemakit.cli.database import read_only
@@ -113,7 +112,7 @@ def _open(root: CompiledGraph | type, saver: BaseCheckpointSaver[str], thread: s
         except StoredStateError as error:
             raise StoredStateError(f"in the child {'.'.join(path)!r}, {error}" if path else str(error)) from error
         if isinstance(graph.definition, AgentDefinition):
-            refuse_absent_children(graph.definition.assembly, opened, depth)
+            graph.definition.refuse_absent(opened, depth)
         visits[id(each)] = _Visit(graph, path, opened, depth + isinstance(graph.definition, HandoffDefinition))
     return is_whole
 
@@ -126,12 +125,10 @@ def _called(caller: _Visit, call: Reached) -> str | None:
     paths = [as_pause(pause, "").path for pause in caller.opened.pauses if pause.id in own]
     values = caller.opened.values
     called = {each["name"] for each in open_calls(values.get("messages", []))}
-    if isinstance(definition, HandoffDefinition):
-        children = definition.subagents
-    else:
-        children, called = definition.assembly.children, called.union(values.get("team_round", ()))
+    if not isinstance(definition, HandoffDefinition):  # There it names the speaker, which is not called.
+        called.update(values.get("team_round", ()))
     names = {path[depth].partition(":")[0] for path in paths if len(path) > depth} or called
-    found = names & children.keys()
+    found = names & definition.subagents.keys()
     return found.pop() if len(found) == 1 and len(names) == 1 else None
 
 

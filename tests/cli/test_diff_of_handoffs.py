@@ -1,6 +1,6 @@
 import pytest
 
-from schemakit import MultiAgent
+from schemakit import MultiAgent, StoredStateError
 from schemakit.plugins import Keys
 from schemakit.testing import call
 from tests.cli import test_diff
@@ -24,3 +24,13 @@ def test_the_subagents_of_a_hand_offs_members_are_opened(diff, how):
     assert same["threads"] == {"opened": 1, "failed": {}, "unchecked": []}
     broken = diff(old, desk(state(2, [(2, first_of_x)], x=(int, 0)), **how), "--db", "t.db")
     assert (broken.code, broken.row("kid", "IndexError")) == (1, True)
+
+
+def test_a_thread_that_is_paused_in_a_subagent_which_its_member_has_lost_does_not_open(diff):
+    with desk(state(x=X), [ask], checkpointer="t.db") as old:
+        old.run("hi", thread="t")
+    with MultiAgent([agent_with(name="member")], mode="handoff", checkpointer="t.db") as new:
+        with pytest.raises(StoredStateError, match="paused in 'kid'") as refusal:
+            new.resume("t")
+        report = diff(old, new, "--db", "t.db", "--json")
+    assert (report.code, report.json["threads"]["failed"]) == (1, {"t": str(refusal.value)})

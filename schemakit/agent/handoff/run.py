@@ -18,7 +18,7 @@ from schemakit.agent.runtime.run import AgentRun
 from schemakit.agent.runtime.turn import Turn
 from schemakit.engine.providers.replies import last_exchange
 from schemakit.engine.usage import Usage
-from schemakit.graph import Graph, Opened, Task
+from schemakit.graph import Opened, Task
 from schemakit.modes import Mode
 from schemakit.schema.layout import Values
 from schemakit.schema.state import layout_of
@@ -54,11 +54,6 @@ class HandoffRun(AgentRun):
         yield from super().secrets()
         engines = (engine for member in self.team.assembly.descendants() for engine in member.own.values())
         yield from (secret for engine in engines for secret in engine.secrets())
-
-    def refuse_absent(self, opened: Opened) -> None:
-        super().refuse_absent(opened)
-        if member := self.assembly.children.get(self.team.speaker(opened.values)):
-            refuse_absent_children(member, opened, len(self.path) + 1)
 
     def _become(self, definition: AgentDefinition, path: tuple[str, ...]) -> None:
         self.definition, self.assembly, self.path = definition, definition.assembly, path
@@ -115,8 +110,10 @@ class HandoffDefinition(AgentDefinition):
         """The children that its members call."""
         return {name: each for member in self.assembly.children.values() for name, each in member.children.items()}
 
-    def find_child(self, child: object) -> tuple[str, Graph]:
-        return self.child_among(self.subagents, child)
+    def refuse_absent(self, opened: Opened, depth: int) -> None:
+        super().refuse_absent(opened, depth)
+        if member := self.assembly.children.get(self.speaker(opened.values)):
+            refuse_absent_children(member, opened, depth + 1)
 
     async def hand_over(self, turn: Turn) -> bool:
         """Between two model calls, let the agent that has the conversation take over. False if it is speaking."""

@@ -7,6 +7,7 @@ from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 
 from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.build.state import RunRecord
+from schemakit.agent.runtime.absent import refuse_absent_children
 from schemakit.agent.runtime.handle import Dispatch, ToolHandle
 from schemakit.agent.runtime.pauses import REVIEW, asked_at, owed_usage
 from schemakit.engine.providers.replies import calls_of, last_exchange, open_calls
@@ -40,6 +41,10 @@ class EquippedDefinition(GraphDefinition):
         self.handles = {name: ToolHandle.of(entry.tool, dispatch) for name, entry in assembly.entries.items()}
         self.supplied = self.live_only({**assembly.live_fields(), **tool_fields(self.handles)})
 
+    def refuse_absent(self, opened: Opened, depth: int) -> None:
+        """Raise if the thread is paused in a child that is gone. `depth` is the length of the run's path."""
+        refuse_absent_children(self.assembly, opened, depth)
+
     def state_of(self, values: Values) -> Any:
         """The state as a caller gets it, without the user's live values."""
         values = {name: writable(value) for name, value in values.items()}
@@ -67,15 +72,18 @@ class AgentDefinition(EquippedDefinition):
         """The length of the path of the agent whose calls the conversation holds."""
         return self.assembly.depth
 
+    @property
+    def subagents(self) -> Mapping[str, Assembly]:
+        """The children that run on a state of their own, by name."""
+        return self.assembly.children
+
     def as_update(self, input: object) -> Mapping[str, object]:
         if isinstance(input, str):
             return {"messages": [HumanMessage(input)]}
         return {"messages": input} if isinstance(input, BaseMessage | list | tuple) else super().as_update(input)
 
     def find_child(self, child: object) -> tuple[str, Graph]:
-        return self.child_among(self.assembly.children, child)
-
-    def child_among(self, children: Mapping[str, Assembly], child: object) -> tuple[str, Graph]:
+        children = self.subagents
         if isinstance(child, str) and child not in children:
             raise StoredStateError(f"{self.assembly.name!r} has no child {child!r}. {suggest(child, children)}")
         return (child, children[child].graph) if isinstance(child, str) else super().find_child(child)

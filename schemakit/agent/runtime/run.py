@@ -14,7 +14,6 @@ from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.build.state import run_usage
 from schemakit.agent.protocol.plugin import Stop
 from schemakit.agent.result import Result
-from schemakit.agent.runtime.absent import refuse_absent_children
 from schemakit.agent.runtime.definition import EquippedDefinition
 from schemakit.agent.runtime.meter import Meter
 from schemakit.agent.runtime.pauses import as_pause, asked_at, checked_answer, is_approval, owed_usage, paused_tabs
@@ -172,11 +171,8 @@ class AgentRun(GraphRun):
 
     def on_open(self, opened: Opened) -> Mapping[str, object] | None:
         if self.answers is not None or self._command or self.caller:  # New input drops a paused child.
-            self.refuse_absent(opened)
+            self.definition.refuse_absent(opened, len(self.path))
         return super().on_open(opened)
-
-    def refuse_absent(self, opened: Opened) -> None:
-        refuse_absent_children(self.assembly, opened, len(self.path))
 
     def check_answers(self, pauses: list[Interrupt], answers: Mapping[str, object]) -> None:
         super().check_answers(pauses, answers)

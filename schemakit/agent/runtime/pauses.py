@@ -139,7 +139,10 @@ def paused_usage(pauses: Iterable[Interrupt]) -> dict[str, Usage]:
 
 
 def owed_usage(opened: Opened) -> dict[str, Usage]:
-    """The same, with the tabs of tasks that were cut short. A tab only grows, so the larger one is the later."""
+    """What paused, cancelled and failed tasks have used, and the state does not hold yet.
+
+    A task's tab may be stored both with its pause and from a later attempt. The larger one is the later.
+    """
     owed = paused_usage(opened.pauses)
     for task, left in opened.left_over.items():
         tabs = Usage(**left), owed.get(task + TAB, Usage())
@@ -148,7 +151,7 @@ def owed_usage(opened: Opened) -> dict[str, Usage]:
 
 
 def paused_tabs(spent: Mapping[str, Usage]) -> dict[str, Usage]:
-    """The part of `paused_usage` that no child will report, by task."""
+    """The part of `owed_usage` that no child will report, by task."""
     return {key.removesuffix(TAB): used for key, used in spent.items() if key.endswith(TAB)}
 
 

@@ -76,7 +76,7 @@ class AgentRun(GraphRun):
         self.tabs: dict[str, Usage] = {}
         """By task, the model calls that its code has made, itself or through a run that does not report them."""
         self.stored_tabs: dict[str, Usage] = {}
-        """What the thread knows of those."""
+        """The tabs as the thread has stored them, so that they are stored again only if they change."""
         self.paused_children: dict[str, Usage] = {}
         """By task, what the children that are paused have used. It reaches the state when they end."""
         self.unsettled: dict[str, Usage] = {}

@@ -17,7 +17,10 @@ from schemakit.schema.layout import Values
 
 
 class OffTheStream(str):
-    """LangGraph's `nostream` tag, as a turn sets it. LangChain merges tags in a set, where middleware's stays apart."""
+    """LangGraph's `nostream` tag, in a form that can be told from the same tag set by middleware.
+
+    LangChain merges tags in a set. With a hash of its own, this one stays beside the other, and can be removed alone.
+    """
 
     __hash__ = object.__hash__
 
@@ -47,10 +50,9 @@ class Turn:
                 raise UpdateError(f"{hook} of {owner_of(plugin)} must return a dict of fields, a Stop or None.")
             if isinstance(outcome, Mapping) or self.task.loan.is_lent:
                 self.task.write([outcome] if isinstance(outcome, Mapping) else [], owner_of(plugin), owner_of(plugin))
-            if isinstance(outcome, Stop):  # A reason that is more than a name may quote an error.
-                return (
-                    outcome if outcome.reason.isidentifier() else replace(outcome, reason=self.run.mask(outcome.reason))
-                )
+            if isinstance(outcome, Stop):
+                is_name = outcome.reason.isidentifier()  # Any other reason may quote an error, with its secrets.
+                return outcome if is_name else replace(outcome, reason=self.run.mask(outcome.reason))
         return None
 
     async def stop_before_model(self) -> Stop | None:

@@ -44,9 +44,8 @@ class Conversation(Inheritance):
         if redact:
             held = set(map(id, memory))
             by_id = {at: message if id(message) in held else redact(message) for at, message in by_id.items()}
-        Inheritance(self.layout, {"messages": read_only(list(by_id.values()), "messages")}, self.hand_up).write_to(
-            draft
-        )
+        messages = read_only(list(by_id.values()), "messages")
+        Inheritance(self.layout, {"messages": messages}, self.hand_up).write_to(draft)
         if self.has_memory:
             heard = len(self.messages), _fingerprint(self.messages)
             draft.record(run_record=record.model_copy(update={"heard": heard}))

@@ -11,6 +11,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from schemakit.context import setting
+
 Methods = Mapping[str, Callable[..., object]]
 
 _ENTRIES = ("invoke", "ainvoke", "run", "arun")
@@ -44,8 +46,8 @@ class Twin:
 def for_one_call(tool: Any, methods: Methods) -> Iterator[Any]:
     """Gives what to invoke: an object that shares the tool's attributes, and has these methods.
 
-    A wrapper that is set on the object is bound to it, and would never reach another. Such a tool is its own twin
-    for as long as any call lasts.
+    That is the tool's twin. If `invoke` or `run` has been replaced on the tool object itself, the replacement is bound
+    to that object and would never reach a twin. Such a tool takes the twin's class for as long as any call lasts.
     """
     cls = _class_of(tool)
     if vars(tool).keys().isdisjoint(_ENTRIES):
@@ -57,7 +59,7 @@ def for_one_call(tool: Any, methods: Methods) -> Iterator[Any]:
         _calls[id(tool)] += 1
         object.__setattr__(tool, "__class__", _twin_class(cls, ()))
     try:
-        with _calling(tool, methods):
+        with setting(_current, (tool, methods)):
             yield tool
     finally:
         with _counting:
@@ -68,22 +70,13 @@ def for_one_call(tool: Any, methods: Methods) -> Iterator[Any]:
 
 
 def as_usual() -> AbstractContextManager[None]:
-    """For a tool's own work, which may call the same tool again."""
-    return _calling(None, {})
+    """A context in which the tool has its usual methods, since its own function may call it again."""
+    return setting(_current, (None, {}))
 
 
 def without_twin(tool: Any) -> Any:
     """The tool with its usual methods, whichever calls it is in."""
     return tool if vars(tool).keys().isdisjoint(_ENTRIES) else _alias(tool, _class_of(tool))
-
-
-@contextmanager
-def _calling(tool: object, methods: Methods) -> Iterator[None]:
-    token = _current.set((tool, methods))
-    try:
-        yield
-    finally:
-        _current.reset(token)
 
 
 def _class_of(tool: object) -> type:

@@ -26,9 +26,11 @@ from schemakit.agent.protocol.plans import (
 from schemakit.agent.result import OutputT
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.runtime.turn import Turn
+from schemakit.agent.tools.conversation import progress_in
 from schemakit.agent.tools.permissions import allowed
 from schemakit.engine.engine import Engine
 from schemakit.engine.outputs import output_tool
+from schemakit.engine.providers.replies import last_exchange
 from schemakit.engine.tools.tool import BadArguments, Tool
 from schemakit.errors import SchemaError, suggest
 from schemakit.modes import SYNC, drive
@@ -153,6 +155,9 @@ class PlanLoop(Loop):
         return task.draft.write({"plan_verdict": Validated(output)}, owner=RUNTIME)
 
     async def take_stock(self, turn: Turn, results: list[ToolMessage]) -> str | None:
+        if not turn.values["step_count"] and (progress := progress_in(turn.run.inheritance)):
+            turn.draft.write(progress, owner=RUNTIME)  # A team is asking again, after an error cut the plan short.
+            results = last_exchange(turn.values["messages"])[1]
         values = turn.values
         phase, verdict = values["plan_phase"], values["plan_verdict"]
         if phase == "answer":

@@ -12,11 +12,13 @@ from schemakit.agent.base import AnyAgent
 from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.build.children import parameters_of
 from schemakit.agent.build.schema import blueprint_of
-from schemakit.agent.build.state import TeamState
+from schemakit.agent.build.state import AgentState, TeamState
+from schemakit.agent.planner import PlanState
 from schemakit.agent.protocol.plugin import Blueprint, Call
 from schemakit.agent.runtime.absent import absent_child
 from schemakit.agent.runtime.definition import AgentDefinition
 from schemakit.agent.runtime.meter import LimitReached
+from schemakit.agent.runtime.run import AgentRun
 from schemakit.agent.runtime.side_calls import charging
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.runtime.turn import Turn
@@ -204,8 +206,8 @@ class Rounds:
         except RunStopped as stopped:  # The call has recorded it.
             if stopped.__cause__ or _unfinished(run.values):
                 turn.draft.record(team_unfinished={name: list(conversation.work_in(run.values.get("messages", ())))})
-            if _unfinished(run.values):
-                turn.draft.record(team_progress={name: {field: run.values[field] for field in _PROGRESS}})
+            if progress := _progress_of(run, raised=bool(stopped.__cause__)):
+                turn.draft.record(team_progress={name: progress})
             return
         answer = conversation.answer(name, str(result_for(call, output).text), run.values["messages"])
         turn.draft.write({"messages": Validated(answer)})
@@ -223,6 +225,15 @@ def _ask_again(draft: Draft) -> AnyCommand:
 def _unfinished(values: Values) -> list[str]:
     """The members that an error has cut short. The team keeps the messages that each had got to."""
     return [name for name, work in values.get("team_unfinished", {}).items() if work is not None]
+
+
+def _progress_of(run: AgentRun, *, raised: bool) -> Values:
+    """What a member needs beside its messages to go on after an error: a team its round, and a planner its plan."""
+    if _unfinished(values := run.values):
+        return {field: values[field] for field in _PROGRESS}
+    if raised and issubclass(run.assembly.layout.cls, PlanState) and values.get("plan_phase"):
+        return {field: values[field] for field in layout_of(PlanState).held if field not in layout_of(AgentState).held}
+    return {}
 
 
 def _before_this_round(values: Values) -> list[BaseMessage]:

@@ -3,7 +3,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel
 
-from schemakit import Agent, Engine, Key, LLMState, PlanAgent, SchemaError
+from schemakit import Agent, Engine, Key, LLMState, MultiAgent, PlanAgent, SchemaError
 from schemakit.planning import Plan, Replan, Step, StepResult, ToolOutcome
 from schemakit.plugins import Approval, Budget, Guard, Keys, LoopGuard, StallGuard
 from schemakit.testing import ScriptedModel, call
@@ -203,3 +203,26 @@ def test_options_are_checked():
         planner([], max_revisions=-1)
     with pytest.raises(TypeError, match="max_revison"):
         planner([], max_revison=1)
+
+
+REVISING = [plan("look", "note"), BAD, "not found", replan("revise", "retry"), BLOCKED, replan("finish"), "Gave up."]
+
+
+def in_team(member, place, **options):
+    member = {"hand-off": MultiAgent([member], mode="handoff"), "team": MultiAgent([member])}.get(place, member)
+    return MultiAgent([member], name="outer", plugins=[Keys(by="name")] if place == "keyed" else [], **options)
+
+
+@pytest.mark.parametrize("place", ["member", "keyed", "hand-off", "team"])
+@pytest.mark.parametrize("fails_at", range(len(REVISING)))
+def test_a_teams_planner_that_raised_goes_on_with_its_plan(fails_at, place, tmp_path):
+    unbroken = planner(REVISING)
+    expected = in_team(unbroken, place).run("go")
+    member = planner([*REVISING[:fails_at], ConnectionError("down"), *REVISING[fails_at:]])
+    with in_team(member, place, checkpointer=tmp_path / "t.db") as team:
+        assert team.run("go", thread="t").stop_reason == "child_failed"
+    with in_team(member, place, checkpointer=tmp_path / "t.db") as team:
+        result = team.resume("t")
+    assert (result.output, result.usage.model_calls) == (expected.output, expected.usage.model_calls)
+    told = [[message.text for message in each.engine.model.prompts[-1]] for each in (member, unbroken)]
+    assert told[0] == told[1]

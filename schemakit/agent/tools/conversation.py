@@ -31,7 +31,7 @@ class Conversation(Inheritance):
     label: str
     has_memory: bool
     progress: Values | None
-    """For a member that is a team and has failed, how far it had got."""
+    """For a team or a planner that has failed, how far it had got."""
 
     def write_to(self, draft: Draft) -> None:
         super().write_to(draft)

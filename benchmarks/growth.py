@@ -10,6 +10,7 @@ from typing import Any
 
 from benchmarks.interfaces import INTERFACES, ours
 from benchmarks.loop import PLENTY
+from benchmarks.measure import frozen_heap
 from benchmarks.workload import Model, make_tools, new_path, unique
 from schemakit import Agent, Engine
 from schemakit.plugins import Approval
@@ -69,7 +70,8 @@ def _each_call(calls: int, target: str | None) -> float:
 
 
 def _growth(cost: Callable[[int, str | None], float], few: int, many: int, target: str | None) -> str:
-    small, large = (median(cost(calls, target) for _ in range(5)) * 1000 for calls in (few, many))
+    with frozen_heap():
+        small, large = (median(cost(calls, target) for _ in range(5)) * 1000 for calls in (few, many))
     return f"{small:.2f} among {few:,}, and {large:.2f} among {many:,} ({large / small:.2f}x)"
 
 

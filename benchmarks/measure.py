@@ -3,7 +3,8 @@
 import gc
 import time
 import tracemalloc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
@@ -36,6 +37,18 @@ class Row:
         return self.cpu[self.peer] / self.cpu[OURS]
 
 
+@contextmanager
+def frozen_heap() -> Iterator[None]:
+    """What earlier workloads left behind is no contender's garbage."""
+    gc.collect()
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
+@frozen_heap()
 def compare(
     workload: str,
     contenders: Mapping[str, Work],
@@ -49,8 +62,6 @@ def compare(
     names = list(contenders)
     walls: dict[str, list[float]] = {name: [] for name in names}
     cpus: dict[str, list[float]] = {name: [] for name in names}
-    gc.collect()
-    gc.freeze()  # What earlier workloads left behind is no contender's garbage.
     for at in range(rounds + 1):
         results = {}
         for name in names[at % len(names) :] + names[: at % len(names)]:
@@ -61,7 +72,6 @@ def compare(
             cpus[name].append((time.process_time() - cpu) * 1000 / per)
         if differing := [name for name in names if results[name] != results[OURS]]:
             raise AssertionError(f"{workload}: {differing} did not give what {OURS} gave")
-    gc.unfreeze()
     wall_ms, cpu_ms = ({name: median(times[name][1:]) for name in names} for times in (walls, cpus))
     return Row(workload, wall_ms, cpu_ms, goal, also)
 

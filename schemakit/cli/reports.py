@@ -10,11 +10,11 @@ from langgraph.constants import START
 from langgraph.types import Interrupt
 from pydantic import ValidationError
 
-from schemakit.agent.runtime.pauses import as_pause, paused_usage
+from schemakit.agent.runtime.pauses import as_pause, owed_usage
 from schemakit.cli.terminal import jsonable
 from schemakit.engine.usage import Usage
 from schemakit.errors import StoredStateError
-from schemakit.graph import ThreadInfo, due_at, parts_of, pauses_at, pointer_in, status_at
+from schemakit.graph import ThreadInfo, due_at, parts_of, pointer_in, status_at, unfinished_at
 from schemakit.modes import SYNC, drive
 from schemakit.schema.codec.anything import ANY
 from schemakit.schema.codec.arrays import load_numpy
@@ -119,19 +119,19 @@ def _stored(reader: RecordReader, saved: CheckpointTuple) -> tuple[int, Plain]:
 
 def _standing(head: CheckpointTuple, state: Plain) -> Report:
     writes = head.pending_writes or []
-    pauses = pauses_at(head)
+    waiting = unfinished_at(head)
     errors = [str(value) for _, channel, value in writes if channel == ERROR]
     status = status_at(head, state)
     stored = [
         state.get("usage"),
         *(value for _, batch in _unfinished(head, state) for name, _, value in batch if name == "usage"),
     ]
-    usage = sum(paused_usage(pauses).values(), Usage())
+    usage = sum(owed_usage(waiting).values(), Usage())
     for part in map(readable, stored):
         with suppress(ValidationError):  # A hand-built graph may have no usage, or a field of its own by that name.
             usage += Usage.model_validate(part)
     about = {"status": status, "updated": head.checkpoint["ts"], "usage": usage.model_dump()}
-    return {**about, "pending": [*map(_question, pauses)], "errors": errors if status == "failed" else []}
+    return {**about, "pending": [*map(_question, waiting.pauses)], "errors": errors if status == "failed" else []}
 
 
 def _question(stored: Interrupt) -> Report:

@@ -3,7 +3,11 @@
 from schemakit.graph.builder import GraphBuilder as GraphBuilder
 from schemakit.graph.calls.names import name_for_call as name_for_call
 from schemakit.graph.checkpoints.memory import parts_of as parts_of, pointer_in as pointer_in
-from schemakit.graph.checkpoints.reader import due_nodes as due_nodes, pauses_at as pauses_at
+from schemakit.graph.checkpoints.reader import (
+    due_nodes as due_nodes,
+    pauses_at as pauses_at,
+    unfinished_at as unfinished_at,
+)
 from schemakit.graph.children.call import call_child as call_child
 from schemakit.graph.children.langgraph_child import LangGraphChild as LangGraphChild
 from schemakit.graph.children.subgraphs import handed_up as handed_up

@@ -1,5 +1,6 @@
 """`threads` and `inspect`."""
 
+import asyncio
 import operator
 import sqlite3
 import sys
@@ -14,9 +15,9 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import StateGraph as PlainGraph
 
-from schemakit import StateGraph, StateSchema, migration
+from schemakit import Agent, Engine, StateGraph, StateSchema, migration
 from schemakit.reducers import append
-from schemakit.testing import call
+from schemakit.testing import ScriptedModel, call
 from tests.cli.shop import NASTY, SHOWN, down, orders, shop
 
 NOTE = call("note", text="first")
@@ -219,3 +220,19 @@ def test_arrays_are_shown_as_lists_and_a_serializers_objects_by_their_class(cli,
     assert shown == expected
     monkeypatch.setitem(sys.modules, "numpy", None)
     assert cli("inspect", "t.db", "t", "--json").json["state"]["values"]["grid"] == "<NumPy <f8 of shape (2, 2)>"
+
+
+def test_a_cancelled_tools_model_call_is_counted(cli, database):
+    async def work() -> str:
+        await ScriptedModel(["Aside."]).ainvoke("Hi.")
+        running.cancel()
+        await asyncio.Event().wait()
+
+    async def main():
+        nonlocal running
+        async with Agent(Engine(ScriptedModel([call("work")]), tools=[work]), checkpointer=database) as agent:
+            await asyncio.wait([running := asyncio.create_task(agent.arun("Go.", thread="t"))])
+
+    running = None
+    asyncio.run(main())
+    assert cli("inspect", database, "t", "--json").json["usage"]["model_calls"] == 2

@@ -7,7 +7,9 @@ from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 from langgraph.errors import is_invalid_resume
 from langgraph.types import Interrupt
 
+from schemakit.schema.codec.containers import unpack
 from schemakit.schema.layout import Values
+from schemakit.storage.format.payloads import MARK
 
 ANSWERS = "00000000-0000-0000-0000-0000000000a5"
 """The task under which a resume stores its answers before it runs. LangGraph stores one when its task ends."""
@@ -57,8 +59,10 @@ def waiting_at(saved: CheckpointTuple, answers: Mapping[str, object]) -> Values:
 
 
 def left_over_at(writes: Iterable[PendingWrite], finished: Container[str]) -> Values:
+    """The writes may be loaded, or as they are stored."""
     stored = next((value for task, _, value in writes if task == LEFT_OVER), None) or {}
-    return {task: note for task, note in stored.items() if task not in finished}
+    notes = unpack(stored[MARK]) if MARK in stored else stored
+    return {task: note for task, note in notes.items() if task not in finished}
 
 
 def note_refusal(error: BaseException, pause: str) -> None:

@@ -13,7 +13,7 @@ from schemakit.graph.checkpoints.answers import answers_at, left_over_at
 from schemakit.graph.checkpoints.codec import Codec
 from schemakit.graph.checkpoints.foreign import moved_in
 from schemakit.graph.definition import GraphDefinition, Opened
-from schemakit.graph.upstream import is_from_input, node_started_by, pauses_in
+from schemakit.graph.upstream import finished_in, is_from_input, node_started_by, pauses_in
 from schemakit.modes import Mode
 from schemakit.schema.changes import DEFERRED, Change
 from schemakit.schema.codec.containers import unpack
@@ -134,6 +134,12 @@ def pauses_at(saved: CheckpointTuple) -> list[Interrupt]:
     writes = saved.pending_writes or ()
     given = unpack(stored[MARK]) if MARK in (stored := answers_at(writes)) else stored
     return [pause for pause in pauses_in(writes) if pause.id not in given]
+
+
+def unfinished_at(saved: CheckpointTuple) -> Opened:
+    """The pauses and the notes of unfinished tasks, at a checkpoint as it is stored."""
+    writes = saved.pending_writes or ()
+    return Opened(pauses=pauses_at(saved), left_over=left_over_at(writes, finished_in(writes)))
 
 
 def command_writes_at(saved: CheckpointTuple) -> int:

@@ -40,7 +40,7 @@ def _stored_agents() -> Iterator[Row]:
 
 def _unstored_agents() -> Iterator[Row]:
     yield loop.turns("A turn with 1 call, no store")
-    yield _named("A turn with 1 call, async, no store", _nth(loop.other_frameworks(), 0))
+    yield _named("A turn beside pydantic-ai, async, no store", _nth(loop.other_frameworks(), 0))
     yield loop.turns("A whole run with no call, no store", number=0)
     yield _named("A streamed token", _nth(serving.tokens(), 3))
 

@@ -18,7 +18,7 @@ class Bridge(BaseCheckpointSaver[Any]):
 
     lane = ASYNC
     """How an async caller reaches a saver that is only sync."""
-    _sync_only = False
+    _sync_only: frozenset[str] = frozenset()
 
     def __init__(self, inner: BaseCheckpointSaver[Any]) -> None:
         self.inner = inner
@@ -28,12 +28,12 @@ class Bridge(BaseCheckpointSaver[Any]):
         return self.inner.serde
 
     async def forward(self, mode: Mode, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        if mode.is_async and not self._sync_only:
+        if mode.is_async and name not in self._sync_only:
             try:
                 result = getattr(self.inner, "a" + name)(*args, **kwargs)
                 return [saved async for saved in result] if name == "list" else await result
             except NotImplementedError:
-                self._sync_only = True
+                self._sync_only |= {name}
 
         def call() -> Any:
             result = getattr(self.inner, name)(*args, **kwargs)

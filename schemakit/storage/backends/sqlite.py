@@ -7,10 +7,11 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
@@ -19,7 +20,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from schemakit.errors import StoredStateError
-from schemakit.modes import Mode, one_at_a_time
+from schemakit.modes import SYNC, Mode, drive, one_at_a_time
 from schemakit.storage.backends.catalog import Catalog
 from schemakit.storage.backends.commits import Commits, Save
 from schemakit.storage.backends.recent import Gap
@@ -43,12 +44,12 @@ _savers: WeakValueDictionary[tuple[int, str, int], _SharedSaver] = WeakValueDict
 class _SharedSaver(SqliteSaver):
     """A process's one connection to a file, and the stores that use it."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, lane: Mode) -> None:
         super().__init__(sqlite3.connect(path, timeout=60, check_same_thread=False))
         # The garbage collector may end an abandoned run, which saves, in the middle of another's save.
         self.lock = threading.RLock()  # type: ignore[assignment]
         self.stores: WeakSet[Store] = WeakSet()
-        self.is_open = True
+        self.is_open, self._lane = True, lane
         # A checkpoint is 1 to 2 kB, so a third of each page of the default size would stay empty.
         self.conn.execute("PRAGMA page_size = 1024")
         self.setup()
@@ -58,10 +59,22 @@ class _SharedSaver(SqliteSaver):
     def cursor(self, transaction: bool = True) -> Generator[Any, None, None]:
         if transaction:
             yield (save := Save())
-            self.commits.make(save)
+            drive(self.commits.make(SYNC, save))
         else:
             with super().cursor(transaction=False) as cursor:
                 yield cursor
+
+    async def aput(self, *parts: Any) -> Any:  # type: ignore[override]
+        return await self._save(SqliteSaver.put, parts)
+
+    async def aput_writes(self, *parts: Any) -> None:  # type: ignore[override]
+        await self._save(SqliteSaver.put_writes, parts)
+
+    async def _save(self, operation: Callable[..., object], parts: Sequence[object]) -> object:
+        """The statements are made on the event loop, so that all which wait for the lane can share its next commit."""
+        result = operation(SimpleNamespace(serde=self.serde, cursor=partial(nullcontext, save := Save())), *parts)
+        await self.commits.make(self._lane, save)
+        return result
 
     def admit(self, store: Store) -> bool:
         with self.lock:
@@ -104,7 +117,7 @@ class SqliteStore(Store):
             with FileLock(f"{path}.locks/setup"):
                 saver = _savers.get(_identity(path)) if os.path.exists(path) else None
                 if saver is None or not saver.admit(self):
-                    (saver := _SharedSaver(path)).admit(self)
+                    (saver := _SharedSaver(path, self.lane)).admit(self)
                     _savers[_identity(path)] = saver
         except (sqlite3.DatabaseError, OSError) as error:
             raise StoredStateError(f"{self._path} cannot be opened as a SQLite database: {error}.") from error
@@ -125,7 +138,7 @@ class SqliteStore(Store):
         if not self._path:  # The database is in memory.
             return super()._lock(thread)
         file = Path(f"{self._path}.locks", digest(thread))
-        lock = FileLock(file, blocking=False, thread_local=False)
+        lock = FileLock(file, blocking=False, thread_local=False, fallback_to_soft=False)
         try:
             lock.acquire()
         except Timeout:

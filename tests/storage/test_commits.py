@@ -1,5 +1,6 @@
 """Saves that wait for a SQLite file together share a commit, and nothing else."""
 
+import asyncio
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
@@ -47,3 +48,20 @@ def test_a_save_that_is_refused_leaves_nothing_and_fails_no_other(saver, tmp_pat
     assert [future.result() for future in futures.values()] == [[("a",), ("b",)]] * 2
     saver.delete_thread("another")
     assert sql(tmp_path / "t.db", "SELECT count(*) FROM writes") == [(4,)]
+
+
+def test_async_saves_that_wait_together_share_a_commit_and_a_cancelled_one_is_left_out(saver, tmp_path):
+    async def save_all():
+        config = on("t", checkpoint_ns="", checkpoint_id="1")
+        with saver.lock:
+            saves = [asyncio.create_task(saver.aput_writes(config, [("a", 1)], task, "")) for task in "wxyz"]
+            await asyncio.sleep(0)
+            saves[1].cancel()
+            await asyncio.wait([saves.pop(1)])
+        await asyncio.gather(*saves)
+
+    statements = []
+    saver.conn.set_trace_callback(statements.append)
+    asyncio.run(save_all())
+    assert sql(tmp_path / "t.db", "SELECT task_id FROM writes ORDER BY 1") == [("w",), ("y",), ("z",)]
+    assert statements.count("COMMIT") == 1

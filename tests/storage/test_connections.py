@@ -25,7 +25,7 @@ from tests.storage.workers import first_turn, running, wait_until
 either_way = pytest.mark.parametrize("passed_in", [False, True], ids=["by address", "saver passed in"])
 
 
-def test_a_turn_takes_six_round_trips(postgres_url, drive):
+def test_a_turn_takes_three_round_trips(postgres_url, drive):
     with (
         counted(postgres_url) as (url, trips),
         agent_with(checkpointer=url) as one,
@@ -34,11 +34,11 @@ def test_a_turn_takes_six_round_trips(postgres_url, drive):
         for agent in [one, other] * 10:  # The driver prepares a statement after five uses.
             trips.clear()
             drive(agent).run("hi", thread="t")
-        assert len(trips) == 6
+        assert len(trips) == 3
 
 
 @pytest.mark.parametrize("padding", [0, 10_000], ids=["records in rows", "records in blobs"])
-def test_a_turn_after_another_workers_takes_six_round_trips_at_any_length(postgres_url, monkeypatch, padding):
+def test_a_turn_after_another_workers_takes_three_round_trips_at_any_length(postgres_url, monkeypatch, padding):
     monkeypatch.setattr("schemakit.storage.format.records.SPAN", 4)
     texts, counts = [str(at).ljust(padding) for at in range(24)], []
     with (
@@ -50,7 +50,7 @@ def test_a_turn_after_another_workers_takes_six_round_trips_at_any_length(postgr
             trips.clear()
             state = agent.run(text, thread="t").state
             counts.append(len(trips))
-    assert (said(state), set(counts[12:])) == (texts, {6})
+    assert (said(state), set(counts[12:])) == (texts, {3})
 
 
 def test_a_long_thread_that_is_new_to_a_worker_is_read_in_three_round_trips(postgres_url, drive):

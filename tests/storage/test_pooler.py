@@ -127,10 +127,10 @@ def test_the_command_leaves_the_poolers_connections_writable(pooled):
     assert sql(pooled, "SHOW default_transaction_read_only") == [("off",)]
 
 
-def test_a_turn_takes_six_round_trips_through_a_pooler_too(pooled, monkeypatch):
+def test_a_turn_takes_three_round_trips_through_a_pooler_too(pooled, monkeypatch):
     monkeypatch.setattr("schemakit.storage.backends.postgres.connection.HEARTBEAT", 60)
     with counted(pooled) as (url, trips), agent_with(checkpointer=url) as agent:
         for _ in range(3):
             trips.clear()
             agent.run("hi", thread="t")
-        assert len(trips) == 6
+        assert len(trips) == 3

@@ -82,6 +82,7 @@ class RunSaver(ThreadSaver):
         self._stored = ""
         """The id of the latest checkpoint that is stored."""
         self._ordering = threading.Lock()
+        self._has_ended = False
 
     async def on_get_tuple(self, mode: Mode, config: RunnableConfig) -> CheckpointTuple | None:
         saved = await super().on_get_tuple(mode, config)
@@ -128,6 +129,8 @@ class RunSaver(ThreadSaver):
         if self._input and not self.failure:
             await self._store(mode, self._input)
         await super().flush(mode)
+        if self._has_ended and not self.failure:
+            return
         if self._answered and self._refused and not self.failure:
             saved, answers = self._answered
             await self._keep_answers(mode, saved, {at: to for at, to in answers.items() if at not in self._refused})
@@ -225,6 +228,9 @@ class RunSaver(ThreadSaver):
 
     async def _store(self, mode: Mode, put: Put) -> RunnableConfig:
         self._input, stored = None, put.checkpoint["id"]
+        if self._cache and self._ends_with(put):
+            self._has_ended = True
+            self._cache.unlock_after(str(put.config["configurable"]["thread_id"]), stored)
         result = await super()._put(mode, put)
         if (link := self._link_at(stored)) and is_start(link.plain):
             self._called_with, self._due_at = link, None
@@ -235,6 +241,11 @@ class RunSaver(ThreadSaver):
         while pending := self._next_due(stored):
             await self._put_writes(mode, pending)
         return result
+
+    def _ends_with(self, put: Put) -> bool:
+        """Whether nothing will be stored after this checkpoint. The writes of the step before it were kept back."""
+        is_settled = put.config["configurable"].get("checkpoint_id") in self._held and not self._ahead
+        return is_settled and not due_nodes(put.checkpoint["channel_values"].items()) and not self._run.left_over()
 
     async def _take(self, mode: Mode, pending: TaskWrites) -> None:
         if self._answered and pending.writes[-1][0] == ERROR:

@@ -146,7 +146,7 @@ class GraphRun(Privacy):
     async def reserve(self, mode: Mode, saver: object, durability: str | None = None, *, edits: bool = False) -> None:
         """Take the thread, and wrap whatever LangGraph takes for the run's saver, if it is one."""
         if isinstance(saver, Store) and self.around.configurable.get("thread_id") is not None:
-            self._release, self._taken_from = await saver.take(mode, self.thread), saver
+            self._release, self._taken_from = await saver.take(mode, self.thread, opens=True), saver
         serde = saver.serde if isinstance(saver, BaseCheckpointSaver) else None
         pool = Replicas(stored=serde is not None, as_is=self.layout.unstored)
         run_id = None if self.around.in_task or self._command else self.around.configurable.get("run_id")

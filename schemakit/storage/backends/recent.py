@@ -12,6 +12,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from schemakit.storage.format.records import SPAN, Link
 
 THREADS = 32
+_AFTER_ANY_ID = "z"
 
 
 class Gap(NamedTuple):
@@ -26,6 +27,11 @@ class Gap(NamedTuple):
     reach: int = SPAN
     every: int = 1
     """Of the latest `reach` checkpoints, one in `every` is wanted."""
+
+    @classmethod
+    def since(cls, link: Link, thread: str, namespace: str) -> Gap:
+        """All that has been stored after a cached state. It can be asked for before the latest checkpoint is known."""
+        return cls(thread, namespace, _AFTER_ANY_ID, link.id, link.records)
 
     def saved(self, checkpoint_id: str, checkpoint: Any) -> CheckpointTuple:
         """A checkpoint in the gap, with as much as a `RecordReader` needs."""

@@ -7,11 +7,11 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
+from copy import copy
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
@@ -64,15 +64,17 @@ class _SharedSaver(SqliteSaver):
             with super().cursor(transaction=False) as cursor:
                 yield cursor
 
-    async def aput(self, *parts: Any) -> Any:  # type: ignore[override]
-        return await self._save(SqliteSaver.put, parts)
+    async def aput(self, *parts: Any, **named: Any) -> Any:
+        return await self._save(SqliteSaver.put, *parts, **named)
 
-    async def aput_writes(self, *parts: Any) -> None:  # type: ignore[override]
-        await self._save(SqliteSaver.put_writes, parts)
+    async def aput_writes(self, *parts: Any, **named: Any) -> None:
+        await self._save(SqliteSaver.put_writes, *parts, **named)
 
-    async def _save(self, operation: Callable[..., object], parts: Sequence[object]) -> object:
+    async def _save(self, operation: Callable[..., object], *parts: object, **named: object) -> object:
         """The statements are made on the event loop, so that all which wait for the lane can share its next commit."""
-        result = operation(SimpleNamespace(serde=self.serde, cursor=partial(nullcontext, save := Save())), *parts)
+        noting = copy(self)
+        noting.cursor = partial(nullcontext, save := Save())  # type: ignore[method-assign, assignment]
+        result = operation(noting, *parts, **named)
         await self.commits.make(self._lane, save)
         return result
 

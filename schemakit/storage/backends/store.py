@@ -101,11 +101,14 @@ class Store(Bridge):
 
         return release
 
-    async def take(self, mode: Mode, thread: str) -> Release:
-        """Reserve the thread, or raise `ThreadBusy`. It waits for no live run, and does not block an event loop."""
+    async def take(self, mode: Mode, thread: str, *, opens: bool = False) -> Release:
+        """Reserve the thread, or raise `ThreadBusy`. It waits for no live run, and does not block an event loop.
+
+        A caller that `opens` the thread reads its latest checkpoint next, and changes it only through this saver.
+        """
         if mode.is_async and (hold := self._busy.get(stored_as := storable_id(thread))):
             await self._let_end(stored_as, hold)
-        lock = await self._locker(mode)
+        lock = await self._locker(mode, opens=opens)
         if not (mode.is_async and self.blocks):
             return self._reserve(thread, lock)
         reserving = asyncio.ensure_future(mode.call(self._reserve, thread, lock))
@@ -121,6 +124,9 @@ class Store(Bridge):
         """Note that the run which holds the thread has lost its caller, and is ending."""
         if hold := self._busy.get(storable_id(thread)):
             hold.is_ending = True
+
+    def unlock_after(self, thread: str, checkpoint_id: str) -> None:
+        """Note that the run saves nothing after this checkpoint, so that other processes may then have the thread."""
 
     async def _let_end(self, thread: str, hold: _Hold) -> None:
         """After a `break`, Python closes an async stream in a task of its own, which has yet to start."""
@@ -149,8 +155,8 @@ class Store(Bridge):
         reader, gap = self.reader(saver), _gap_before(saved)
         link = self.recent.link_of(str(saved.config["configurable"]["thread_id"]))
         if link and (link.id < gap.before or link.records[-1] == (gap.before, packed_in(saved))):
-            unseen = link.records[:-1] if link.id == gap.before else link.records
-            between = await self._fill(mode, gap._replace(after=link.id, records=unseen)) if unseen else []
+            is_seen = link.id == gap.before and len(link.records) == 1
+            between = [] if is_seen else await self._fill(mode, Gap.since(link, gap.thread, gap.namespace))
             if between is not None:
                 reader.start_from(link, between)
         return reader
@@ -216,8 +222,8 @@ class Store(Bridge):
         """The gap's checkpoints, if its records are still stored. None if this would cost as much as a read."""
         return None
 
-    async def _locker(self, mode: Mode) -> Lock:
-        """The function that locks a thread, for a store that must ask its saver something first."""
+    async def _locker(self, mode: Mode, *, opens: bool) -> Lock:
+        """The function that locks a thread."""
         return self._lock
 
     def _lock(self, thread: str) -> Release:

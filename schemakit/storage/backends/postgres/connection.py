@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 from weakref import WeakSet
@@ -13,6 +13,8 @@ import psycopg
 from psycopg.pq import TransactionStatus
 from psycopg.rows import dict_row
 
+from schemakit.storage.backends.postgres.cursor import BatchingCursor, Row, Statement
+
 HEARTBEAT = 0.5
 """Seconds between the commits that keep a pooler and its server from taking a transaction for abandoned."""
 
@@ -20,6 +22,9 @@ HEARTBEAT = 0.5
 _GREETING = """SELECT set_config(name, value, false)
 FROM (VALUES ('tcp_keepalives_idle', '30'), ('tcp_keepalives_interval', '10'), ('tcp_keepalives_count', '3'))
 AS wanted (name, value) WHERE pg_backend_pid() = %s"""
+_FRESH_READS = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
+"""At a stricter level, the reads that follow a lock would see the database as it was just before that."""
+_UNLOCK = "SELECT pg_advisory_unlock({})"
 _PATIENCE = "SET LOCAL idle_in_transaction_session_timeout = '60s'"
 
 _open: WeakSet[LockingConnection] = WeakSet()
@@ -37,7 +42,8 @@ class LockingConnection(psycopg.Connection[Any]):
         super().__init__(*args, **kwargs)
         self.is_direct = False
         self.users: set[object] = set()
-        self.batch: list[str] | None = None
+        self.batch: list[Statement] | None = None
+        self.fetched: list[Statement] = []
         self._keys: set[int] = set()
         self._turns = threading.RLock()
         self._is_in_turn = False
@@ -71,15 +77,17 @@ class LockingConnection(psycopg.Connection[Any]):
                 self._recover()
                 raise
             finally:
-                self._is_in_turn = False
+                self._is_in_turn, self.fetched = False, []
 
-    def try_lock(self, key: int) -> bool:
+    def try_lock(self, key: int, reads: Sequence[Statement] = ()) -> list[Statement] | None:
+        """None if the lock is taken. Otherwise the `reads` with their rows, which came in the same round trip."""
         if key in self._keys:  # The server would grant it again.
-            return False
+            return None
         start = [] if self._keys else self._while_locked()[0]
         try:
             self._keys.add(key)
-            taken = bool(self._send(*start, f"SELECT WHERE pg_try_advisory_lock({key})").rowcount)
+            lock, texts = f"SELECT 1 WHERE pg_try_advisory_lock({key})", [read.text(self) for read in reads]
+            taken, *found = self._send(*start, _FRESH_READS, lock, *texts)
         except BaseException:  # It may have been granted all the same.
             self._recover()
             self._unlock(key)
@@ -89,7 +97,7 @@ class LockingConnection(psycopg.Connection[Any]):
         elif len(self._keys) == 1 and not self.is_direct:
             self._unlocked = threading.Event()
             threading.Thread(target=self._beat, args=(self._unlocked,), name="schemakit-locks", daemon=True).start()
-        return taken
+        return [read._replace(rows=rows) for read, rows in zip(reads, found, strict=True)] if taken else None
 
     def unlock(self, key: int) -> None:
         if self.closed:
@@ -103,18 +111,42 @@ class LockingConnection(psycopg.Connection[Any]):
                 raise
 
     @contextmanager
+    def collecting(self) -> Iterator[list[Statement]]:
+        """Gives the statements of the block, which are not sent."""
+        outer, self.batch = self.batch, []
+        try:
+            yield self.batch
+        finally:
+            self.batch = outer
+
+    @contextmanager
     def pipeline(self) -> Iterator[None]:  # type: ignore[override]
         """Send the block's statements as one message and commit them. A real pipeline sends each on its own."""
-        statements = self.batch = []
-        try:
+        with self.collecting() as statements:
             yield
-        finally:
-            self.batch = None
-        self.commit_with(*statements)
+        if self.batch is None:
+            self.commit_with(statements)
+        else:
+            self.batch += statements
 
-    def commit_with(self, *statements: str) -> None:
-        is_pinned = self._keys and not self.is_direct
-        self._send(*statements, *(("COMMIT AND CHAIN", _PATIENCE) if is_pinned else ()))
+    def commit_with(self, statements: Sequence[Statement] = (), *, unlocking: int | None = None) -> None:
+        texts = [statement.text(self) for statement in statements]
+        if self._is_pinned:
+            texts += ["COMMIT AND CHAIN", _PATIENCE]
+        elif unlocking is not None:  # A message commits at its end, by when the next worker might have read the thread.
+            texts = ["BEGIN", *texts, "COMMIT"]
+        if unlocking is None:
+            self._send(*texts)
+            return
+        try:
+            self._forget(unlocking, *texts, _UNLOCK.format(unlocking))
+        except BaseException:  # It is still held if the save has failed.
+            self._keys.add(unlocking)
+            raise
+
+    @property
+    def _is_pinned(self) -> bool:
+        return bool(self._keys) and not self.is_direct
 
     def _while_locked(self) -> tuple[list[str], list[str]]:
         """The statements that go before the first lock, and those that go after the last."""
@@ -126,7 +158,7 @@ class LockingConnection(psycopg.Connection[Any]):
 
     def _unlock(self, key: int) -> None:
         try:
-            self._forget(key, f"SELECT pg_advisory_unlock({key})")
+            self._forget(key, _UNLOCK.format(key))
         except BaseException as error:  # Nothing else is sure to free it.
             self.close()
             if not isinstance(error, psycopg.Error):
@@ -148,36 +180,20 @@ class LockingConnection(psycopg.Connection[Any]):
     def _recover(self) -> None:
         if self.info.transaction_status == TransactionStatus.INERROR:
             with suppress(psycopg.Error):
-                self._send(*(("ROLLBACK AND CHAIN", _PATIENCE) if self._keys else ("ROLLBACK",)))
-        expected = TransactionStatus.INTRANS if self._keys and not self.is_direct else TransactionStatus.IDLE
+                self._send(*(("ROLLBACK AND CHAIN", _PATIENCE) if self._is_pinned else ("ROLLBACK",)))
+        expected = TransactionStatus.INTRANS if self._is_pinned else TransactionStatus.IDLE
         if self.info.transaction_status != expected:
             self.close()
 
-    def _send(self, *statements: str) -> psycopg.Cursor[Any]:
-        """The result is the last statement's."""
+    def _send(self, *statements: str) -> list[list[Row]]:
+        """Gives the rows of each statement that is a query."""
         cursor = self.execute(";".join(statements), prepare=False)
-        while cursor.nextset():
-            pass
-        return cursor
-
-
-class BatchingCursor(psycopg.Cursor[Any]):
-    """A cursor that adds its statements to the connection's batch, while there is one."""
-
-    connection: LockingConnection
-
-    def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
-        if self.connection.batch is None:
-            return super().execute(query, params, **options)
-        self.executemany(query, [params])
-        return self
-
-    def executemany(self, query: Any, params_seq: Iterable[Any], **options: Any) -> None:
-        if self.connection.batch is None:
-            super().executemany(query, params_seq, **options)
-        else:
-            cursor = psycopg.ClientCursor(self.connection)
-            self.connection.batch += [cursor.mogrify(query, params) for params in params_seq]
+        found = []
+        while True:
+            if cursor.rownumber is not None:
+                found.append(cursor.fetchall())
+            if not cursor.nextset():
+                return found
 
 
 def _count_fork() -> None:

@@ -57,7 +57,7 @@ class GivenPostgresStore(Store):
 
         return PostgresCatalog(self, read, conninfo, self._locks)
 
-    async def _locker(self, mode: Mode) -> Lock:
+    async def _locker(self, mode: Mode, *, opens: bool) -> Lock:
         return partial(self._lock_in, await self._schema(mode))
 
     async def _schema(self, mode: Mode) -> str | None:

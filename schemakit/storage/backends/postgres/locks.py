@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary, finalize
 import psycopg
 
 from schemakit.storage.backends.postgres.connection import LockingConnection
+from schemakit.storage.backends.postgres.cursor import Statement
 from schemakit.storage.backends.store import busy, digest
 
 T = TypeVar("T")
@@ -30,6 +31,10 @@ class ThreadLock:
     thread: str
     key: int
     connection: LockingConnection
+    fetched: list[Statement]
+    """The reads that came with the lock, for as long as nothing has been saved."""
+    last_checkpoint: str | None = None
+    """The id of the checkpoint that ends the run, once that is known."""
     is_released: bool = False
 
     def run(self, work: Work[T]) -> T:
@@ -41,16 +46,26 @@ class ThreadLock:
             with self.connection.turn():
                 if self.is_released:  # The run was cancelled while this waited.
                     raise psycopg.OperationalError(f"the run that held thread {self.thread!r} has ended.")
+                self.connection.fetched = self.fetched
                 return work(self.connection)
         except psycopg.Error as error:
             if self.connection.closed:
                 raise psycopg.OperationalError(lost) from error
             raise
 
-    def release(self) -> None:
+    def save_last(self, save: Work[T], connection: LockingConnection) -> T:
+        """Work that frees the lock in the round trip of a save."""
+        with connection.collecting() as statements:
+            result = save(connection)
+        connection.commit_with(statements, unlocking=self.key)
         self.is_released = True
+        return result
+
+    def release(self) -> None:
+        was_released, self.is_released = self.is_released, True
         try:
-            self.connection.unlock(self.key)
+            if not was_released:
+                self.connection.unlock(self.key)
         finally:
             self.connection.users.discard(self)
 
@@ -85,22 +100,24 @@ class SharedConnections:
             finally:
                 connection.users.discard(user)
 
-    def lock(self, schema: str | None, thread: str) -> ThreadLock:
-        """Take the thread, or raise `ThreadBusy`."""
+    def lock(self, schema: str | None, thread: str, read: Work[object] = lambda connection: None) -> ThreadLock:
+        """Take the thread, or raise `ThreadBusy`. What `read` asks for is fetched in the same round trip."""
         # Locks belong to the whole database. In `public`, version 0.1 has the same keys.
         key = int((digest(thread) if schema in (None, "public") else digest(schema, thread))[:15], 16)
 
         def attempt(connection: LockingConnection) -> ThreadLock | None:
-            if not connection.try_lock(key):
+            with connection.collecting() as reads:
+                read(connection)
+            if (fetched := connection.try_lock(key, reads)) is None:
                 return None
-            connection.users.add(lock := ThreadLock(schema, thread, key, connection))
+            connection.users.add(lock := ThreadLock(schema, thread, key, connection, fetched))
             return lock
 
         # The server frees a killed process's locks a moment after its death.
-        for pause in (0, 0.01, 0.02, 0.04):
-            time.sleep(pause)
+        for pause in (0.01, 0.02, 0.04, 0):
             if lock := self.run(attempt):
                 return lock
+            time.sleep(pause)
         raise busy(thread)
 
     def close_unused(self) -> None:

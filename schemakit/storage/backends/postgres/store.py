@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -16,10 +18,10 @@ from schemakit.storage.backends.bridge import Bridge
 from schemakit.storage.backends.catalog import Catalog
 from schemakit.storage.backends.postgres.catalog import PostgresCatalog
 from schemakit.storage.backends.postgres.conninfo import checked
-from schemakit.storage.backends.postgres.locks import ThreadLock, connections_to
-from schemakit.storage.backends.postgres.tables import fill, inlined, plain_connection, prepared_schema
+from schemakit.storage.backends.postgres.locks import ThreadLock, Work, connections_to
+from schemakit.storage.backends.postgres.tables import fill, gap_rows, inlined, plain_connection, prepared_schema
 from schemakit.storage.backends.recent import Gap
-from schemakit.storage.backends.store import SAVES, Release, Store
+from schemakit.storage.backends.store import SAVES, Lock, Release, Store, storable_id
 
 MAX_CONNECTIONS = 8
 
@@ -68,11 +70,31 @@ class PostgresStore(Store):
     def _saver_for(self, thread: str) -> _Routed:
         return _Routed(self._unconnected, self, self._locks.get(thread))
 
+    def unlock_after(self, thread: str, checkpoint_id: str) -> None:
+        if lock := self._locks.get(storable_id(thread)):
+            lock.last_checkpoint = checkpoint_id
+
+    async def _locker(self, mode: Mode, *, opens: bool) -> Lock:
+        return self._lock_and_read if opens else self._lock
+
     def _lock(self, thread: str) -> Release:
-        lock = self._locks[thread] = self.connections.lock(self.schema(), thread)
+        return self._holding(self.connections.lock(self.schema(), thread))
+
+    def _lock_and_read(self, thread: str) -> Release:
+        def read(connection: psycopg.Connection[Any]) -> None:
+            _on(connection, self._unconnected).get_tuple({"configurable": {"thread_id": thread}})
+            if link := self.recent.link_of(thread):
+                gap_rows(Gap.since(link, thread, ""), connection)
+
+        with suppress(psycopg.DataError, psycopg.ProgrammingError):  # The run's own read names the fault.
+            return self._holding(self.connections.lock(self.schema(), thread, read))
+        return self._lock(thread)
+
+    def _holding(self, lock: ThreadLock) -> Release:
+        self._locks[lock.thread] = lock
 
         def release() -> None:
-            self._locks.pop(thread, None)
+            self._locks.pop(lock.thread, None)
             lock.release()
 
         return release
@@ -88,7 +110,10 @@ class _Routed(Bridge):
     async def forward(self, mode: Mode, name: str, /, *args: Any, **kwargs: Any) -> Any:
         if name == "put":
             args = (args[0], inlined(args[1]), *args[2:])
-        return await mode.call(self.route, name, partial(self._call, name, args, kwargs))
+        work: Work[Any] = partial(self._call, name, args, kwargs)
+        if name == "put" and self._lock and self._lock.last_checkpoint == args[1]["id"]:
+            work = partial(self._lock.save_last, work)
+        return await mode.call(self.route, name, work)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         drive(self.forward(SYNC, "copy_thread", source_thread_id, target_thread_id))
@@ -99,6 +124,7 @@ class _Routed(Bridge):
     def route(self, name: str, work: Any) -> Any:
         lock, connections = self._lock, self._store.connections
         if lock and name in SAVES:
+            lock.fetched.clear()
             return lock.run(work)
         if lock and name in _READS:
             with suppress(psycopg.OperationalError):  # A read needs no lock, so it may try another connection.
@@ -110,6 +136,11 @@ class _Routed(Bridge):
             return work(connection)
 
     def _call(self, name: str, args: Any, kwargs: Any, connection: psycopg.Connection[Any]) -> Any:
-        saver = PostgresSaver(connection, serde=self.serde)
-        saver.supports_pipeline = True  # A `LockingConnection`'s needs nothing of libpq.
-        return drive(Bridge(saver).forward(SYNC, name, *args, **kwargs))
+        return drive(Bridge(_on(connection, self.inner)).forward(SYNC, name, *args, **kwargs))
+
+
+def _on(connection: psycopg.Connection[Any], unconnected: Any) -> BaseCheckpointSaver[Any]:
+    saver: PostgresSaver = copy(unconnected)
+    saver.conn, saver.lock = connection, threading.Lock()
+    saver.supports_pipeline = True  # A `LockingConnection`'s needs nothing of libpq.
+    return saver

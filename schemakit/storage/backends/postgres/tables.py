@@ -12,7 +12,7 @@ import psycopg
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.postgres import PostgresSaver
 from psycopg.errors import InsufficientPrivilege, ReadOnlySqlTransaction, UndefinedTable
-from psycopg.rows import dict_row, tuple_row
+from psycopg.rows import dict_row
 
 from schemakit.storage.backends.postgres.locks import SharedConnections
 from schemakit.storage.backends.recent import Gap
@@ -32,8 +32,10 @@ _OWN = "FROM checkpoints c WHERE thread_id = %(thread)s AND checkpoint_ns = %(na
 _WANTED = f"""SELECT checkpoint_id FROM (SELECT checkpoint_id, row_number() OVER (ORDER BY checkpoint_id DESC) AS n
 FROM (SELECT checkpoint_id {_OWN} AND checkpoint_id > %(after)s AND checkpoint_id < %(before)s
 ORDER BY checkpoint_id DESC LIMIT %(reach)s) latest) numbered WHERE mod(n, %(every)s) = 0"""
+_DIGESTS = f"""SELECT string_agg((SELECT sha256({_RECORD}) {_OWN} AND checkpoint_id = id), '' ORDER BY place)
+FROM unnest(string_to_array(%(records)s, ',')) WITH ORDINALITY AS records (id, place)"""
 # A checkpoint with fields in other channels is left to the saver, which joins them.
-_GAP = f"""SELECT checkpoint_id, NULL, sha256({_RECORD}) {_OWN} AND checkpoint_id = ANY(%(records)s) UNION ALL
+_GAP = f"""SELECT NULL AS id, NULL AS checkpoint, ({_DIGESTS}) AS blob UNION ALL
 SELECT checkpoint_id, checkpoint, {_BLOB} {_OWN} AND checkpoint_id = ANY(ARRAY({_WANTED}))
 AND jsonb_typeof(checkpoint->'channel_values') = 'object' AND strpos(checkpoint->>'channel_versions', '"{APART}') = 0"""
 
@@ -71,17 +73,21 @@ def inlined(checkpoint: Any) -> Any:
     return _with_record(checkpoint, b64encode(record).decode())
 
 
+def gap_rows(gap: Gap, connection: psycopg.Connection[Any]) -> list[dict[str, Any]]:
+    """The gap's checkpoints, and a row with no id that has the digests of its records."""
+    return connection.execute(_GAP, gap._asdict() | {"records": ",".join(at for at, _ in gap.records)}).fetchall()
+
+
 def fill(gap: Gap, connection: psycopg.Connection[Any]) -> list[CheckpointTuple] | None:
-    """The gap's checkpoints, if its records are still stored. One round trip carries them, and digests."""
-    expected = {at: sha256(data if len(data) > _INLINE else b64encode(data)).digest() for at, data in gap.records}
-    with connection.cursor(row_factory=tuple_row, binary=True) as cursor:
-        rows = cursor.execute(_GAP, gap._asdict() | {"records": list(expected)}).fetchall()
-    if {at: digest for at, checkpoint, digest in rows if checkpoint is None} != expected:
+    """The gap's checkpoints, if its records are still stored."""
+    rows = {row["id"]: row for row in gap_rows(gap, connection)}
+    expected = b"".join(sha256(data if len(data) > _INLINE else b64encode(data)).digest() for _, data in gap.records)
+    if (rows.pop(None)["blob"] or b"") != expected:
         return None
     return [
-        gap.saved(at, _with_record(checkpoint, blob) if blob else checkpoint)
-        for at, checkpoint, blob in rows
-        if checkpoint
+        gap.saved(at, _with_record(row["checkpoint"], row["blob"]) if row["blob"] else row["checkpoint"])
+        for at, row in rows.items()
+        if row["checkpoint"]
     ]
 
 

@@ -1,13 +1,19 @@
 """On PostgreSQL a run's first read comes with its lock, and its last save frees that."""
 
+import asyncio
+import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import psycopg
 import pytest
 
-from schemakit import StoredStateError
+from schemakit import Agent, Engine, StoredStateError
+from schemakit.storage.backends.postgres.locks import connections_to
+from schemakit.testing import ScriptedModel
 from tests.postgres import find_pgbouncer, pgbouncer
-from tests.storage.support import agent_with, said, sql
+from tests.storage.support import agent_with, on, said, sql
 from tests.storage.workers import first_turn, running, wait_until
 
 LOCKS = """SELECT count(*) FROM pg_locks JOIN pg_database ON oid = database
@@ -65,3 +71,76 @@ def test_a_row_that_the_server_cannot_read_is_named_and_leaves_no_lock(postgres_
         assert sql(postgres_url, LOCKS) == [(0,)]
         agent.delete_thread("t")
         assert said(agent.run("anew", thread="t").state) == ["anew"]
+
+
+def test_ctrl_c_during_the_last_save_keeps_the_answer(postgres_url, url):
+    first_turn(url)
+    at_the_last_save(postgres_url, "PERFORM pg_sleep(20)", "IMMEDIATE")
+
+    def press():
+        wait_until(lambda: sql(postgres_url, "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"))
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    with Agent(Engine(ScriptedModel(["first", "second"])), checkpointer=url) as agent, ThreadPoolExecutor() as pool:
+        pool.submit(press)
+        with pytest.raises(KeyboardInterrupt):
+            agent.run("again", thread="t")
+        sql(postgres_url, "DROP TRIGGER last ON checkpoints")
+        assert (sql(postgres_url, LOCKS), agent.resume("t").output) == ([(0,)], "first")
+
+
+def test_a_cancel_during_a_last_save_that_goes_through_is_a_cancel(postgres_url, url):
+    first_turn(url)
+    at_the_last_save(postgres_url, "PERFORM pg_sleep(0.3)", "IMMEDIATE")
+
+    async def cancel(agent):
+        run = asyncio.create_task(agent.arun("again", thread="t"))
+        while not sql(postgres_url, "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"):
+            await asyncio.sleep(0.005)
+        run.cancel()
+        await run
+
+    with Agent(Engine(ScriptedModel(["first", "second"])), checkpointer=url) as agent:
+        with pytest.raises(asyncio.CancelledError):
+            asyncio.run(cancel(agent))
+        assert (sql(postgres_url, LOCKS), agent.resume("t").output) == ([(0,)], "first")
+
+
+def test_a_release_that_waited_for_the_last_save_leaves_the_next_run_its_lock(postgres_url, url):
+    connections = connections_to(url, 1)
+    first = connections.lock(None, "t")
+
+    def while_it_waits(connection):
+        releasing = pool.submit(first.release)
+        wait_until(lambda: first.is_released)
+        first.save_last(lambda connection: None, connection)
+        return releasing, connection.try_lock(first.key)
+
+    with ThreadPoolExecutor() as pool:
+        releasing, taken = first.run(while_it_waits)
+    assert (releasing.result(), taken, sql(postgres_url, LOCKS)) == (None, [], [(1,)])
+
+
+def test_a_lock_that_is_taken_just_after_a_failed_last_save_outlasts_idle_timeouts(postgres_url, monkeypatch):
+    if find_pgbouncer() is None:
+        pytest.skip("PgBouncer is not installed")
+    monkeypatch.setattr("schemakit.storage.backends.postgres.connection.HEARTBEAT", 0.02)
+    with pgbouncer(postgres_url) as url:
+        connections = connections_to(url, 1)
+        failed = connections.lock(None, "a")
+        with pytest.raises(psycopg.errors.DivisionByZero):
+            failed.run(partial(failed.save_last, lambda connection: connection.execute("SELECT 1 / 0")))
+        other = connections.lock(None, "b")
+        failed.release()
+        began = "SELECT xact_start FROM pg_stat_activity JOIN pg_locks USING (pid) WHERE locktype = 'advisory'"
+        before = sql(postgres_url, began)
+        wait_until(lambda: sql(postgres_url, began) != before)
+        other.release()
+
+
+def test_the_checkpointer_saves_while_a_finished_run_is_still_being_read(postgres_url, url):
+    with agent_with(checkpointer=url) as agent:
+        for chunk in agent.graph.stream({"messages": ["hi"]}, on("t"), stream_mode="checkpoints"):
+            if not chunk["next"]:
+                agent.graph.checkpointer.delete_thread("t")
+        assert (agent.history("t"), sql(postgres_url, LOCKS)) == ([], [(0,)])

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Protocol
 
 from langchain_core.runnables import RunnableConfig
@@ -83,6 +84,7 @@ class RunSaver(ThreadSaver):
         """The id of the latest checkpoint that is stored."""
         self._ordering = threading.Lock()
         self._has_ended = False
+        """Whether the last save has begun, which may free the thread."""
 
     async def on_get_tuple(self, mode: Mode, config: RunnableConfig) -> CheckpointTuple | None:
         saved = await super().on_get_tuple(mode, config)
@@ -130,6 +132,9 @@ class RunSaver(ThreadSaver):
             await self._store(mode, self._input)
         await super().flush(mode)
         if self._has_ended and not self.failure:
+            if held := self._held.pop(self._stored, None):  # A cancel or Ctrl-C has cut that save short.
+                with suppress(Exception):  # If it went through all the same, the store takes no more.
+                    await self._put_writes(mode, held)
             return
         if self._answered and self._refused and not self.failure:
             saved, answers = self._answered

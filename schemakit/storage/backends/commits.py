@@ -3,9 +3,15 @@
 import sqlite3
 import threading
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 
 from schemakit.modes import Mode
+
+_PATIENCE = 0.25
+"""Seconds that a save waits for another's commit, before it queues for the connection itself.
+
+The garbage collector may end an abandoned run, which saves, on the very thread that has the connection.
+"""
 
 
 class Save:
@@ -27,7 +33,7 @@ class Commits:
     def __init__(self, connection: sqlite3.Connection, lock: AbstractContextManager[object]) -> None:
         self._connection, self._lock = connection, lock
         self.waiting: dict[Save, None] = {}
-        self._committer: int | None = None
+        self._committing: set[Save] = set()
         self._ended = threading.Condition()
 
     async def make(self, mode: Mode, save: Save) -> None:
@@ -41,31 +47,37 @@ class Commits:
             raise
 
     def _finish(self, save: Save) -> None:
-        """Those whose saves another commits all go on at once, and none waits for the commit after that."""
-        me = threading.get_ident()
+        """Commit the save, unless the commit that is under way turns out to include it."""
         try:
             with self._ended:
-                while self._committer not in (None, me) and save in self.waiting:
-                    self._ended.wait()
+                self._ended.wait_for(lambda: not self._committing or save not in self.waiting, _PATIENCE)
                 if save not in self.waiting:
                     return
-                self._committer = me
+                self._committing.add(save)
             with self._lock:
-                if save in self.waiting and len(self.waiting) > 1:
-                    with suppress(Exception):  # Each is still waiting, and will be tried alone.
-                        self._commit(list(self.waiting))
                 if save in self.waiting:
-                    self._commit([save])
+                    self._commit_with_others(save)
         finally:
-            with self._ended:
-                if self._committer == me:
-                    self._committer = None
+            if save in self._committing:
+                with self._ended:
+                    self._committing.remove(save)
                     self._ended.notify_all()
 
-    def _commit(self, saves: list[Save]) -> None:
+    def _commit_with_others(self, save: Save) -> None:
+        try:
+            return self._commit(self.waiting)
+        except Exception as error:  # It may be the fault of another save, unless the database is locked.
+            if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+                raise
+        return self._commit([save])
+
+    def _commit(self, saves: Iterable[Save]) -> None:
         with self._connection:
-            for save in saves:
+            if not self._connection.in_transaction:  # This may wait long, and callers may leave meanwhile.
+                self._connection.execute("BEGIN IMMEDIATE")
+            wanted = [save for save in list(saves) if save in self.waiting]
+            for save in wanted:
                 for query, rows in save.statements:
                     self._connection.executemany(query, rows)
-        for save in saves:
+        for save in wanted:
             self.waiting.pop(save, None)

@@ -24,8 +24,10 @@ FROM (VALUES ('tcp_keepalives_idle', '30'), ('tcp_keepalives_interval', '10'), (
 AS wanted (name, value) WHERE pg_backend_pid() = %s"""
 _FRESH_READS = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
 """At a stricter level, the reads that follow a lock would see the database as it was just before that."""
+_LOCK = "SELECT 1 WHERE pg_try_advisory_lock({})"
 _UNLOCK = "SELECT pg_advisory_unlock({})"
 _PATIENCE = "SET LOCAL idle_in_transaction_session_timeout = '60s'"
+_RENEWAL = ("COMMIT AND CHAIN", _PATIENCE)
 
 _open: WeakSet[LockingConnection] = WeakSet()
 _forks = 0
@@ -80,33 +82,31 @@ class LockingConnection(psycopg.Connection[Any]):
                 self._is_in_turn, self.fetched = False, []
 
     def try_lock(self, key: int, reads: Sequence[Statement] = ()) -> list[Statement] | None:
-        """None if the lock is taken. Otherwise the `reads` with their rows, which came in the same round trip."""
+        """None if another has the lock. Otherwise the `reads` with their rows, which came in the same round trip."""
         if key in self._keys:  # The server would grant it again.
             return None
         start = [] if self._keys else self._while_locked()[0]
+        texts = [read.text(self) for read in reads]
         try:
             self._keys.add(key)
-            lock, texts = f"SELECT 1 WHERE pg_try_advisory_lock({key})", [read.text(self) for read in reads]
-            taken, *found = self._send(*start, _FRESH_READS, lock, *texts)
+            is_granted, *found = self._send(*start, _FRESH_READS, _LOCK.format(key), *texts)
+            if not is_granted:
+                self._forget(key)
+                return None
         except BaseException:  # It may have been granted all the same.
             self._recover()
-            self._unlock(key)
+            self.unlock(key)
             raise
-        if not taken:
-            self._forget(key)
-        elif len(self._keys) == 1 and not self.is_direct:
+        if len(self._keys) == 1 and not self.is_direct:
             self._unlocked = threading.Event()
             threading.Thread(target=self._beat, args=(self._unlocked,), name="schemakit-locks", daemon=True).start()
-        return [read._replace(rows=rows) for read, rows in zip(reads, found, strict=True)] if taken else None
+        return [read._replace(rows=rows) for read, rows in zip(reads, found, strict=True)]
 
     def unlock(self, key: int) -> None:
-        if self.closed:
-            return
         try:
-            with self.turn():
-                self._unlock(key)
-        except BaseException as error:  # Ctrl-C has ended the wait, or the garbage collector is inside a turn.
-            threading.Thread(target=self.unlock, args=(key,), daemon=True).start()
+            self._forget(key, _UNLOCK.format(key))
+        except BaseException as error:  # Nothing else is sure to free it.
+            self.close()
             if not isinstance(error, psycopg.Error):
                 raise
 
@@ -129,20 +129,15 @@ class LockingConnection(psycopg.Connection[Any]):
         else:
             self.batch += statements
 
-    def commit_with(self, statements: Sequence[Statement] = (), *, unlocking: int | None = None) -> None:
-        texts = [statement.text(self) for statement in statements]
-        if self._is_pinned:
-            texts += ["COMMIT AND CHAIN", _PATIENCE]
-        elif unlocking is not None:  # A message commits at its end, by when the next worker might have read the thread.
-            texts = ["BEGIN", *texts, "COMMIT"]
-        if unlocking is None:
-            self._send(*texts)
-            return
-        try:
-            self._forget(unlocking, *texts, _UNLOCK.format(unlocking))
-        except BaseException:  # It is still held if the save has failed.
-            self._keys.add(unlocking)
-            raise
+    def commit_with(self, statements: Sequence[Statement] = ()) -> None:
+        self._send(*(each.text(self) for each in statements), *(_RENEWAL if self._is_pinned else ()))
+
+    def commit_and_unlock(self, statements: Sequence[Statement], key: int) -> None:
+        """If the statements fail, the lock stays."""
+        texts = [each.text(self) for each in statements]
+        # Left to itself, a message commits at its end, by when the next worker might have read the thread.
+        committed = [*texts, *_RENEWAL] if self._is_pinned else ["BEGIN", *texts, "COMMIT"]
+        self._forget(key, *committed, _UNLOCK.format(key))
 
     @property
     def _is_pinned(self) -> bool:
@@ -156,21 +151,14 @@ class LockingConnection(psycopg.Connection[Any]):
             return [], []
         return ["SET idle_session_timeout = 0"], ["RESET idle_session_timeout"]
 
-    def _unlock(self, key: int) -> None:
-        try:
-            self._forget(key, _UNLOCK.format(key))
-        except BaseException as error:  # Nothing else is sure to free it.
-            self.close()
-            if not isinstance(error, psycopg.Error):
-                raise
-
     def _forget(self, key: int, *statements: str) -> None:
-        self._keys.discard(key)
-        if not self._keys:
-            self._unlocked.set()
+        if is_last := self._keys <= {key}:
             statements += tuple(self._while_locked()[1])
         if statements:
             self._send(*statements)
+        self._keys.discard(key)
+        if is_last:
+            self._unlocked.set()
 
     def _beat(self, unlocked: threading.Event) -> None:
         while not unlocked.wait(HEARTBEAT) and not self.closed:

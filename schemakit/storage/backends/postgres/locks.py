@@ -11,6 +11,7 @@ from typing import TypeVar
 from weakref import WeakValueDictionary, finalize
 
 import psycopg
+from psycopg.pq import TransactionStatus
 
 from schemakit.storage.backends.postgres.connection import LockingConnection
 from schemakit.storage.backends.postgres.cursor import Statement
@@ -36,6 +37,9 @@ class ThreadLock:
     last_checkpoint: str | None = None
     """The id of the checkpoint that ends the run, once that is known."""
     is_released: bool = False
+    """Whether nothing more may be saved under the lock."""
+    _is_free: bool = False
+    """Whether the connection has given the lock up, and so may hold the same key for another run."""
 
     def run(self, work: Work[T]) -> T:
         """Work on the lock's own connection, where nothing can be saved once another worker has the thread."""
@@ -44,7 +48,7 @@ class ThreadLock:
             raise psycopg.OperationalError(lost)
         try:
             with self.connection.turn():
-                if self.is_released:  # The run was cancelled while this waited.
+                if self.is_released:  # The run has ended or was cancelled while this waited.
                     raise psycopg.OperationalError(f"the run that held thread {self.thread!r} has ended.")
                 self.connection.fetched = self.fetched
                 return work(self.connection)
@@ -57,17 +61,32 @@ class ThreadLock:
         """Work that frees the lock in the round trip of a save."""
         with connection.collecting() as statements:
             result = save(connection)
-        connection.commit_with(statements, unlocking=self.key)
-        self.is_released = True
+        try:
+            connection.commit_and_unlock(statements, self.key)
+        except KeyboardInterrupt:  # Unless the server was stopped in time, the thread may be another's by now.
+            self.is_released |= connection.info.transaction_status != TransactionStatus.INERROR
+            raise
+        self.is_released = self._is_free = True
         return result
 
     def release(self) -> None:
-        was_released, self.is_released = self.is_released, True
+        self.is_released = True
         try:
-            if not was_released:
-                self.connection.unlock(self.key)
+            self._unlock()
         finally:
             self.connection.users.discard(self)
+
+    def _unlock(self) -> None:
+        if self._is_free or self.connection.closed:
+            return
+        try:
+            with self.connection.turn():
+                if not self._is_free:  # The turn before this one may have been the last save.
+                    self.connection.unlock(self.key)
+        except BaseException as error:  # Ctrl-C has ended the wait, or the garbage collector is inside a turn.
+            threading.Thread(target=self._unlock, daemon=True).start()
+            if not isinstance(error, psycopg.Error):
+                raise
 
 
 class SharedConnections:

@@ -68,7 +68,8 @@ class PostgresStore(Store):
         return await mode.call(route, "get_tuple", partial(fill, gap))  # type: ignore[no-any-return]
 
     def _saver_for(self, thread: str) -> _Routed:
-        return _Routed(self._unconnected, self, self._locks.get(thread))
+        lock = self._locks.get(thread)
+        return _Routed(self._unconnected, self, None if lock and lock.is_released else lock)
 
     def unlock_after(self, thread: str, checkpoint_id: str) -> None:
         if lock := self._locks.get(storable_id(thread)):
@@ -124,7 +125,7 @@ class _Routed(Bridge):
     def route(self, name: str, work: Any) -> Any:
         lock, connections = self._lock, self._store.connections
         if lock and name in SAVES:
-            lock.fetched.clear()
+            lock.fetched = []
             return lock.run(work)
         if lock and name in _READS:
             with suppress(psycopg.OperationalError):  # A read needs no lock, so it may try another connection.

@@ -10,7 +10,9 @@ import psycopg
 import pytest
 
 from schemakit import Agent, Engine, StoredStateError
+from schemakit.modes import SYNC, drive as run_sync
 from schemakit.storage.backends.postgres.locks import connections_to
+from schemakit.storage.backends.recent import Gap
 from schemakit.testing import ScriptedModel
 from tests.postgres import find_pgbouncer, pgbouncer
 from tests.storage.support import agent_with, on, said, sql
@@ -91,13 +93,14 @@ def test_ctrl_c_during_the_last_save_keeps_the_answer(postgres_url, url):
 
 def test_a_cancel_during_a_last_save_that_goes_through_is_a_cancel(postgres_url, url):
     first_turn(url)
-    at_the_last_save(postgres_url, "PERFORM pg_sleep(0.3)", "IMMEDIATE")
+    at_the_last_save(postgres_url, "LOCK checkpoint_migrations", "IMMEDIATE")
 
     async def cancel(agent):
         run = asyncio.create_task(agent.arun("again", thread="t"))
-        while not sql(postgres_url, "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"):
-            await asyncio.sleep(0.005)
-        run.cancel()
+        with psycopg.connect(postgres_url) as blocker:
+            blocker.execute("LOCK checkpoint_migrations IN ACCESS SHARE MODE")
+            await asyncio.to_thread(wait_until, lambda: sql(postgres_url, "SELECT 1 FROM pg_locks WHERE NOT granted"))
+            run.cancel()
         await run
 
     with Agent(Engine(ScriptedModel(["first", "second"])), checkpointer=url) as agent:
@@ -144,3 +147,12 @@ def test_the_checkpointer_saves_while_a_finished_run_is_still_being_read(postgre
             if not chunk["next"]:
                 agent.graph.checkpointer.delete_thread("t")
         assert (agent.history("t"), sql(postgres_url, LOCKS)) == ([], [(0,)])
+
+
+def test_the_check_of_a_cached_state_does_not_fetch_the_latest_checkpoint_again(database):
+    with agent_with(checkpointer=database) as one, agent_with(checkpointer=database) as other:
+        for agent in (one, other, other):
+            agent.run("hi", thread="t")
+        store, ids = one.graph.checkpointer, [snapshot.checkpoint for snapshot in one.history("t")]
+        between = run_sync(store._fill(SYNC, Gap.since(store.recent.link_of("t"), "t", "")))
+    assert {saved.checkpoint["id"] for saved in between} == set(ids[1:4])

@@ -21,6 +21,7 @@ class Gap(NamedTuple):
     thread: str
     namespace: str
     before: str
+    """The latest checkpoint up to this id is the one that the reader has, and is left out."""
     after: str = ""
     records: Sequence[tuple[str, bytes]] = ()
     """The ids and records that the cached state was built from."""
@@ -30,7 +31,7 @@ class Gap(NamedTuple):
 
     @classmethod
     def since(cls, link: Link, thread: str, namespace: str) -> Gap:
-        """All that has been stored after a cached state. It can be asked for before the latest checkpoint is known."""
+        """What lies between a cached state and the latest checkpoint, whose id need not be known yet."""
         return cls(thread, namespace, _AFTER_ANY_ID, link.id, link.records)
 
     def saved(self, checkpoint_id: str, checkpoint: Any) -> CheckpointTuple:

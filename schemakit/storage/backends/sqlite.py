@@ -33,8 +33,8 @@ _OWN = "FROM checkpoints WHERE thread_id = :thread AND checkpoint_ns = :namespac
 _GAP = f"""SELECT checkpoint_id, type, checkpoint {_OWN} AND json_valid(CAST(metadata AS TEXT)) AND checkpoint_id IN (
 SELECT value FROM json_each(:records) UNION ALL
 SELECT checkpoint_id FROM (SELECT checkpoint_id, row_number() OVER (ORDER BY checkpoint_id DESC) AS n FROM (
-SELECT checkpoint_id {_OWN} AND checkpoint_id > :after AND checkpoint_id < :before
-ORDER BY checkpoint_id DESC LIMIT :reach)) WHERE n % :every = 0)"""
+SELECT checkpoint_id {_OWN} AND checkpoint_id > :after AND checkpoint_id <= :before
+ORDER BY checkpoint_id DESC LIMIT :reach OFFSET 1)) WHERE n % :every = 0)"""
 
 # A saver lets one caller in at a time, so each has one of these threads. There are no more, however many agents.
 _LANES = [one_at_a_time() for _ in range(8)]

@@ -93,14 +93,14 @@ class LockingConnection(psycopg.Connection[Any]):
             if not is_granted:
                 self._forget(key)
                 return None
+            if len(self._keys) == 1 and not self.is_direct:
+                self._unlocked = threading.Event()
+                threading.Thread(target=self._beat, args=(self._unlocked,), name="schemakit-locks", daemon=True).start()
+            return [read._replace(rows=rows) for read, rows in zip(reads, found, strict=True)]
         except BaseException:  # It may have been granted all the same.
             self._recover()
             self.unlock(key)
             raise
-        if len(self._keys) == 1 and not self.is_direct:
-            self._unlocked = threading.Event()
-            threading.Thread(target=self._beat, args=(self._unlocked,), name="schemakit-locks", daemon=True).start()
-        return [read._replace(rows=rows) for read, rows in zip(reads, found, strict=True)]
 
     def unlock(self, key: int) -> None:
         try:

@@ -30,8 +30,8 @@ AND channel = '{STATE}' AND version = checkpoint->'channel_versions'->>'{STATE}'
 _RECORD = f"coalesce(convert_to(checkpoint->'channel_values'->>'{STATE}', 'UTF8'), {_BLOB})"
 _OWN = "FROM checkpoints c WHERE thread_id = %(thread)s AND checkpoint_ns = %(namespace)s"
 _WANTED = f"""SELECT checkpoint_id FROM (SELECT checkpoint_id, row_number() OVER (ORDER BY checkpoint_id DESC) AS n
-FROM (SELECT checkpoint_id {_OWN} AND checkpoint_id > %(after)s AND checkpoint_id < %(before)s
-ORDER BY checkpoint_id DESC LIMIT %(reach)s) latest) numbered WHERE mod(n, %(every)s) = 0"""
+FROM (SELECT checkpoint_id {_OWN} AND checkpoint_id > %(after)s AND checkpoint_id <= %(before)s
+ORDER BY checkpoint_id DESC LIMIT %(reach)s OFFSET 1) latest) numbered WHERE mod(n, %(every)s) = 0"""
 _DIGESTS = f"""SELECT string_agg((SELECT sha256({_RECORD}) {_OWN} AND checkpoint_id = id), '' ORDER BY place)
 FROM unnest(string_to_array(%(records)s, ',')) WITH ORDINALITY AS records (id, place)"""
 # A checkpoint with fields in other channels is left to the saver, which joins them.

@@ -64,9 +64,10 @@ def test_a_last_save_that_fails_frees_its_own_lock_and_no_other(postgres_url, ur
         assert (said(state), said(state, "ai"), sql(postgres_url, LOCKS)) == (["hi"], ["done"], [(1,)])
 
 
-def test_a_row_that_the_server_cannot_read_is_named_and_leaves_no_lock(postgres_url, url):
+@pytest.mark.parametrize("versions", ["1", '{"n": 1e5000}'], ids=["for the server", "for the driver"])
+def test_an_unreadable_row_is_named_and_leaves_no_lock(postgres_url, url, versions):
     first_turn(url)
-    sql(postgres_url, """UPDATE checkpoints SET checkpoint = checkpoint || '{"channel_versions": 1}'""")
+    sql(postgres_url, "UPDATE checkpoints SET checkpoint = jsonb_set(checkpoint, '{channel_versions}', ?)", versions)
     with agent_with(checkpointer=url) as agent:
         with pytest.raises(StoredStateError):
             agent.run("again", thread="t")

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from schemakit.errors import StoredStateError
 
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, zlib.error)
-_DATA_EXCEPTION = "22"
-"""The class of PostgreSQL's errors for a value that its query cannot work on."""
+_INVALID_PARAMETER = "22023"
+"""PostgreSQL's error for stored JSON of a kind that the saver's query cannot work on."""
 
 
 @contextmanager
@@ -26,7 +26,7 @@ def as_read_error(error: Exception, thread: object) -> Exception:
     is_undecodable = (
         isinstance(error, _MALFORMED)
         or getattr(error, "sqlite_errorname", "") == "SQLITE_CORRUPT"
-        or (getattr(error, "sqlstate", None) or "").startswith(_DATA_EXCEPTION)
+        or getattr(error, "sqlstate", None) == _INVALID_PARAMETER
         or str(error).startswith(("Unknown serialization type", "Could not decode to UTF-8"))
     )
     if not is_undecodable or isinstance(error, StoredStateError):

@@ -87,7 +87,7 @@ class PostgresStore(Store):
             if link := self.recent.link_of(thread):
                 gap_rows(Gap.since(link, thread, ""), connection)
 
-        with suppress(psycopg.DataError, psycopg.ProgrammingError):  # The run's own read names the fault.
+        with suppress(psycopg.DataError, psycopg.ProgrammingError, ValueError):  # The run's own read names the fault.
             return self._holding(self.connections.lock(self.schema(), thread, read))
         return self._lock(thread)
 

@@ -23,7 +23,7 @@ from schemakit.schema.lending.copies import ATOMS
 from schemakit.schema.lending.loan import Replicas
 from schemakit.schema.lending.parts import is_same
 from schemakit.schema.lending.replica import Replica
-from schemakit.schema.limits import check_size
+from schemakit.schema.limits import SHALLOW, check_size
 from schemakit.schema.readonly import kind_of, read_only
 from schemakit.schema.reducers import Reducer, add, append, as_messages, empty_of, merge, messages
 
@@ -32,9 +32,6 @@ Op = Literal["set", "overwrite", "reduce", "reduce unchecked"]
 
 NOT_PLAIN: Any = object()
 DEFERRED: Any = object()
-
-_SHALLOW = 24
-"""A stored form is up to four times as deep as its value, so past this depth it is measured too."""
 
 
 @dataclass(slots=True)
@@ -118,17 +115,37 @@ def change_for(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Repl
     try:
         if not spec.stored:
             return Change(spec, op, value, NOT_PLAIN, spec.reducer if op == "reduce" else None)
-        if lent and op != "reduce" and (whole := from_lent(spec, value, state, lent, trusted)) is not None:
-            check_whole(spec, whole, state)
-            return Change(spec, op, read_only(whole, spec.name), DEFERRED)
+        if lent and (change := _lent_change(spec, op, value, state, lent, trusted)):
+            return change
         if (depth := _depth_of(spec, value)) is None:
             return Change(spec, op, value, NOT_PLAIN, spec.reducer if op == "reduce" else None)
         change = _stored_change(spec, op, value, state, trusted)
-        if depth > _SHALLOW:
+        if depth > SHALLOW:
             check_size(change.plain, iterators=True)
         return change
     except Exception as error:
         raise _as_misfit(spec, error) from _cause(error)
+
+
+def restates(written: Any, held: Any) -> bool:
+    """Whether a write to a reducer is long enough to repeat most of its field, as `state["messages"] + [reply]` is."""
+    return type(written) is type(held) in (list, dict) and 0 < len(held) < 2 * len(written)
+
+
+def _lent_change(
+    spec: FieldSpec, op: Op, value: Any, state: Mapping[str, Any], lent: Replica, trusted: bool
+) -> Change | None:
+    """A write that is made of the items which its writer was lent. None if it must be checked whole."""
+    if op == "reduce" and not (isinstance(spec.reducer, Reducer) and restates(value, lent.value)):
+        return None
+    if (items := from_lent(spec, value, state, lent, trusted)) is None:
+        return None
+    if op == "reduce":
+        return Change(spec, op, items, DEFERRED, spec.reducer)
+    if spec.reducer is messages:  # An id that is there twice, or a removal, takes effect.
+        items = messages.reduce([], items)
+    check_whole(spec, items, state)
+    return Change(spec, op, read_only(items, spec.name), DEFERRED)
 
 
 def _depth_of(spec: FieldSpec, value: object) -> int | None:

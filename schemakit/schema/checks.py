@@ -10,7 +10,7 @@ from schemakit.schema.codec.base import Misfit, Shape
 from schemakit.schema.codec.objects import noting_misses
 from schemakit.schema.fields import FieldSpec
 from schemakit.schema.lending.replica import Replica, items_of
-from schemakit.schema.limits import check_size
+from schemakit.schema.limits import SHALLOW, check_size
 from schemakit.schema.reducers import as_messages, messages
 from schemakit.schema.validators import Check
 
@@ -47,14 +47,15 @@ def checked_messages(spec: FieldSpec, value: Any, state: Mapping[str, Any], trus
 
 
 def from_lent(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Replica, trusted: bool) -> Any:
-    """A whole list or dict, in which only the new and changed items are checked. None if it must be checked whole."""
+    """A list or dict in which only the new and changed items are checked. None if it must be checked whole."""
     if (shape := spec.collection_shape) is None or not type(value) is type(lent.value) in (list, dict):
         return None
     items, places = lent.with_originals(value)
     keys = list(value) if type(value) is dict else None
     fresh: Any = {keys[at]: items[at] for at in places} if keys is not None else [items[at] for at in places]
     try:
-        check_size(fresh)
+        if check_size(fresh) > SHALLOW:
+            return None
         if spec.reducer is messages:
             fresh = checked_messages(spec, fresh, state, trusted, removals=True)
         elif fresh and not (trusted or spec.lenient):
@@ -67,8 +68,6 @@ def from_lent(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Repli
         return None
     for at, item in zip(places, items_of(fresh), strict=True):
         items[at] = item
-    if spec.reducer is messages and places:  # An id that is there twice, or a removal, takes effect.
-        return messages.reduce([], items)
     return items if keys is None else dict(zip(keys, items, strict=True))
 
 

@@ -17,6 +17,8 @@ from schemakit.schema.codec.classes import by_type, is_client
 MAX_BYTES = 32 * 2**20
 MAX_VALUES = 2_000_000
 MAX_DEPTH = 100
+SHALLOW = 24
+"""A stored form is up to four times as deep as its value, so past this depth it is measured too."""
 
 _ATOMS = frozenset({type(None), bool, float})
 _MAPPINGS = (dict, UserDict, ChainMap, MappingProxyType)

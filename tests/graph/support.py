@@ -2,6 +2,8 @@
 
 import gc
 import operator
+import sys
+from collections import Counter
 from contextlib import contextmanager
 from typing import Annotated
 
@@ -38,6 +40,22 @@ def no_garbage_collector():
         yield
     finally:
         gc.enable()
+
+
+@contextmanager
+def counting_calls(*functions):
+    """Counts this thread's calls of these Python functions, or of all, by name."""
+    calls, wanted = Counter(), {function.__code__ for function in functions}
+
+    def count(frame, event, argument):
+        if event == "call" and (not wanted or frame.f_code in wanted):
+            calls[frame.f_code.co_qualname] += 1
+
+    sys.setprofile(count)
+    try:
+        yield calls
+    finally:
+        sys.setprofile(None)
 
 
 def chain(state, *, kind=StateGraph, **nodes):

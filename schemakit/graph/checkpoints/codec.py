@@ -20,7 +20,7 @@ from schemakit.storage.format.records import STATE, Link
 from schemakit.storage.format.steps import STEP, load_batches
 from schemakit.storage.format.writes import dump_batch
 from schemakit.writes.commands import targets_of
-from schemakit.writes.draft import Batch
+from schemakit.writes.draft import EMPTY, Batch
 
 
 class Codec:
@@ -29,12 +29,13 @@ class Codec:
     def __init__(self, definition: GraphDefinition, mask: Callable[[str], str] = str) -> None:
         self.definition, self.mask = definition, mask
 
-    def dump(self, channel: str, value: object, link: Link | None) -> object:
+    def dump(self, channel: str, value: object, link: Link | None, known: Values = EMPTY) -> object:
+        """`known` holds values whose form is in the link."""
         if value is None:
             return None
         if isinstance(value, Batch | RunInput):
             batch = value.batch() if isinstance(value, RunInput) else value
-            return dump_batch(self.definition.layout, batch.author, batch.changes, link)
+            return dump_batch(self.definition.layout, batch.author, batch.changes, link, known)
         if channel == START and isinstance(value, Command):  # Its update is stored apart, as a write.
             return {"goto": [to if isinstance(to, str) else self._dump_send(to) for to in targets_of(value)]}
         if channel == TASKS:

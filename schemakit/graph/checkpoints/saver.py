@@ -89,7 +89,7 @@ class ThreadSaver(Bridge):
         self._stored_in: str = (around.configurable.get("checkpoint_ns") or "") if around.saver else ""
         self._namespace = without_task_ids(self._stored_in)
         self._head: Head | None = None
-        self._links: tuple[Link, ...] = ()
+        self._heads: tuple[Head, ...] = ()
         """The latest few states, on which a task's writes are stored as patches."""
 
     @property
@@ -235,20 +235,24 @@ class ThreadSaver(Bridge):
         await self._put_writes(mode, pending)
 
     async def _put_writes(self, mode: Mode, pending: TaskWrites) -> None:
-        link = self._link_at(pending.checkpoint)
+        head = self._head_at(pending.checkpoint)
+        link, known = (head.link, head.known) if head else (None, EMPTY)
         with self.storage.noting_failure(), keeping(self.serde):  # LangGraph would report it only when the run ends.
-            writes = [(channel, self.codec.dump(channel, value, link)) for channel, value in pending.writes]
+            writes = [(channel, self.codec.dump(channel, value, link, known)) for channel, value in pending.writes]
             await self.forward(mode, "put_writes", *pending._replace(writes=writes))
 
-    def _link_at(self, checkpoint_id: str) -> Link | None:
-        for link in reversed(self._links):
-            if link.id == checkpoint_id:
-                return link
+    def _head_at(self, checkpoint_id: str) -> Head | None:
+        for head in reversed(self._heads):
+            if head.link.id == checkpoint_id:
+                return head
         return None
+
+    def _link_at(self, checkpoint_id: str) -> Link | None:
+        return head.link if (head := self._head_at(checkpoint_id)) else None
 
     def _advance(self, config: RunnableConfig, head: Head) -> None:
         self._head, self._stored_in = head, config["configurable"].get("checkpoint_ns", "")
-        self._links = (*self._links[-7:], head.link)
+        self._heads = (*self._heads[-7:], head)
         self.storage.heads[self._stored_in] = head.link
 
     def _is_own(self, config: RunnableConfig | None) -> bool:

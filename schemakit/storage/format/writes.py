@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from schemakit.errors import StoredStateError
-from schemakit.schema.changes import DEFERRED, NOT_PLAIN, Change
+from schemakit.schema.changes import DEFERRED, NOT_PLAIN, Change, restates
 from schemakit.schema.codec.containers import pack, unpack
-from schemakit.schema.layout import OUTBOX, Layout
+from schemakit.schema.layout import OUTBOX, Layout, Values
 from schemakit.schema.readonly import read_only
 from schemakit.schema.reducers import BY_NAME, Reducer
 from schemakit.storage.format.marks import owned_in
@@ -20,11 +21,16 @@ _LOST = "lost"
 _BY_PATCH = " by patch"
 
 
-def dump_batch(layout: Layout, author: str, changes: Iterable[Change], link: Link | None) -> bytes:
-    """Given the `link` that the changes apply to, a whole value is stored as a patch."""
-    writes = [dump_change(change) for change in changes if change.spec.stored]
+def dump_batch(layout: Layout, author: str, changes: Iterable[Change], link: Link | None, known: Values) -> bytes:
+    """Given the `link` that the changes apply to, a whole value is stored as a patch.
+
+    `known` holds values whose form is in the link, so only what differs from them is converted.
+    """
+    stored = [change for change in changes if change.spec.stored]
     if link and link.version == layout.version:
-        writes = [_as_patch(write, link) for write in writes]
+        writes = [_as_patch(dump_change(_redumped(change, link, known)), link) for change in stored]
+    else:
+        writes = [dump_change(change) for change in stored]
     return pack([layout.version, author, writes])
 
 
@@ -80,12 +86,20 @@ def dump_change(change: Change) -> Write:
     return [change.spec.name, change.reducer.name if named else change.op, plain]
 
 
+def _redumped(change: Change, link: Link, known: Values) -> Change:
+    if change.plain is not DEFERRED or change.reducer or (name := change.spec.name) not in known:
+        return change
+    return replace(change, plain=change.shape.redump(change.value, known[name], link.plain[name]))
+
+
 def _as_patch(write: Write, link: Link) -> Write:
     """A whole value is much like the one that it replaces, and a child's input is much like its lender's state."""
     name, op, plain = write
     old = (link.plain or link.lent).get(name)
     if type(old) in (list, dict, str) and (op in WHOLE or not link.plain):
         return [name, op + _BY_PATCH, diff(old, plain)]
+    if restates(plain, old) and len(pack(patch := diff(old, plain))) < len(pack(plain)):
+        return [name, op + _BY_PATCH, patch]
     return write
 
 

@@ -1,0 +1,104 @@
+"""What a step costs, in calls and in bytes. It follows what the step changed, and not what the state holds."""
+
+import operator
+from typing import Annotated, Any
+
+import pytest
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
+from langgraph.constants import END
+from langgraph.graph import StateGraph as LangGraph
+from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
+from typing_extensions import TypedDict
+
+from schemakit import StateGraph, UpdateError
+from schemakit.schema.codec.anything import Anything, Message
+from tests.graph.support import THREAD, chain, counting_calls, fan
+from tests.storage.support import noise, sql
+
+
+class Desk(TypedDict, total=False):
+    left: int
+    messages: Annotated[list, add_messages]
+    rows: list[dict[str, Any]]
+    index: dict[str, Any]
+    files: Annotated[dict[str, Any], operator.or_]
+
+
+def desk(size):
+    rows = [{"at": [at], "text": noise(at)} for at in range(size)]
+    index = {str(at): row for at, row in enumerate(rows)}
+    messages = [HumanMessage(noise(at), id=str(at)) for at in range(size)]
+    return {"messages": messages, "rows": rows, "index": index, "files": index}
+
+
+def loop(write, kind=StateGraph):
+    builder = chain(Desk, kind=kind, step=lambda state: {"left": state["left"] - 1, **write(state)})
+    return builder.add_conditional_edges("step", lambda state: "step" if state["left"] else END)
+
+
+def reply(state):
+    return AIMessage("Yes.", id=f"reply {state['left']}")
+
+
+RESTATING = {
+    "a list": lambda state: {"rows": [*state["rows"], {"at": [0]}]},
+    "a dict": lambda state: {"index": {**state["index"], f"new {state['left']}": [0]}},
+    "a merged dict": lambda state: {"files": {**state["files"], f"new {state['left']}": [0]}},
+    "messages": lambda state: {"messages": [*state["messages"], reply(state)]},
+    "trimmed messages": lambda s: {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *s["messages"][1:], reply(s)]},
+}
+restating = pytest.mark.parametrize("write", RESTATING.values(), ids=RESTATING)
+
+
+@restating
+def test_a_write_that_repeats_its_field_checks_only_what_is_new(write):
+    def loads(steps):
+        with counting_calls(Anything.load, Message.load) as calls:
+            result = loop(write).compile().invoke({"left": steps, **desk(50)})
+        assert result == loop(write, LangGraph).compile().invoke({"left": steps, **desk(50)})
+        return calls.total()
+
+    assert 0 < loads(6) - loads(1) < 50
+
+
+@pytest.mark.parametrize("name", ["a list", "a dict"])
+def test_saving_a_whole_value_converts_only_what_is_new(name):
+    def dumps(steps):
+        graph = loop(RESTATING[name]).compile(":memory:")
+        with counting_calls(Anything.dump) as calls:
+            graph.invoke({"left": steps, **desk(50)}, THREAD, durability="sync")
+        return calls.total()
+
+    assert 0 < dumps(6) - dumps(1) < 50
+
+
+@restating
+def test_a_write_that_repeats_its_field_stores_only_what_is_new(write, tmp_path):
+    graph = loop(write).compile(tmp_path / "t.db")
+    graph.invoke({"left": 3, **desk(50)}, THREAD, durability="sync")
+    sizes = sql(
+        tmp_path / "t.db", "SELECT length(value) FROM writes WHERE channel = '__state__' ORDER BY checkpoint_id"
+    )
+    assert max(size for (size,) in sizes[-3:]) < 500
+
+
+@restating
+def test_such_a_write_outlasts_a_sibling_that_fails(write, tmp_path):
+    def flaky(state):
+        if failures:
+            raise failures.pop()
+
+    failures, start = [ConnectionError()], {"left": 1, **desk(5)}
+    with pytest.raises(ConnectionError):
+        fan(Desk, a=write, b=flaky).compile(tmp_path / "t.db").invoke(start, THREAD | {"max_concurrency": 1})
+    resumed = fan(Desk, a=lambda state: pytest.fail("It ran again."), b=flaky).compile(tmp_path / "t.db")
+    assert resumed.invoke(None, THREAD) == fan(Desk, kind=LangGraph, a=write).compile().invoke(start)
+
+
+def test_a_repeated_message_that_was_changed_is_checked_again():
+    def spoil(state):
+        state["messages"][1].additional_kwargs["client"] = object()
+        return {"messages": [*state["messages"], reply(state)]}
+
+    with pytest.raises(UpdateError, match=r"messages\[1\]"):
+        loop(spoil).compile(":memory:").invoke({"left": 1, **desk(5)}, THREAD)

@@ -1,6 +1,8 @@
 """Every kind of tool, called by an agent."""
 
 import functools
+import gc
+import weakref
 from typing import Annotated, Any
 
 import pytest
@@ -20,11 +22,12 @@ from langgraph.graph import END, START, MessagesState as PlainState, StateGraph 
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
-from pydantic import AfterValidator, BaseModel, Field, SecretStr, field_serializer
+from pydantic import AfterValidator, BaseModel, Field, SecretStr, TypeAdapter, field_serializer
 
 from schemakit import Agent, Engine, Live, LLMState, SchemaError
 from schemakit.reducers import append
 from schemakit.testing import ScriptedModel, call
+from tests.graph.support import counting_calls
 
 SECRET = "hunter2-hunter2"
 
@@ -404,3 +407,26 @@ def yields():
 def test_what_is_no_tool_is_refused(thing, complaint):
     with pytest.raises(SchemaError, match=complaint):
         Engine(ScriptedModel(), tools=[thing])
+
+
+def test_engines_that_share_a_langchain_tool_make_its_schema_once():
+    shared = tool(double)
+    with counting_calls(TypeAdapter.json_schema) as calls:
+        engines = [Engine(ScriptedModel(), tools=[shared]) for _ in range(3)]
+    assert calls.total() == 1
+    assert all(engine.tools[0].target is shared for engine in engines)
+
+
+def test_a_langchain_tool_that_has_changed_is_described_again():
+    shared = StructuredTool(name="look", description="Look.", args_schema={"properties": {}}, func=lambda **args: "")
+    assert parameters_of(shared) == {}
+    shared.args_schema["properties"]["at"] = {"type": "string"}
+    assert list(parameters_of(shared)) == ["at"]
+    shared.name = "peek"
+    assert Engine(ScriptedModel(), tools=[shared]).tools[0].name == "peek"
+
+
+def test_a_description_does_not_keep_its_tool_alive():
+    gone = weakref.ref(Engine(ScriptedModel(), tools=[tool(double)]).tools[0].target)
+    gc.collect()
+    assert gone() is None

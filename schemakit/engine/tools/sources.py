@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from dataclasses import replace
+from copy import deepcopy
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, finalize
 
 from pydantic import BaseModel, Field, create_model
 from pydantic.json_schema import SkipJsonSchema
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 _HIDDEN = SkipJsonSchema[Any]
 _latest: WeakKeyDictionary[Tool, Tool] = WeakKeyDictionary()
+_descriptions: dict[int, tuple[object, Tool]] = {}
+"""For each living LangChain tool by its id, what was last read from it, and the description that came of that."""
 
 
 def as_tool(thing: Any) -> Tool:
@@ -105,13 +107,25 @@ def _from_class(model: type[BaseModel]) -> Tool:
 
 
 def _from_langchain(tool: BaseTool) -> Tool:
+    """Making the schemas is slow, so agents that are built for each request share them."""
+    parameters = _hints(body_of(tool), tool.name)
+    read = tool.name, is_freeform(tool), parameters, _settings_of(tool), deepcopy(tool.args_schema)
+    if (known := _descriptions.get(id(tool))) is None:
+        finalize(tool, _descriptions.pop, id(tool), None)
+    if known is None or known[0] != read:
+        known = _descriptions[id(tool)] = read, _description_of(tool, parameters)
+    return known[1].standing_for(tool)
+
+
+def _description_of(tool: BaseTool, parameters: dict[str, Any]) -> Tool:
+    """It has no target, and so does not keep the tool alive."""
     from langchain_core.tools import Tool as SingleInputTool
     from langchain_core.utils.function_calling import convert_to_openai_function
 
     model: Any = tool.args_schema if isinstance(tool.args_schema, dict) else tool.get_input_schema()
     is_model = isinstance(model, type) and issubclass(model, BaseModel)
     fields = {name: info.rebuild_annotation() for name, info in model.model_fields.items()} if is_model else {}
-    hints = [*fields.items(), *_hints(body_of(tool), tool.name).items()]
+    hints = [*fields.items(), *parameters.items()]
     injected = {name: found for name, hint in hints if (found := injection_for(name, hint, foreign=True))}
     if isinstance(tool, SingleInputTool) and tool.args_schema is None:
         model = arguments_model(tool.name, {"__arg1" if is_freeform(tool) else "tool_input": (str, ...)})
@@ -124,8 +138,17 @@ def _from_langchain(tool: BaseTool) -> Tool:
     is_parsed &= not fields.keys() & {"args", "kwargs", "v__args"}
     if is_parsed and is_model and _drops_strays(model):
         model = create_model(model.__name__, __base__=model, __doc__=model.__doc__, __cls_kwargs__={"extra": "forbid"})
-    described = Tool(tool.name, tool.description, "langchain_tool", tool, model, injected, is_parsed)
-    return replace(described, return_direct=tool.return_direct, read_from=_settings_of(tool))
+    return Tool(
+        tool.name,
+        tool.description,
+        "langchain_tool",
+        None,
+        model,
+        injected,
+        is_parsed,
+        tool.return_direct,
+        read_from=_settings_of(tool),
+    )
 
 
 def _drops_strays(model: type[BaseModel]) -> bool:

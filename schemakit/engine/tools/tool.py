@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -77,6 +78,11 @@ class Tool:
 
     def __repr__(self) -> str:
         return f"Tool({self.name!r}, route={self.route!r})"
+
+    def standing_for(self, target: object) -> "Tool":
+        """A copy with a target. Unlike `replace`, this keeps the schemas that have been made."""
+        object.__setattr__(twin := copy(self), "target", target)
+        return twin
 
     @cached_property
     def json_schema(self) -> dict[str, Any]:

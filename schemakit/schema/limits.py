@@ -49,7 +49,8 @@ def check_size(value: Any, *, iterators: bool = False) -> int:
                     parts = _parts(item, iterators)
                 if (values := values + len(parts)) > MAX_VALUES:
                     raise Misfit(f"a write may hold at most {MAX_VALUES:,} values, and none may contain itself")
-                below.extend(parts)
+                # One number stands for a list of them, which has no text to measure.
+                below.extend(item[:1] if kind is list and _ATOMS.issuperset(map(type, item)) else parts)
         if size > MAX_BYTES:
             raise Misfit(f"a write may hold at most {MAX_BYTES >> 20} MiB of text and bytes; store a reference")
         if not below:

@@ -33,7 +33,7 @@ _ONLY_TEXT = frozenset({str})
 class Anything(Shape):
     """The shape of `Any`: the user's classes are stored with a reference, but for the `known` ones."""
 
-    native = True
+    native, as_is = True, _LOADED
 
     def __init__(self, known: Mapping[type, Shape] | None = None) -> None:
         self.known = known or {}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from pydantic import ValidationError
@@ -55,12 +55,22 @@ class Shape:
     """Whether the stored form alone shows the type, as it does for a list and not for a tuple."""
     exact = False
     """Whether equal values have the same stored form, as 1 and True or 0.0 and -0.0 do not."""
+    as_is: frozenset[type] = frozenset()
+    """The types whose values are their own stored form, but for a huge int and some text that is not ASCII."""
 
     def dump(self, value: Any) -> Any:
         raise NotImplementedError
 
     def load(self, plain: Any) -> Any:
         raise NotImplementedError
+
+    def keeps(self, values: Collection[Any]) -> bool:
+        """Whether all are of one type and are their own stored form, as in an embedding. This runs in C."""
+        if len(kinds := set(map(type, values))) > 1 or not kinds <= self.as_is:
+            return False
+        if int in kinds:
+            return bool(min(values) >= -(2**63) and max(values) < 2**63)
+        return str not in kinds or all(map(str.isascii, values))
 
     def may_read(self, plain: Any) -> bool:
         """False if a glance shows that `load` would fail, which spares a union from reading each member in depth."""

@@ -44,7 +44,7 @@ class Items(Shape):
             if self.kind is list:
                 return dump_subclass(self, value, list)
             raise self.misfit(value)
-        plain = each(self.item.dump, value)
+        plain = list(value) if self.item.keeps(value) else each(self.item.dump, value)
         if self.kind in (set, frozenset):
             with suppress(TypeError):  # A held object cannot be packed, and its form needs no order.
                 plain.sort(key=pack)
@@ -79,6 +79,8 @@ class Items(Shape):
 
 
 def load_items(shape: Shape, plain: list[Any]) -> list[Any]:
+    if shape.keeps(plain):
+        return plain.copy()
     if (lists := reusing.get()) is None:
         return each(shape.load, plain)
     items = _reconverted(shape.load, plain, *lists.pop(shape, ([], [])))

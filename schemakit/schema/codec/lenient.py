@@ -81,7 +81,7 @@ class LooseScalar(Loose):
 
     def __init__(self, inner: Shape) -> None:
         super().__init__(inner)
-        self.kind = _KINDS[inner]
+        self.kind, self.as_is = _KINDS[inner], inner.as_is
 
     def dump(self, value: Any) -> Any:
         kind = type(value)
@@ -105,6 +105,8 @@ class BestOf(OneOf):
 
 class Unstored(Anything):
     """A part that is marked `Live`, inside a value that is not."""
+
+    as_is = frozenset[type]()
 
     def dump(self, value: Any) -> Any:
         return None if value is None else hold(value, LiveMisfit())

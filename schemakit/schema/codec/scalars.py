@@ -30,6 +30,7 @@ class Native(Shape):
     def __init__(self, kind: type, *also: type) -> None:
         self.label = kind.__name__
         self.kinds = (kind, *also)
+        self.as_is = frozenset(self.kinds)
 
     def dump(self, value: Any) -> Any:
         if type(value) in self.kinds:
@@ -44,6 +45,7 @@ class _Text(Shape):
     """A string."""
 
     label, native, exact = "str", True, True
+    as_is = frozenset({str})
 
     def dump(self, value: Any) -> Any:
         if type(value) is not str:
@@ -67,6 +69,7 @@ class _Integer(Shape):
     """An int, stored as text if it needs more than 64 bits."""
 
     label, native, exact = "int", True, True
+    as_is = frozenset({int})
 
     def dump(self, value: Any) -> Any:
         if type(value) is not int:

@@ -1,7 +1,7 @@
 """Deep copies of state values. They run none of the user's code, and take a tenth of the time of `deepcopy`."""
 
 from collections import ChainMap, UserDict, UserList, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from copy import copy, deepcopy
 from dataclasses import fields, is_dataclass
@@ -75,7 +75,9 @@ def _copy_dict(value: dict[Any, Any], objects: bool) -> dict[Any, Any]:
     return twin
 
 
-def _copy_items(value: Iterable[object], objects: bool) -> list[object]:
+def _copy_items(value: Collection[object], objects: bool) -> list[object]:
+    if ATOMS.issuperset(map(type, value)):
+        return list(value)
     return [item if (kind := type(item)) in ATOMS else _way_to_copy(kind)(item, objects) for item in value]
 
 

@@ -61,7 +61,10 @@ def parts_of(value: object, *, objects: bool) -> list[Any]:
                 parts.append(Attributes(each))
         elif structure in ("dict", "list", "set"):
             parts.append(each)
-            inside = each.values() if structure == "dict" else each if structure == "list" else ()
+            if structure == "dict":
+                inside = each.values()
+            elif structure == "list" and not ATOMS.issuperset(map(type, each)):
+                inside = each
         elif structure == "tuple":
             inside = each
         elif structure == "record":
@@ -121,7 +124,7 @@ def revalidate(value: Any, earlier: dict[int, Any]) -> bool:
     structure = structure_of(type(value))
     if structure not in ("model", "record"):
         inside = value.values() if structure == "dict" else value if structure in ("list", "tuple") else ()
-        return sum(revalidate(item, earlier) for item in inside) > 0 or id(value) in earlier
+        return sum(revalidate(item, earlier) for item in inside if type(item) not in ATOMS) > 0 or id(value) in earlier
     held = attributes_of(value)
     before = earlier.get(id(value)) or earlier.get(id(getattr(value, "__dict__", None)), held)
     changed = [name for name, item in held.items() if revalidate(item, earlier) or before.get(name) is not item]

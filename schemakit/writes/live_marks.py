@@ -12,11 +12,20 @@ from langgraph.types import Interrupt, Overwrite, Send
 from pydantic import BaseModel
 
 from schemakit.errors import UpdateError, path_of
+from schemakit.schema.codec.classes import by_type
 from schemakit.schema.layout import Layout
 from schemakit.schema.lending.copies import ATOMS
 from schemakit.schema.state import StateSchema, layout_of
 from schemakit.writes.mask import STARS
-from schemakit.writes.secrets import attributes_in, is_data, is_declared, is_url, looks_random, names_a_credential
+from schemakit.writes.secrets import (
+    attributes_in,
+    is_data,
+    is_data_kind,
+    is_declared,
+    is_url,
+    looks_random,
+    names_a_credential,
+)
 
 Source = tuple[str, ...]
 """A live field's name, then the way to a part of its value."""
@@ -26,6 +35,7 @@ so that no input can pose as one and be given a secret."""
 
 _REVEALED, _AS_TEXT = "get_secret_value()", "__str__()"
 _DEEPEST = 32
+_COMMON = frozenset({type(None), bool, int, float, str})
 
 
 class Withheld(str):
@@ -53,16 +63,21 @@ class LiveMarks:
         """The data with None for each live value, and their marks. What it `spares` goes only under its own name."""
         marks: list[Mark] = []
         within: set[int] = set()
+        names, (by_id, by_text) = self.live or {}, self._index
 
         def take(value: object, place: tuple[object, ...]) -> object:
-            source = self._named(value, place[-1]) if place else None
-            if source := source or (None if spares(value) else self._source_of(value)):
+            named = self._named(value, place[-1]) if place else None
+            if (source := named or self._source_of(value)) and (named or not spares(value)):
                 marks.append([list(place), list(source)])
                 return None
             if type(value) in ATOMS or id(value) in within or len(place) > _DEEPEST:
                 return value
             within.add(id(value))
-            new = {at: kept for at, part in parts_in(value) if (kept := take(part, (*place, at))) is not part}
+            new = {}
+            for at, part in parts_in(value):
+                is_ordinary = type(part) in _COMMON and not (at in names or id(part) in by_id or part in by_text)
+                if not is_ordinary and (kept := take(part, (*place, at))) is not part:
+                    new[at] = kept
             within.remove(id(value))
             return with_parts(value, new) if new else value
 
@@ -149,16 +164,25 @@ def _has_identity(value: object) -> bool:
 
 
 def parts_in(value: object) -> Iterable[tuple[Any, object]]:
-    if isinstance(value, dict):
-        return [(key, item) for key, item in value.items() if type(key) in (str, int)]
-    if isinstance(value, list | tuple):
-        return enumerate(value)
-    if isinstance(value, Send | Overwrite):
-        return [("arg", value.arg)] if isinstance(value, Send) else [("value", value.value)]
-    if isinstance(value, StateSchema):
-        given = [name for name, spec in layout_of(type(value)).live.items() if not spec.owner]
-        return [*value, *((name, getattr(value, name, None)) for name in given)]
-    return attributes_in(value).items() if is_data(value) and not isinstance(value, BaseMessage | Interrupt) else ()
+    return _way_to_parts(value.__class__)(value)
+
+
+@by_type
+def _way_to_parts(kind: type) -> Callable[[Any], Iterable[tuple[Any, object]]]:
+    if issubclass(kind, dict):
+        return lambda value: [item for item in value.items() if type(item[0]) in (str, int)]
+    if issubclass(kind, list | tuple):
+        return enumerate
+    if issubclass(kind, Send):
+        return lambda send: [("arg", send.arg)]
+    if issubclass(kind, Overwrite):
+        return lambda write: [("value", write.value)]
+    if issubclass(kind, StateSchema):
+        given = [name for name, spec in layout_of(kind).live.items() if not spec.owner]
+        return lambda state: [*state, *((name, getattr(state, name, None)) for name in given)]
+    if is_data_kind(kind) and not issubclass(kind, BaseMessage | Interrupt):
+        return lambda value: attributes_in(value).items()
+    return lambda value: ()
 
 
 def _named_parts(value: Any, *, is_whole: bool) -> Iterator[tuple[str, object]]:

@@ -16,6 +16,8 @@ from urllib.parse import unquote
 
 from pydantic import BaseModel
 
+from schemakit.schema.codec.classes import by_type
+
 _SHORTEST = 4
 _PROCESS = (type, ModuleType, CodeType, FrameType, Logger, Thread, AbstractEventLoop, Future, Enum)
 """What leads to the rest of the process, or is part of the program."""
@@ -93,8 +95,13 @@ def names_a_credential(name: object) -> bool:
 
 
 def is_data(value: object) -> bool:
-    """Whether an object is no more than its attributes."""
-    return isinstance(value, BaseModel | SimpleNamespace) or (is_dataclass(value) and not isinstance(value, type))
+    return is_data_kind(value.__class__)
+
+
+@by_type
+def is_data_kind(kind: type) -> bool:
+    """Whether an instance is no more than its attributes."""
+    return issubclass(kind, BaseModel | SimpleNamespace) or is_dataclass(kind)
 
 
 def attributes_in(value: object) -> dict[str, object]:

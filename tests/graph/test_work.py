@@ -1,18 +1,21 @@
 """What a step costs, in calls and in bytes. It follows what the step changed, and not what the state holds."""
 
 import operator
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import pytest
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.constants import END
 from langgraph.graph import StateGraph as LangGraph
 from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
+from pydantic import SecretStr
 from typing_extensions import TypedDict
 
 from schemakit import StateGraph, UpdateError
 from schemakit.schema.codec.anything import Anything, Message
-from tests.graph.support import THREAD, chain, counting_calls, fan
+from schemakit.writes.live_marks import LiveMarks
+from tests.graph.support import THREAD, chain, counting_calls, fan, nothing, saved, writes
 from tests.storage.support import noise, sql
 
 
@@ -102,3 +105,41 @@ def test_a_repeated_message_that_was_changed_is_checked_again():
 
     with pytest.raises(UpdateError, match=r"messages\[1\]"):
         loop(spoil).compile(":memory:").invoke({"left": 1, **desk(5)}, THREAD)
+
+
+@pytest.mark.parametrize("hint", [list[float], list[int], list[str], list, Any])
+def test_a_list_of_numbers_or_words_takes_no_call_for_each(hint):
+    def calls_for(size):
+        kind = (*get_args(hint), float)[0]
+        vector = list(map(kind, range(size)))
+        graph = chain(TypedDict("Index", {"vectors": list[hint]}), a=writes(vectors=[vector]), b=nothing).compile()
+        graph.invoke({})
+        with counting_calls() as calls:
+            assert graph.invoke({}) == {"vectors": [vector]}
+        return calls.total()
+
+    assert calls_for(2000) < calls_for(10) + 100
+
+
+@pytest.mark.parametrize("items", [[1, 2**70], [-(2**63) - 1], ["a", "\ud800"], [0.5, 2**70], [True, 1]], ids=ascii)
+def test_items_that_are_not_their_own_stored_form_come_back(items):
+    graph = saved(chain(TypedDict("Index", {"items": list}), a=writes(items=items)))
+    graph.invoke({}, THREAD)
+    assert repr(graph.get_state(THREAD).values["items"]) == repr(items)
+
+
+def test_the_state_is_searched_for_secrets_only_for_a_handler_that_is_shown_it():
+    class Account(Desk):
+        key: SecretStr
+
+    class Listener(BaseCallbackHandler):
+        def on_chain_start(self, serialized, inputs, **details):
+            pass
+
+    def searches(handler):
+        graph = chain(Account, a=nothing).compile()
+        with counting_calls(LiveMarks.taken) as calls:
+            graph.invoke(desk(5), {"callbacks": [handler]}, context={"key": "sk-live-4242"})
+        return calls.total()
+
+    assert searches(BaseCallbackHandler()) == 0 < searches(Listener())

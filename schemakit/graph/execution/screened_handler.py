@@ -7,13 +7,17 @@ from inspect import iscoroutinefunction
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler
 
 from schemakit.writes.live_marks import LiveMarks
 from schemakit.writes.mask import Mask
 from schemakit.writes.masked_errors import masked_error
 
 _EVENTS = {"on_chain_start", "on_chain_end", "on_chain_error", "on_llm_error", "on_tool_error", "on_retriever_error"}
+_UNHEARD = [
+    method for cls in (BaseCallbackHandler, AsyncCallbackHandler) for method in (cls.on_chain_start, cls.on_chain_end)
+]
+"""The empty methods that a handler inherits, as one that counts tokens does. No state is searched for their sake."""
 
 
 class Screen(NamedTuple):
@@ -39,7 +43,7 @@ class ScreenedHandler:
             return lambda **options: screened(found(**options), screen)
         if name in _TAPS:
             return partial(_TAPS[name], found, screen)
-        if name not in _EVENTS:
+        if name not in _EVENTS or getattr(found, "__func__", None) in _UNHEARD:
             return found
         return partial(_anotify if iscoroutinefunction(found) else _notify, found, screen)
 

@@ -17,7 +17,8 @@ from schemakit.storage.format.records import SPAN
 from tests.storage.support import agent_with, on, said
 
 LONG = "x" * 40
-atoms = st.sampled_from([None, True, False, 0, 1, 1.0, 0.0, -0.0, float("nan"), "", "a", b"a", LONG, LONG + "y"])
+texts = ["", "a", LONG, LONG + "y"]
+atoms = st.sampled_from([None, True, False, 0, 1, 1.0, 0.0, -0.0, float("nan"), *texts, *map(str.encode, texts)])
 keys = st.sampled_from("abcd")
 plain = st.recursive(atoms, lambda inner: st.lists(inner, max_size=4) | st.dictionaries(keys, inner), max_leaves=8)
 

@@ -75,3 +75,21 @@ def test_a_subgraph_does_not_store_the_conversation_again(tmp_path):
     outer = StateGraph(MessagesState).add_node("inner", inner.add_edge(START, "answer").compile())
     graph = outer.add_edge(START, "inner").compile(tmp_path / "t.db")
     assert growth(tmp_path / "t.db", lambda _: [graph.invoke({"messages": "hi"}, on("t")) for _ in range(10)]) < 1.3
+
+
+def test_bytes_that_grow_and_a_dict_whose_keys_move_store_only_what_is_new(tmp_path):
+    class Call(StateSchema):
+        audio: bytes = b""
+        recent: dict[int, str] = {}
+
+    def listen(state):
+        heard = state.recent | {len(state.recent): noise(len(state.recent))}
+        oldest = next(iter(heard))
+        heard[oldest] = heard.pop(oldest)
+        return {"audio": state.audio + heard[oldest].encode(), "recent": heard}
+
+    builder = StateGraph(Call).add_node(listen).add_edge(START, "listen")
+    builder.add_conditional_edges("listen", lambda state: "listen" if len(state.recent) % 25 else END)
+    graph = builder.compile(tmp_path / "t.db")
+    assert growth(tmp_path / "t.db", lambda _: graph.invoke({}, on("t"))) < 1.2
+    assert graph.get_state(on("t")).values == builder.compile().invoke(builder.compile().invoke({}))

@@ -4,7 +4,7 @@
 is `[start, stop]` for a slice of the old list, or `[item]` for a new item.
 """
 
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Any
 
 from schemakit.schema.codec.containers import changed_places, fresh_items, pack
@@ -25,7 +25,7 @@ def diff(old: Any, new: Any) -> Patch | None:
         return _diff_lists(old, new)
     if old == new and (kind is not float or pack(old) == pack(new)):
         return None
-    if kind is str and len(old) > 32 and new.startswith(old):
+    if kind in (str, bytes) and len(old) > 32 and new.startswith(old):
         return ["extend", new[len(old) :]]
     return ["set", new]
 
@@ -52,19 +52,19 @@ def patched(old: Any, patch: Patch | None) -> Any:
 
 
 def _diff_dicts(old: dict[Any, Any], new: dict[Any, Any]) -> Patch | None:
-    removed, items = [], fresh_items(old, new)
+    """A key that has moved is removed and added again, which takes no copy of its value."""
+    removed, items = dict[Any, None](), fresh_items(old, new)
     if items is None:
-        kept = [key for key in old if key in new]
-        if kept != list(new)[: len(kept)]:
-            return ["set", new]
-        removed, items = [key for key in old if key not in new], iter(new.items())
-    changes = {}
+        rest = iter(old)
+        in_order = set(takewhile(lambda key: key in rest, new))
+        removed, items = dict.fromkeys(key for key in old if key not in in_order), iter(new.items())
+    changes: dict[Any, Patch | None] = {}
     for key, value in items:
         if key not in old:
             changes[key] = ["set", value]
-        elif old[key] is not value and (patch := diff(old[key], value)):
+        elif (patch := diff(old[key], value)) or key in removed:
             changes[key] = patch
-    return ["keys", changes, removed] if changes or removed else None
+    return ["keys", changes, list(removed)] if changes or removed else None
 
 
 def _diff_lists(old: list[Any], new: list[Any]) -> Patch | None:

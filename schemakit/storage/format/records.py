@@ -91,7 +91,7 @@ def next_record(
 ) -> tuple[bytes, Link]:
     base = parent if parent is None or parent.offset + 1 < SPAN else parent.anchor
     record: dict[str, Any] = {"version": version}
-    if base and list(base.plain) != list(plain)[: len(base.plain)]:  # A patch could not say that fields have moved.
+    if base and list(base.plain) != list(plain)[: len(base.plain)]:  # The order of fields is not worth storing.
         plain = {name: plain[name] for name in base.plain if name in plain} | plain
     own, lent = plain, {}
     if lender and (borrowed := _borrowed(lender, base, plain, ends_span=base is not parent)) is not None:

@@ -96,7 +96,7 @@ def _as_patch(write: Write, link: Link) -> Write:
     """A whole value is much like the one that it replaces, and a child's input is much like its lender's state."""
     name, op, plain = write
     old = (link.plain or link.lent).get(name)
-    if type(old) in (list, dict, str) and (op in WHOLE or not link.plain):
+    if type(old) in (list, dict, str, bytes) and (op in WHOLE or not link.plain):
         return [name, op + _BY_PATCH, diff(old, plain)]
     if restates(plain, old) and len(pack(patch := diff(old, plain))) < len(pack(plain)):
         return [name, op + _BY_PATCH, patch]

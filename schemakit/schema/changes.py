@@ -165,7 +165,7 @@ def _stored_change(spec: FieldSpec, op: Op, value: Any, state: Mapping[str, Any]
         return _custom_change(spec, value, state, trusted)
     elif not trusted:
         _refuse_lone_model(spec, value)
-        value = validated(spec, spec.validate_items if spec.reducer else spec.validate, value, state)
+        value = validated(spec, spec.validate_write, value, state)
     if op == "reduce":
         return Change(spec, op, *copied(spec.change_shape, value), spec.reducer)
     value, plain = copied(spec.shape, value)

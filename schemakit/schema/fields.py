@@ -164,6 +164,10 @@ class FieldSpec:
         strictness = [item for item in self.metadata if isinstance(item, Strict)]
         return self._checker(self.bare, strictness, self.info.discriminator)
 
+    def validate_write(self, value: Any, state: Mapping[str, Any]) -> Any:
+        """Validates what is written. Only a call builds the validator, which a lenient field may never need."""
+        return (self.validate_items if self.reducer else self.validate)(value, state)
+
     @cached_property
     def validate_whole(self) -> Check:
         """Runs the validators of the whole field, and leaves out the items."""

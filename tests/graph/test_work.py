@@ -1,6 +1,8 @@
 """What a step costs, in calls and in bytes. It follows what the step changed, and not what the state holds."""
 
 import operator
+from collections import defaultdict
+from dataclasses import dataclass
 from typing import Annotated, Any, get_args
 
 import pytest
@@ -14,6 +16,8 @@ from typing_extensions import TypedDict
 
 from schemakit import StateGraph, UpdateError
 from schemakit.schema.codec.anything import Anything, Message
+from schemakit.schema.lending.copies import attributes_of
+from schemakit.schema.validators import checker
 from schemakit.writes.live_marks import LiveMarks
 from tests.graph.support import THREAD, chain, counting_calls, fan, nothing, saved, writes
 from tests.storage.support import noise, sql
@@ -143,3 +147,26 @@ def test_the_state_is_searched_for_secrets_only_for_a_handler_that_is_shown_it()
         return calls.total()
 
     assert searches(BaseCallbackHandler()) == 0 < searches(Listener())
+
+
+@pytest.mark.parametrize("hint", [defaultdict, defaultdict[str, Any], dict[str, list[int]]], ids=str)
+def test_a_typed_dicts_bare_hint_builds_no_validator(hint):
+    groups = defaultdict(list, odd=[1])
+    graph = saved(chain(TypedDict("Sorted", {"groups": hint}), a=writes(groups=groups)))
+    with counting_calls(checker) as calls:
+        assert graph.invoke({"groups": defaultdict(list)}, THREAD) == {"groups": groups}
+    assert (calls.total(), graph.get_state(THREAD).values) == (0, {"groups": groups})
+
+
+def test_an_unchanged_dataclass_is_compared_without_a_copy():
+    @dataclass
+    class Row:
+        at: int
+
+    def copies(steps):
+        graph = chain(TypedDict("Table", {"rows": list[Row]}), **dict.fromkeys("abcdef"[:steps], nothing)).compile()
+        with counting_calls(attributes_of) as calls:
+            graph.invoke({"rows": [Row(at) for at in range(20)]})
+        return calls.total()
+
+    assert 0 < copies(1) == copies(6)

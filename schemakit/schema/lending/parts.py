@@ -27,7 +27,7 @@ class Attributes:
         return attributes_of(self.owner)
 
     def __eq__(self, snapshot: object) -> bool:
-        return self.copy() == snapshot
+        return (getattr(self.owner, "__dict__", None) or self.copy()) == snapshot
 
 
 class Opaque:

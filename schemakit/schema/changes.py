@@ -12,7 +12,7 @@ from langgraph.types import Overwrite
 from pydantic import BaseModel, ValidationError
 
 from schemakit.errors import problems
-from schemakit.schema.checks import check_whole, checked_messages, copied, from_lent, validated
+from schemakit.schema.checks import check_whole, checked_messages, copied, validated
 from schemakit.schema.codec.base import Misfit, SecretMisfit, Shape
 from schemakit.schema.codec.infer import default_of
 from schemakit.schema.codec.objects import is_holding
@@ -23,6 +23,7 @@ from schemakit.schema.lending.copies import ATOMS
 from schemakit.schema.lending.loan import Replicas
 from schemakit.schema.lending.parts import is_same
 from schemakit.schema.lending.replica import Replica
+from schemakit.schema.lent_writes import from_lent
 from schemakit.schema.limits import SHALLOW, check_size
 from schemakit.schema.readonly import kind_of, read_only
 from schemakit.schema.reducers import Reducer, add, append, as_messages, empty_of, merge, messages

@@ -7,11 +7,8 @@ from langchain_core.messages import RemoveMessage
 from pydantic import ValidationError
 
 from schemakit.schema.codec.base import Misfit, Shape
-from schemakit.schema.codec.objects import noting_misses
 from schemakit.schema.fields import FieldSpec
-from schemakit.schema.lending.replica import Replica, items_of
-from schemakit.schema.limits import SHALLOW, check_size
-from schemakit.schema.reducers import as_messages, messages
+from schemakit.schema.reducers import as_messages
 from schemakit.schema.validators import Check
 
 _MISSES = ("_type", "_parsing", "_from_float", "missing", "literal_error", "enum", "is_instance_of")
@@ -44,31 +41,6 @@ def checked_messages(spec: FieldSpec, value: Any, state: Mapping[str, Any], trus
     if trusted or not (spec.rules or spec.narrows_messages):
         return found
     return [m if type(m) is RemoveMessage else spec.validate_items([m], state)[0] for m in found]
-
-
-def from_lent(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Replica, trusted: bool) -> Any:
-    """A list or dict in which only the new and changed items are checked. None if it must be checked whole."""
-    if (shape := spec.collection_shape) is None or not type(value) is type(lent.value) in (list, dict):
-        return None
-    items, places = lent.with_originals(value)
-    keys = list(value) if type(value) is dict else None
-    fresh: Any = {keys[at]: items[at] for at in places} if keys is not None else [items[at] for at in places]
-    try:
-        if check_size(fresh) > SHALLOW:
-            return None
-        if spec.reducer is messages:
-            fresh = checked_messages(spec, fresh, state, trusted, removals=True)
-        elif fresh and not (trusted or spec.lenient):
-            fresh = spec.validate_items(fresh, state)
-        with noting_misses() as misses:
-            fresh = copied(shape, fresh)[0]
-    except (Misfit, ValidationError):  # Its path counts only the fresh items.
-        return None
-    if misses or len(fresh) != len(places) or (keys is not None and list(fresh) != [keys[at] for at in places]):
-        return None
-    for at, item in zip(places, items_of(fresh), strict=True):
-        items[at] = item
-    return items if keys is None else dict(zip(keys, items, strict=True))
 
 
 def check_whole(spec: FieldSpec, value: Any, state: Mapping[str, Any]) -> None:

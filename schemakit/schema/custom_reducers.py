@@ -9,10 +9,11 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from schemakit.schema.checks import copied, from_lent, validated
+from schemakit.schema.checks import copied, validated
 from schemakit.schema.fields import ByChannel, FieldSpec
 from schemakit.schema.lending.copies import clone
 from schemakit.schema.lending.loan import Replicas
+from schemakit.schema.lent_writes import from_lent
 from schemakit.schema.readonly import kind_of, writable
 
 UNSET = object()

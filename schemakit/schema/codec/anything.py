@@ -1,7 +1,7 @@
 """Values whose annotation says nothing. Their stored form names the type, from a closed list, or the class."""
 
 from collections import ChainMap, Counter, UserList, UserString, deque
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from enum import Enum
@@ -15,7 +15,15 @@ from pydantic import BaseModel
 from schemakit.schema.codec.arrays import dump_numpy, is_numpy, load_numpy
 from schemakit.schema.codec.base import LOOSE, TAG, Misfit, Shape, tag_of, tagged, unmarked
 from schemakit.schema.codec.classes import is_data_class
-from schemakit.schema.codec.containers import DICT_KINDS, Entries, Items, checksum, load_items
+from schemakit.schema.codec.containers import (
+    DICT_KINDS,
+    Entries,
+    Items,
+    checksum,
+    dump_entries,
+    load_entries,
+    load_items,
+)
 from schemakit.schema.codec.objects import Held, as_builtin, dump_object, hold, is_holding, load_object, noting_misses
 from schemakit.schema.codec.references import INSTANCE, Instance, is_undeclared
 from schemakit.schema.codec.scalars import INTEGER, SCALARS, SPELLED, TEXT, Spelled
@@ -25,9 +33,6 @@ from schemakit.schema.readonly import kind_of
 _ATOMS = frozenset({type(None), bool, float, bytes})
 _LOADED = _ATOMS | {str, int}
 """The types whose stored form is the value itself."""
-
-
-_ONLY_TEXT = frozenset({str})
 
 
 class Anything(Shape):
@@ -64,7 +69,7 @@ class Anything(Shape):
         if kind is int:
             return value if -(2**63) <= value < 2**63 else INTEGER.dump(value)
         if kind is dict or (kind := kind_of(value)) is dict:
-            return self._dump_dict(value)
+            return self.dict.dump(value)
         if kind is list:
             return self.list.dump(value)
         if tag := self.tags.get(kind):
@@ -92,11 +97,6 @@ class Anything(Shape):
         except Misfit as misfit:
             return hold(value, misfit)
 
-    def _dump_dict(self, value: dict[Any, Any]) -> Any:
-        if TAG in value or not (_ONLY_TEXT.issuperset(map(type, value)) and "".join(value).isascii()):
-            return self.dict.dump(value)
-        return _convert_values(value, self.dump, _ATOMS)
-
     def load(self, plain: Any) -> Any:
         kind = type(plain)
         if kind in _LOADED:
@@ -108,7 +108,7 @@ class Anything(Shape):
         if kind is not dict:
             raise Misfit(f"a {kind.__name__} is not plain data")
         if TAG not in plain or TAG not in (plain := unmarked(plain)):
-            return _convert_values(plain, self.load, _LOADED)
+            return load_entries(self, plain)
         if shape := self.by_tag.get(tag := plain[TAG]):
             return shape.load(plain)
         if tag == "message":
@@ -141,17 +141,6 @@ class Anything(Shape):
     def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
         shape = self.list if kind_of(value) is list else self.dict if kind_of(value) is dict else None
         return shape.redump(value, old, old_plain) if shape else self.dump(value)
-
-
-def _convert_values(source: dict[Any, Any], convert: Callable[[Any], Any], kept: Container[type]) -> dict[Any, Any]:
-    done = source.copy()
-    try:
-        for key, item in source.items():
-            if type(item) not in kept and not (type(item) is str and item.isascii()):
-                done[key] = convert(item)
-    except Misfit as misfit:
-        raise misfit.at(key) from None
-    return done
 
 
 @cache
@@ -189,7 +178,7 @@ class Message(Shape):
             if part is not None and name in blanks and (type(part) is not type(blank := blanks[name]) or part != blank)
         }
         extra = value.__pydantic_extra__
-        return _convert_values(parts | extra if extra else parts, ANY.dump, _ATOMS)
+        return dump_entries(ANY, parts | extra if extra else parts)
 
     def load(self, plain: Any) -> Any:
         if type(plain) is dict and plain.get(TAG) == "message":

@@ -15,6 +15,8 @@ TAG = "$"
 LOOSE = "loose"
 """The tag around the `Any` form of a value that misses its hint."""
 
+_MANY = 8
+
 USE_LIVE = "mark the field Live and pass it through context="
 
 
@@ -65,8 +67,8 @@ class Shape:
         raise NotImplementedError
 
     def keeps(self, values: Collection[Any]) -> bool:
-        """Whether all are of one type and are their own stored form, as in an embedding. This runs in C."""
-        if len(kinds := set(map(type, values))) > 1 or not kinds <= self.as_is:
+        """Whether there are many, of one type and each its own stored form, as in an embedding. This runs in C."""
+        if len(values) < _MANY or len(kinds := set(map(type, values))) > 1 or not kinds <= self.as_is:
             return False
         if int in kinds:
             return bool(min(values) >= -(2**63) and max(values) < 2**63)

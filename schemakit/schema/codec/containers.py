@@ -1,7 +1,7 @@
 """Lists, sets, tuples and dicts."""
 
 from collections import OrderedDict, UserDict, defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from itertools import chain, compress, count, repeat
@@ -21,6 +21,13 @@ LoadedLists = dict[Shape, tuple[list[Any], list[Any]]]
 
 reusing: ContextVar[LoadedLists | None] = ContextVar("reusing", default=None)
 """Set while one state after another is loaded, so that an item which they share is loaded once."""
+
+
+Amend = Callable[[Any, Any, Any], Any]
+
+_ONLY_TEXT = frozenset({str})
+_FEW = 8
+"""Where no more items are replaced than this, each is likely an edit of the old one, and to share parts with it."""
 
 
 def pack(plain: Any) -> bytes:
@@ -72,7 +79,7 @@ class Items(Shape):
     def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
         if kind_of(value) is kind_of(old) is self.kind and type(old_plain) is list and len(old) == len(old_plain):
             if self.kind is list:
-                return _reconverted(self.item.dump, value, old, old_plain)
+                return _reconverted(self.item.dump, value, old, old_plain, self.item.redump)
             if self.kind is set and (old <= value if self.item.exact else {*map(id, old)} <= {*map(id, value)}):
                 return old_plain + self.dump(value - old)
         return self.dump(value)
@@ -88,15 +95,22 @@ def load_items(shape: Shape, plain: list[Any]) -> list[Any]:
     return items
 
 
-def _reconverted(convert: Callable[[Any], Any], new: list[Any], old: list[Any], old_done: list[Any]) -> list[Any]:
-    """`each(convert, new)`, given what that made of an `old` list."""
+def _reconverted(
+    convert: Callable[[Any], Any], new: list[Any], old: list[Any], old_done: list[Any], amend: Amend | None = None
+) -> list[Any]:
+    """`each(convert, new)`, given what that made of an `old` list. `amend` does the same for one replaced item."""
     left, filled = changed_places(old, new)
     known = {id(old[at]): old_done[at] for at in left}
     done = old_done + [None] * (len(new) - len(old))
     del done[len(new) :]
     for at in filled:
         try:
-            done[at] = known[id(new[at])] if id(new[at]) in known else convert(new[at])
+            if id(item := new[at]) in known:
+                done[at] = known[id(item)]
+            elif amend and len(left) <= _FEW and at < len(old):
+                done[at] = amend(item, old[at], old_done[at])
+            else:
+                done[at] = convert(item)
         except Misfit as misfit:
             raise misfit.at(at) from None
     return done
@@ -142,7 +156,10 @@ class Entries(Shape):
             if self.kind is dict:
                 return dump_subclass(self, value, dict)
             raise self.misfit(value)
-        plain = _as_plain(_convert(value.items(), self.key.dump, self.value.dump)) if value else {}
+        if self._keeps_keys(value):
+            plain = dump_entries(self.value, value)
+        else:
+            plain = _as_plain(_convert(value.items(), self.key.dump, self.value.dump))
         if self.kind is not defaultdict:
             return plain
         factory: str | Held | None = next(
@@ -154,6 +171,8 @@ class Entries(Shape):
         return {**tagged("defaultdict", plain), "factory": factory}
 
     def load(self, plain: Any) -> Any:
+        if self.kind is dict and type(plain) is dict and self._keeps_keys(plain):
+            return load_entries(self.value, plain)
         plain, factory = unmarked(plain), None
         if self.kind is not dict and tag_of(plain) == self.kind.__name__:
             plain, named = plain["v"], plain.get("factory")
@@ -173,7 +192,13 @@ class Entries(Shape):
         if not (kind_of(value) is kind_of(old) is dict and type(old_plain) is dict and TAG not in old_plain):
             return self.dump(value)
         if (fresh := fresh_items(old, value)) is not None:
-            plain = _as_plain(_convert(fresh, self.key.dump, self.value.dump))
+            pairs = list(fresh)
+            edited = {key: item for key, item in pairs if key in old and key in old_plain} if len(pairs) <= _FEW else {}
+            plain = _as_plain(
+                _convert((pair for pair in pairs if pair[0] not in edited), self.key.dump, self.value.dump)
+            )
+            for key, item in edited.items():
+                plain[key] = self.value.redump(item, old[key], old_plain[key])
             return self.dump(value) if TAG in plain else old_plain | plain
         known = dict(zip(map(id, old.values()), old_plain.values(), strict=False))
 
@@ -181,6 +206,33 @@ class Entries(Shape):
             return known[id(item)] if id(item) in known else self.value.dump(item)
 
         return _as_plain(_convert(value.items(), self.key.dump, dump))
+
+    def _keeps_keys(self, keys: Collection[Any]) -> bool:
+        """Whether the keys are their own stored form, as they are in JSON."""
+        is_text = str in self.key.as_is and _ONLY_TEXT.issuperset(map(type, keys))
+        return is_text and TAG not in keys and "".join(keys).isascii()
+
+
+def dump_entries(shape: Shape, value: Mapping[str, Any]) -> dict[str, Any]:
+    plain, as_is = {**value}, shape.as_is
+    try:
+        for key, item in value.items():
+            if (kind := type(item)) not in as_is or kind is int or (kind is str and not item.isascii()):
+                plain[key] = shape.dump(item)
+    except Misfit as misfit:
+        raise misfit.at(key) from None
+    return plain
+
+
+def load_entries(shape: Shape, plain: dict[Any, Any]) -> dict[Any, Any]:
+    value, as_is = plain.copy(), shape.as_is
+    try:
+        for key, item in plain.items():
+            if type(item) not in as_is:
+                value[key] = shape.load(item)
+    except Misfit as misfit:
+        raise misfit.at(key) from None
+    return value
 
 
 DICT_KINDS = (dict, OrderedDict, defaultdict, UserDict, MappingProxyType)

@@ -72,11 +72,23 @@ class Record(Shape):
     def dump(self, value: Any) -> Any:
         return self.dump_fields(value) if self.is_own(value) else self.dump_other(value)
 
-    def dump_fields(self, value: Any) -> dict[str, Any]:
+    def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
+        if not (self.is_own(value) and self.is_own(old) and type(old_plain) is dict) or type(old_plain.get(TAG)) is str:
+            return self.dump(value)
+        before = self.parts(old)
+        return self.dump_fields(value, {name: (before[name], old_plain[name]) for name in before.keys() & old_plain})
+
+    def dump_fields(self, value: Any, earlier: Mapping[str, tuple[Any, Any]] = {}) -> dict[str, Any]:
+        """`earlier` has what some of the fields held in an earlier value, with its stored form."""
         plain, fields = {}, self.fields
         for name, part in self.parts(value).items():
             try:
-                plain[name] = (fields.get(name) or self._other(name)).dump(part)
+                shape = fields.get(name) or self._other(name)
+                if name not in earlier:
+                    plain[name] = shape.dump(part)
+                else:
+                    old, old_plain = earlier[name]
+                    plain[name] = old_plain if part is old else shape.redump(part, old, old_plain)
             except Misfit as misfit:
                 misfit.is_firm |= not self.lenient
                 raise misfit.at(name) from None

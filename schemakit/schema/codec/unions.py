@@ -7,6 +7,7 @@ from typing import Any
 from schemakit.schema.codec.base import TAG, Misfit, SecretMisfit, Shape, tag_of, tagged
 from schemakit.schema.codec.containers import checksum
 from schemakit.schema.codec.records import Member, Record
+from schemakit.schema.codec.scalars import SCALARS
 from schemakit.schema.codec.wrappers import Wrapper
 from schemakit.schema.readonly import kind_of
 
@@ -63,9 +64,9 @@ class OneOf(Shape):
         return self._first(lambda member: member.load(plain), plain)[1]
 
     def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
-        """An abstract container, such as a `Sequence`, has one native member, whose values are never marked."""
-        first, second = self.preferred[:2]
-        if first.native and not second.native and kind_of(value) is kind_of(old) is getattr(first, "kind", None):
+        """The values of a union's only native container, as in a `Sequence`, are never marked."""
+        found = [member for member in self.members if member.native and member not in SCALARS.values()]
+        if len(found) == 1 and kind_of(value) is kind_of(old) is getattr(first := found[0], "kind", None):
             with suppress(Misfit):
                 if tag_of(old_plain) is None and tag_of(plain := first.redump(value, old, old_plain)) != "one of":
                     return plain

@@ -125,8 +125,10 @@ class SharedLoan(Loan):
             # What a task that has failed beside others finds changed may be theirs.
             if self.is_alone and (kept is not None or self.is_checked or not commons.is_mixed):
                 for name, replica in commons.replicas.items():
-                    if not self.is_checked or name in (kept or ()):
+                    if not self.is_checked:
                         replica.check(self._exact)
+                    elif name in (kept or ()):
+                        replica.check_again()
                     if replica not in self.left:
                         replica.adopt(kept[name]) if kept and name in kept else replica.undo()
                 commons.edited |= kept or {}

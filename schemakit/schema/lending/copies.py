@@ -67,6 +67,34 @@ def set_attributes(record: object, attributes: Mapping[str, object]) -> None:
         object.__setattr__(record, name, value)
 
 
+def contents_of(value: Any) -> Any:
+    """The one list or dict in which a value holds all that it has. None if there is no such thing."""
+    if kind_of(value) in (list, dict):
+        return value
+    return value.__dict__ if _keeps_its_dict(type(value)) else None
+
+
+def with_contents(value: Any, contents: Any) -> Any:
+    """A copy of the value around other `contents_of` it."""
+    if isinstance(value, BaseModel):
+        return new_model(type(value), contents, value.__pydantic_fields_set__.copy())
+    if kind_of(value) in (list, dict):
+        return contents
+    object.__setattr__(twin := object.__new__(type(value)), "__dict__", contents)
+    return twin
+
+
+@by_type
+def _keeps_its_dict(kind: Any) -> bool:
+    """With `validate_assignment`, pydantic gives an object a new `__dict__` for each assignment."""
+    config = getattr(kind, "model_config", None) or getattr(kind, "__pydantic_config__", {})
+    if config.get("validate_assignment") or config.get("extra") == "allow" or hasattr(kind, "__clone__"):
+        return False
+    if issubclass(kind, BaseModel):
+        return structure_of(kind) == "model" and not kind.__private_attributes__
+    return structure_of(kind) == "record" and is_dataclass(kind) and not hasattr(kind, "__slots__")
+
+
 def _copy_dict(value: dict[Any, Any], objects: bool) -> dict[Any, Any]:
     twin = value.copy() if type(value) is dict else copy(value)
     for key, item in twin.items() if type(value) is dict else tuple(twin.items()):

@@ -5,7 +5,8 @@ While nothing has changed, the two lists hold the very same objects, so comparin
 
 import gc
 import pickle
-from collections.abc import Iterable
+import sys
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from copy import copy
 from itertools import chain, compress, count
@@ -14,7 +15,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from schemakit.schema.lending.copies import ATOMS, attributes_of, set_attributes, structure_of
+from schemakit.schema.lending.copies import ATOMS, attributes_of, contents_of, set_attributes, structure_of
 
 
 class Attributes:
@@ -27,7 +28,7 @@ class Attributes:
         return attributes_of(self.owner)
 
     def __eq__(self, snapshot: object) -> bool:
-        return (getattr(self.owner, "__dict__", None) or self.copy()) == snapshot
+        return self.copy() == snapshot
 
 
 class Opaque:
@@ -44,12 +45,17 @@ class Opaque:
         return self.copy() == snapshot or (hasattr(self.owner, "equals") and self.owner.equals(pickle.loads(snapshot)))
 
 
-def parts_of(value: object, *, objects: bool) -> list[Any]:
-    """The mutable parts of a value. Each has `copy()`, and equals that for as long as it is unchanged."""
+def parts_of(value: object, *, objects: bool, most: int = sys.maxsize) -> list[Any]:
+    """The mutable parts of a value. Each has `copy()`, and equals that for as long as it is unchanged.
+
+    The search ends once it has found more than `most`.
+    """
     parts: list[Any] = []
     waiting: list[Any] = [value]
     seen: set[int] = set()
     for each in waiting:
+        if len(parts) > most:
+            break
         if (place := id(each)) in seen:
             continue
         seen.add(place)
@@ -68,7 +74,7 @@ def parts_of(value: object, *, objects: bool) -> list[Any]:
         elif structure == "tuple":
             inside = each
         elif structure == "record":
-            parts.append(attributes := Attributes(each))
+            parts.append(attributes := contents_of(each) or Attributes(each))
             inside = attributes.copy().values()
         elif structure == "object" and objects:
             with suppress(Exception):
@@ -116,18 +122,24 @@ def restore(part: Any, snapshot: Any) -> None:
         part.update(snapshot) if isinstance(part, dict | set) else part.extend(snapshot)
 
 
-def revalidate(value: Any, earlier: dict[int, Any]) -> bool:
+def revalidate(value: Any, earlier: dict[int, Any], untouched: Container[int]) -> bool:
     """Hold each model that was changed in place to its own rules, as an assignment with validation would.
 
     `earlier` has the snapshots of the changed parts, by id. Gives whether the value holds any of those.
+    What is `untouched` is known to hold none.
     """
+    if id(value) in untouched:
+        return False
     structure = structure_of(type(value))
     if structure not in ("model", "record"):
         inside = value.values() if structure == "dict" else value if structure in ("list", "tuple") else ()
-        return sum(revalidate(item, earlier) for item in inside if type(item) not in ATOMS) > 0 or id(value) in earlier
+        changes = sum(revalidate(item, earlier, untouched) for item in inside if type(item) not in ATOMS)
+        return changes > 0 or id(value) in earlier
     held = attributes_of(value)
     before = earlier.get(id(value)) or earlier.get(id(getattr(value, "__dict__", None)), held)
-    changed = [name for name, item in held.items() if revalidate(item, earlier) or before.get(name) is not item]
+    changed = [
+        name for name, item in held.items() if revalidate(item, earlier, untouched) or before.get(name) is not item
+    ]
     for name in (name for name in changed if name in getattr(type(value), "__pydantic_fields__", ())):
         try:
             value.__pydantic_validator__.validate_assignment(twin := copy(value), name, getattr(value, name))

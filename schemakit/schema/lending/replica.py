@@ -1,5 +1,7 @@
 """A working copy of one field, which follows the field from step to step at the cost of what changed."""
 
+from __future__ import annotations
+
 from collections.abc import Container, Sequence
 from contextlib import suppress
 from operator import methodcaller
@@ -10,10 +12,14 @@ from pydantic import ValidationError
 from schemakit.errors import problems
 from schemakit.schema.codec.base import Misfit
 from schemakit.schema.codec.containers import changed_places
-from schemakit.schema.lending.copies import ATOMS, clone
+from schemakit.schema.lending.copies import ATOMS, clone, contents_of, with_contents
 from schemakit.schema.lending.parts import Opaque, are_identical, changed_items, is_same, parts_of, restore, revalidate
 from schemakit.schema.readonly import kind_of
 
+LARGE = 64
+"""An item with more parts than this has a replica of its own."""
+
+_DEEPEST = 8
 _STALE = object()
 _shallow = methodcaller("copy")
 
@@ -28,10 +34,12 @@ class Replica:
     """A copy of a field's value that user code may hold. It knows which original each of its items stands for."""
 
     __slots__ = (
+        "_depth",
         "_objects",
         "_outline",
         "_parts",
         "_snapshots",
+        "branches",
         "dirty",
         "items",
         "name",
@@ -41,12 +49,14 @@ class Replica:
         "value",
     )
 
-    def __init__(self, name: str, *, objects: bool) -> None:
-        self.name, self._objects = name, objects
-        self.original: object = _STALE
+    def __init__(self, name: str, *, objects: bool, depth: int = 0) -> None:
+        self.name, self._objects, self._depth = name, objects, depth
+        self.original: Any = _STALE
         self.value: Any = None
         self.originals: list[Any] = []
         self.items: list[Any] = []
+        self.branches: dict[int, Replica] = {}
+        """By place, a replica of the contents of each large item, so that a change deep inside it costs little."""
         self.dirty: list[int] = []
         """The places of the items that the last `check` found changed."""
         self.reshaped = False
@@ -54,6 +64,10 @@ class Replica:
         self._outline: Any = None
         self._parts: list[Any] = []
         self._snapshots: list[Any] = []
+
+    @property
+    def is_large(self) -> bool:
+        return bool(self.branches) or len(self.items) > LARGE
 
     def follow(self, original: Any) -> Any:
         """Become a copy of this value. Items that it shares with the last one are not copied again."""
@@ -67,7 +81,7 @@ class Replica:
         changed, value = items_of(self.value), self.value
         self.abandon()
         if kind_of(original) is type(value) or kind_of(original) not in (list, dict):
-            self._become(original, changed)
+            self._become(original, offered=changed)
             if kind_of(original) in (list, dict):
                 restore(value, self._outline)
             else:
@@ -75,25 +89,27 @@ class Replica:
 
     def check(self, exact: Container[int] = ()) -> bool:
         """Whether the copy has been changed. If its id is in `exact`, also to something equal, such as 0 to False."""
-        is_exact = id(self.value) in exact
-        self.reshaped = kind_of(self.original) in (list, dict) and not (
-            is_same(self.value, self._outline)
-            and (not is_exact or are_identical([self.value, [*self.value]], [self._outline, [*self._outline]]))
-        )
-        self.dirty = changed_items(self._parts, self._snapshots, exact=is_exact)
-        return self.reshaped or bool(self.dirty)
+        return self._check(id(self.value) in exact, adding=False)
+
+    def check_again(self) -> None:
+        """Add what a validator has changed since `check`."""
+        self._check(False, adding=True)
 
     def undo(self) -> None:
         """Take back the changes that `check` found."""
         if self.reshaped:
             restore(self.value, self._outline)
         for at in self.dirty:
+            if branch := self.branches.get(at):
+                branch.reshaped = True  # A validator may have put an equal list in place of one of its own.
+                branch.undo()
             for part, snapshot in zip(self._parts[at], self._snapshots[at], strict=True):
                 if not is_same(part, snapshot):
                     restore(part, snapshot)
         self.reshaped = False
         if self.dirty:
-            self.dirty = [at for at in self.dirty if Opaque in map(type, self._parts[at])]
+            spoilt = {at for at, branch in self.branches.items() if branch.original is _STALE}
+            self.dirty = [at for at in self.dirty if at in spoilt or Opaque in map(type, self._parts[at])]
             self.abandon()
 
     def abandon(self) -> None:
@@ -102,6 +118,8 @@ class Replica:
             self.original = _STALE
         for at in self.dirty:
             self.originals[at] = _STALE
+            if branch := self.branches.get(at):
+                branch.abandon()
         self.dirty, self.reshaped = [], False
 
     def appended(self) -> list[Any] | None:
@@ -114,47 +132,117 @@ class Replica:
         """The items of a list or dict, with the original in place of each unchanged copy, and the others' places."""
         items, dirty = items_of(value), set(self.dirty)
         left, filled = changed_places(self.items, items)
+        keys = old_keys = None
         if type(value) is dict:  # An original counts only under its own key.
-            filled, left = sorted({*filled, *changed_places(list(self._outline), list(value))[1]}), []
-        moved = {id(self.items[at]): self.originals[at] for at in left if at not in dirty}
+            gone, come = changed_places(old_keys := list(self._outline), keys := list(value))
+            left, filled = left + gone, filled + come
+        moved = {(old_keys and old_keys[at], id(self.items[at])): self.originals[at] for at in left if at not in dirty}
         merged, fresh = self.originals[: len(items)] + items[len(self.originals) :], []
         for at in sorted({*filled, *(at for at in dirty if at < len(items))}):
-            if (known := moved.get(id(items[at]), _STALE)) is _STALE:
+            if (known := moved.get((keys and keys[at], id(items[at])), _STALE)) is _STALE:
                 fresh.append(at)
             merged[at] = items[at] if known is _STALE else known
         return merged, fresh
 
+    def branches_for(self, value: Any, places: list[int]) -> dict[int, Replica]:
+        """Of these places in a new value, those whose item takes the place of a large one of its own class."""
+        if not self.branches:
+            return {}
+        own = dict(zip(self._outline, range(len(self.items)), strict=True)) if type(value) is dict else None
+        items, keys = items_of(value), list(value) if own else []
+        pairs = ((at, own.get(keys[at], -1) if own else at) for at in places)
+        found = ((at, old) for at, old in pairs if old in self.branches)
+        return {at: self.branches[old] for at, old in found if type(items[at]) is type(self.items[old])}
+
     def revalidate(self) -> None:
         """Raise `Misfit` if a model that was changed in place now breaks its own rules."""
         for at in self.dirty:
-            pairs = zip(self._parts[at], self._snapshots[at], strict=True)
-            earlier = {id(getattr(part, "owner", part)): old for part, old in pairs if not is_same(part, old)}
+            earlier, untouched = dict[int, Any](), set[int]()
+            self._note_changes(at, earlier, untouched)
             try:
                 with suppress(RecursionError):
-                    revalidate(self.items[at], earlier)
+                    revalidate(self.items[at], earlier, untouched)
             except ValidationError as error:
                 steps = [list(self._outline)[at]] if type(self._outline) is dict else [at] * (type(self.value) is list)
                 raise Misfit(problems(error, self.name, *steps)) from None
+        if self.dirty and self.branches:  # Or else an original would stand in for what has just been changed.
+            self.check_again()
 
-    def _become(self, original: Any, offered: Sequence[object] = ()) -> None:
-        """An item that is `offered` at its place serves as the copy, if it is equal."""
-        originals, objects = items_of(original), self._objects
+    def _check(self, exact: bool, *, adding: bool) -> bool:
+        self.reshaped = (adding and self.reshaped) or (
+            kind_of(self.original) in (list, dict)
+            and not (
+                is_same(self.value, self._outline)
+                and (not exact or are_identical([self.value, [*self.value]], [self._outline, [*self._outline]]))
+            )
+        )
+        dirty = changed_items(self._parts, self._snapshots, exact=exact)
+        if self.branches or adding:
+            changed = [at for at, branch in self.branches.items() if branch._check(exact, adding=adding)]
+            dirty = sorted({*dirty, *changed, *(self.dirty if adding else ())})
+        self.dirty = dirty
+        return self.reshaped or bool(dirty)
+
+    def _note_changes(self, at: int, earlier: dict[int, Any], untouched: set[int]) -> None:
+        """Collect, by id, the snapshots of an item's changed parts, and what need not be searched for any."""
+        pairs = zip(self._parts[at], self._snapshots[at], strict=True)
+        earlier |= {id(getattr(part, "owner", part)): old for part, old in pairs if not is_same(part, old)}
+        if branch := self.branches.get(at):
+            earlier |= {id(branch.value): branch._outline} if branch.reshaped else {}
+            untouched |= set(map(id, branch.items)).difference(id(branch.items[inner]) for inner in branch.dirty)
+            for inner in branch.dirty:
+                branch._note_changes(inner, earlier, untouched)
+
+    def _become(self, original: Any, *, offered: Sequence[object] = (), copies: Sequence[object] = ()) -> None:
+        """An item that is `offered` at its place serves as the copy, if it is equal. `copies` are known to be."""
+        originals, objects, before = items_of(original), self._objects, self.items
         left, filled = changed_places(self.originals, originals)
         parts, snapshots = self._parts, self._snapshots
-        spare = {id(self.originals[at]): (self.items[at], parts[at], snapshots[at]) for at in left} if left else None
-        added = originals[len(self.items) :]
-        self.items = items = self.items[: len(originals)] + added
+        vacated = {at: self.branches.pop(at) for at in self.branches.keys() & left} if self.branches else {}
+        spare = {id(self.originals[at]): (before[at], parts[at], snapshots[at], at) for at in left} if left else None
+        kept = {id(originals[at]) for at in filled} if vacated else ()
+        bases = {at: each for at, each in vacated.items() if id(self.originals[at]) not in kept}
+        added = originals[len(before) :]
+        self.items = items = before[: len(originals)] + added
         parts[len(items) :] = snapshots[len(items) :] = [()] * len(added)
         for at in filled if left or not ATOMS.issuperset(map(type, added)) else ():
-            item = originals[at]
+            item, twin = originals[at], offered[at] if at < len(offered) else _STALE
             if spare and (known := spare.pop(id(item), None)):
-                items[at], parts[at], snapshots[at] = known
+                items[at], parts[at], snapshots[at], source = known
+                if source in vacated:
+                    self.branches[at] = vacated[source]
             elif type(item) in ATOMS:
                 items[at], parts[at], snapshots[at] = item, (), ()
+            elif at in bases and type(item) is type(before[at]) and (twin is _STALE or type(twin) is type(item)):
+                self.branches[at] = bases[at]
+                items[at] = bases[at]._regrown(item, twin)
+            elif twin is not _STALE and is_same(twin, item):
+                self._watch(at, twin, parts_of(twin, objects=objects))
             else:
-                is_offered = at < len(offered) and is_same(offered[at], item)
-                items[at] = twin = offered[at] if is_offered else clone(item, objects=objects)
-                parts[at] = found = parts_of(twin, objects=objects)
-                snapshots[at] = list(map(_shallow, found))
+                twin = copies[at] if copies else clone(item, objects=objects)
+                self._watch(at, twin, self._parts_unless_large(at, item, twin))
         self.original, self.originals = original, originals
         self._outline = dict(zip(original, items, strict=True)) if kind_of(original) is dict else items
+
+    def _watch(self, at: int, twin: object, parts: list[Any]) -> None:
+        self.items[at], self._parts[at], self._snapshots[at] = twin, parts, list(map(_shallow, parts))
+
+    def _parts_unless_large(self, at: int, item: object, twin: object) -> list[Any]:
+        """A large item gets a branch in place of parts. One that contains itself is its own copy, and gets none."""
+        if len(parts := parts_of(twin, objects=self._objects, most=LARGE)) <= LARGE:
+            return parts
+        if twin is item or self._depth == _DEEPEST or (contents := contents_of(twin)) is None:
+            return parts_of(twin, objects=self._objects)
+        branch = self.branches[at] = Replica(self.name, objects=self._objects, depth=self._depth + 1)
+        branch._become(contents_of(item), copies=items_of(contents))
+        branch.value = contents
+        return []
+
+    def _regrown(self, item: object, offered: object) -> object:
+        """Stand for the contents of another item, and give that item's copy."""
+        if offered is _STALE:
+            self.original = _STALE  # The last copy may be held still, and must not share its list or dict.
+            return with_contents(item, self.follow(contents_of(item)))
+        self.value = contents_of(offered)
+        self.adopt(contents_of(item))
+        return offered

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 
-from benchmarks import children, features, graphs, handoffs, loop, moved, savers, serving, threads
+from benchmarks import children, features, graphs, handoffs, large_values, loop, moved, savers, serving, threads
 from benchmarks.measure import Row
 from benchmarks.workload import new_path, sqlite_saver
 from tests.postgres import temporary_server
@@ -50,6 +50,9 @@ def _graphs() -> Iterator[Row]:
         for size in (1000, 10):
             row = moved.row(size, stored=stored, observed=False, goal=None)
             yield _named(f"A TypedDict's step, {row.workload}", row)
+    for work, size in ((large_values.retitle, 2000), (large_values.search, 200)):
+        row = large_values.row(work, size, stored=True)
+        yield _named(f"A step with {row.workload}", row)
     yield _named("A StateSchema's step, 20,000 items, no store", graphs.step_cost(10_000, 500, "invoke", 1.5)[1])
     step, with_input = graphs.whole_value(2000, has_reducer=False)
     yield _named("A step that writes 2,000 models whole, no store", step)

@@ -18,6 +18,7 @@ from schemakit.schema.codec.unions import OneOf
 from schemakit.schema.codec.wrappers import Constrained, Constraints, Wrapper
 from schemakit.schema.fields import FieldSpec
 from schemakit.schema.lending.copies import contents_of
+from schemakit.schema.lending.parts import uncopied
 from schemakit.schema.lending.replica import Replica, items_of
 from schemakit.schema.limits import SHALLOW, check_size
 from schemakit.schema.reducers import messages
@@ -95,12 +96,14 @@ def from_lent(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Repli
 
 def _item_by_item(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Replica, trusted: bool) -> Any:
     found = _Comparison(value, lent)
-    if check_size(found.novelties()) > SHALLOW or spec.collection_shape is None:
+    is_all_new = len(found.places) == len(found.items) and not found.branches
+    if is_all_new or spec.collection_shape is None or check_size(found.novelties()) > SHALLOW:
         return None
     if spec.reducer is messages:
         found.put(found.places, checked_messages(spec, found.part(found.places), state, trusted, removals=True))
     elif found.places and not (trusted or spec.lenient):
-        found.put(found.places, spec.validate_items(found.part(found.places), state))
+        validated = spec.validate_items(fresh := found.part(found.places), state)
+        found.put(found.places, uncopied(validated, fresh) if found.branches else validated)
     if found.branches and not (trusted or spec.lenient):
         lent.check_again()
     return found.copy_as(spec.collection_shape)
@@ -114,7 +117,7 @@ def _as_one(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Replica
     if check_size(_Comparison(contents_of(value), inner).novelties()) > SHALLOW:
         return None
     if not (trusted or spec.lenient):
-        value = spec.validate_write(value, state)
+        value = uncopied(spec.validate_write(value, state), value)
         lent.check_again()
     return _copied(spec.shape, value, inner) if type(value) is type(lent.value) else None
 

@@ -143,7 +143,7 @@ def test_any_changes_give_what_python_gives_in_results_streams_and_history(state
 
 
 @any_class
-@pytest.mark.parametrize("name", sorted(CHANGES.keys() - {"rename in place"}))  # pydantic copies a typed dict's rows.
+@pytest.mark.parametrize("name", CHANGES)
 def test_a_step_converts_and_copies_only_what_it_changed(state, name):
     def work(steps):
         graph = looping(state, lambda value, left: changed(value, [name]), Threads(InMemorySaver()))

@@ -122,6 +122,19 @@ def restore(part: Any, snapshot: Any) -> None:
         part.update(snapshot) if isinstance(part, dict | set) else part.extend(snapshot)
 
 
+def uncopied(validated: Any, given: Any) -> Any:
+    """What pydantic has made of a value, with the `given` lists and dicts in place of its mere copies of them."""
+    kind = type(given)
+    if validated is given or kind not in (list, dict) or type(validated) is not kind or len(validated) != len(given):
+        return validated
+    if kind is dict and not all(map(is_, validated, given)):
+        return validated
+    items, before = (validated, given) if kind is list else (validated.values(), given.values())
+    if all(map(is_, items, before)) or all(map(is_, items := list(map(uncopied, items, before)), before)):
+        return given
+    return items if kind is list else dict(zip(validated, items, strict=True))
+
+
 def revalidate(value: Any, earlier: dict[int, Any], untouched: Container[int]) -> bool:
     """Hold each model that was changed in place to its own rules, as an assignment with validation would.
 
@@ -149,5 +162,6 @@ def revalidate(value: Any, earlier: dict[int, Any], untouched: Container[int]) -
         except (TypeError, AttributeError):  # A validator that reads only the field's raw input.
             pass
         else:
-            set_attributes(value, {key: new for key, new in attributes_of(twin).items() if new is not held.get(key)})
+            made = {key: uncopied(new, held.get(key)) for key, new in attributes_of(twin).items()}
+            set_attributes(value, {key: new for key, new in made.items() if new is not held.get(key)})
     return bool(changed)

@@ -124,7 +124,7 @@ def restore(part: Any, snapshot: Any) -> None:
 
 def uncopied(validated: Any, given: Any) -> Any:
     """What pydantic has made of a value, with the `given` lists and dicts in place of its mere copies of them."""
-    kind = type(given)
+    kind: Any = type(given)
     if validated is given or kind not in (list, dict) or type(validated) is not kind or len(validated) != len(given):
         return validated
     if kind is dict and not all(map(is_, validated, given)):

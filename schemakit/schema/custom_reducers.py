@@ -10,9 +10,12 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from schemakit.schema.checks import copied, validated
+from schemakit.schema.codec.base import Misfit
+from schemakit.schema.codec.objects import is_holding
 from schemakit.schema.fields import ByChannel, FieldSpec
 from schemakit.schema.lending.copies import clone
 from schemakit.schema.lending.loan import Replicas
+from schemakit.schema.lending.parts import is_same
 from schemakit.schema.lent_writes import from_lent
 from schemakit.schema.readonly import kind_of, writable
 
@@ -55,19 +58,31 @@ def reduced(
         written = lent.value[len(old) :] if is_joined else clone(new, objects=pool.stored)
         held = _parts_of(mine)
         value = written if old is UNSET else reducer(mine, written)
-        if lent.check():
+        if lent.check({id(lent.value)}):
+            if lent.is_original and (lent.dirty or lent.value is old):  # A step may apply a write more than once.
+                lent.undo()
+                raise Misfit("its reducer changed in place a value that contains itself. Return a new value")
             lent.revalidate()
         if (whole := from_lent(spec, value, state, lent, is_checked)) is not None:
             return whole
         if not is_checked:
-            given = [written, *_parts_of(written)] if _parts_of(value) != held else []
+            given = [written, *_parts_of(written)] if not is_same(_parts_of(value), held) else []
             value = validated(spec, lambda value, state: _checked_parts(spec, value, held, given, state), value, state)
-        return copied(spec.shape, value)[0]
+        return _kept(spec, value)
     finally:
         if spec.rules or sys.exception():
             lent.check()
         lent.abandon()
         pool.give_back(lent)
+
+
+def _kept(spec: FieldSpec, value: Any) -> Any:
+    try:
+        return copied(spec.shape, value)[0]
+    except RecursionError:
+        if spec.lenient and is_holding():
+            return value
+        raise Misfit("what its reducer returns may not contain itself") from None
 
 
 def _parts_of(value: Any) -> list[Any]:

@@ -85,7 +85,7 @@ def from_lent(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Repli
 
     None if it must be checked whole. So must one that is refused, since a path here counts only the fresh items.
     """
-    if spec.rules or type(value) is not type(lent.value):
+    if spec.rules or lent.is_original or type(value) is not type(lent.value):
         return None
     is_collection = type(value) in (list, dict) and spec.collection_shape is not None
     with suppress(Misfit, ValidationError), noting_misses() as misses:

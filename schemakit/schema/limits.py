@@ -5,6 +5,7 @@ from collections import ChainMap, UserDict, UserList, UserString, deque
 from collections.abc import Collection, ItemsView, Iterator, KeysView, ValuesView
 from dataclasses import fields, is_dataclass
 from enum import Enum
+from itertools import islice
 from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
@@ -20,6 +21,7 @@ MAX_DEPTH = 100
 SHALLOW = 24
 """A stored form is up to four times as deep as its value, so past this depth it is measured too."""
 
+_WIDE = 5000
 _ATOMS = frozenset({type(None), bool, float})
 _MAPPINGS = (dict, UserDict, ChainMap, MappingProxyType)
 _COLLECTIONS = (list, tuple, set, frozenset, deque, UserList, range, array, KeysView, ValuesView, ItemsView)
@@ -55,8 +57,23 @@ def check_size(value: Any, *, iterators: bool = False) -> int:
             raise Misfit(f"a write may hold at most {MAX_BYTES >> 20} MiB of text and bytes; store a reference")
         if not below:
             return depth
+        if len(level) <= _WIDE < len(below) and _goes_too_deep(value):
+            break
         level = below
     raise Misfit(f"a write may be nested at most {MAX_DEPTH} deep, and may not contain itself")
+
+
+def _goes_too_deep(value: Any) -> bool:
+    """Follows a few paths to their ends. Level by level, a value that contains itself grows until a limit stops it."""
+    waiting = [(value, 0)]
+    for _ in range(5 * MAX_DEPTH):
+        if not waiting or waiting[-1][1] > MAX_DEPTH:
+            break
+        item, depth = waiting.pop()
+        held = item.__dict__ if _is_model(type(item)) else item
+        parts = islice(held.values() if type(held) is dict else _parts(held, True), 16)
+        waiting += [(part, depth + 1) for part in parts if part is not None and not isinstance(part, str | int | float)]
+    return bool(waiting) and waiting[-1][1] > MAX_DEPTH
 
 
 @by_type

@@ -1,7 +1,7 @@
 """What becomes of changes in place: each is a validated write, or is refused and undone."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from operator import attrgetter
@@ -10,7 +10,7 @@ from typing import Any, cast
 from langgraph.types import Overwrite
 
 from schemakit.errors import UpdateError
-from schemakit.schema.changes import Amend, Change, Edit, Replace, Validated
+from schemakit.schema.changes import Amend, Change, Edit, Replace, Validated, restates
 from schemakit.schema.codec.base import Misfit
 from schemakit.schema.layout import Values
 from schemakit.schema.lending.commons import SharedLoan
@@ -36,13 +36,21 @@ def with_edits(
     """
     returned: list[Any] = list(map(dict, updates))
     values = (replica.value for replica in loan.held) if is_whole else chain(*map(dict.values, returned))
-    changed = loan.check(set(map(id, values)))
+    changed = loan.check(set(map(id, chain(values, _rewritten(draft, loan, returned)))))
     given_back: list[str] = []
     for update in returned:
         given_back += _take_lent(draft, loan, update, changed)
     if not changed:
         return returned
     return _as_writes(draft, loan, changed, returned, author, None if keeps or is_whole else given_back) + returned
+
+
+def _rewritten(draft: Draft, loan: Loan, returned: list[Values]) -> Iterator[object]:
+    """The lent values that the updates may have been built from."""
+    for name, value in chain(*map(dict.items, returned)):
+        if (replica := loan.find(name)) and (spec := draft.layout.fields.get(name)):
+            if not spec.reducer or isinstance(value, Replace | Overwrite) or restates(value, replica.value):
+                yield replica.value
 
 
 def _as_writes(

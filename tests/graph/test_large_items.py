@@ -14,7 +14,7 @@ from typing_extensions import TypedDict
 
 from schemakit import StateGraph, StateSchema, Threads, UpdateError
 from schemakit.schema.codec.records import Record
-from schemakit.schema.lending.copies import clone
+from schemakit.schema.lending.copies import tree_copy
 from tests.graph.support import THREAD, chain, counting_calls
 
 
@@ -147,7 +147,7 @@ def test_any_changes_give_what_python_gives_in_results_streams_and_history(state
 def test_a_step_converts_and_copies_only_what_it_changed(state, name):
     def work(steps):
         graph = looping(state, lambda value, left: changed(value, [name]), Threads(InMemorySaver()))
-        with counting_calls(Record.dump_fields, Record.load, clone) as calls:
+        with counting_calls(Record.dump_fields, Record.load, tree_copy) as calls:
             graph.invoke({"report": start, "left": steps}, THREAD, durability="sync")
         return calls.total()
 
@@ -181,6 +181,36 @@ def test_a_returned_change_to_an_equal_value_counts(state):
     assert graph.invoke({"report": report(100), "left": 1})["report"].shelves[0].lines[5].tags[0] is False
 
 
+@any_class
+@pytest.mark.parametrize("size", [3, 100])
+def test_a_change_to_an_equal_value_counts_in_a_returned_copy(state, size):
+    def write(value, left):
+        value.notes["a"]["rows"][1][0] = True
+        value.index["rows"][0]["x"] = value.index["rows"][0].pop("x")
+        return but(value, title="new")
+
+    start = report(size)
+    start.index["rows"][0] = {"x": None, "y": None}
+    result = looping(state, write).invoke({"report": start, "left": 1})["report"]
+    assert result.notes["a"]["rows"][1][0] is True
+    assert list(result.index["rows"][0]) == ["y", "x"]
+
+
+@any_class
+@pytest.mark.parametrize("size", [3, 100])
+def test_a_retry_does_not_find_a_change_to_an_equal_value(state, size):
+    failures = [ConnectionError()]
+
+    def write(value, left):
+        if failures:
+            value.notes["a"]["rows"][1][0] = True
+            value.notes["a"] = value.notes.pop("a")
+            raise failures.pop()
+        return value
+
+    assert repr(looping(state, write).invoke({"report": report(size), "left": 1})["report"]) == repr(report(size))
+
+
 class Priced(BaseModel):
     qty: int = 0
     lines: list[Line]
@@ -212,7 +242,7 @@ def test_a_reducer_that_merges_in_depth_pays_only_for_what_it_adds():
 
     def work(steps):
         graph = chain(Groups, **{f"n{at}": lambda state: {"groups": {"a": [Line()]}} for at in range(steps)}).compile()
-        with counting_calls(Record.dump_fields, clone) as calls:
+        with counting_calls(Record.dump_fields, tree_copy) as calls:
             assert len(graph.invoke({"groups": {"a": [Line() for _ in range(200)]}})["groups"]["a"]) == 200 + steps
         return calls.total()
 

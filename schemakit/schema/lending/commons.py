@@ -129,8 +129,14 @@ class SharedLoan(Loan):
                         replica.check(self._exact)
                     elif name in (kept or ()):
                         replica.check_again()
-                    if replica not in self.left:
-                        replica.adopt(kept[name]) if kept and name in kept else replica.undo()
+                    if replica in self.left:
+                        continue
+                    if kept is None:
+                        replica.undo()
+                    elif name in kept:
+                        replica.adopt(kept[name])
+                    else:  # An object that was written as it is may hold what was changed.
+                        replica.renew()
                 commons.edited |= kept or {}
                 commons.left = [replica.name for replica in self.left] if self.left else []
             self.held = list(filterfalse(self.shares, self.held))

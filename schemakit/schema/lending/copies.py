@@ -34,9 +34,14 @@ _EMPTY = (list, dict)
 def clone(value: T, *, objects: bool = False) -> T:
     """A deep copy. An object that is no container, model or dataclass is shared, unless `objects` are copied too."""
     try:
-        return value if type(value) in ATOMS else _way_to_copy(type(value))(value, objects)
+        return value if type(value) in ATOMS else tree_copy(value, objects)
     except RecursionError:  # It contains itself, which only a run with no checkpointer allows.
         return value
+
+
+def tree_copy(value: T, objects: bool) -> T:
+    """Like `clone`, but raises `RecursionError` for a value that contains itself."""
+    return _way_to_copy(type(value))(value, objects)  # type: ignore[no-any-return]
 
 
 @by_type

@@ -35,7 +35,8 @@ class Replicas:
         return replica
 
     def give_back(self, replica: Replica) -> None:
-        self.idle.setdefault(replica.name, []).append(replica)
+        if not replica.is_original:  # It would miss what is changed through another field, and then undo that.
+            self.idle.setdefault(replica.name, []).append(replica)
 
     def show(self, name: str, original: Any) -> Any:
         """A copy to keep. It shares unchanged items with the last that this pool showed, and with nothing else."""
@@ -46,7 +47,8 @@ class Replicas:
                 earlier.check()
                 earlier.abandon()
             self.give_back(replica := self.take(name, original))
-            return replica.value.copy() if kind_of(original) in (list, dict) else replica.value
+            is_mine = kind_of(original) in (list, dict) and not replica.is_original
+            return replica.value.copy() if is_mine else replica.value
 
 
 class Loan:

@@ -6,7 +6,7 @@ While nothing has changed, the two lists hold the very same objects, so comparin
 import gc
 import pickle
 import sys
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from copy import copy
 from itertools import chain, compress, count
@@ -45,14 +45,14 @@ class Opaque:
         return self.copy() == snapshot or (hasattr(self.owner, "equals") and self.owner.equals(pickle.loads(snapshot)))
 
 
-def parts_of(value: object, *, objects: bool, most: int = sys.maxsize) -> list[Any]:
+def parts_of(value: object, *, objects: bool, most: int = sys.maxsize, seen: set[int] | None = None) -> list[Any]:
     """The mutable parts of a value. Each has `copy()`, and equals that for as long as it is unchanged.
 
-    The search ends once it has found more than `most`.
+    The search ends once it has found more than `most`. It skips the ids that are `seen`, and adds to them.
     """
     parts: list[Any] = []
     waiting: list[Any] = [value]
-    seen: set[int] = set()
+    seen = set() if seen is None else seen
     for each in waiting:
         if len(parts) > most:
             break
@@ -97,7 +97,15 @@ def are_identical(parts: Iterable[Any], snapshots: Iterable[Any]) -> bool:
     """Whether lists and dicts that equal their snapshots also hold the very same items, in the same order."""
     parts = list(parts)
     plain = list(map({list, dict}.__contains__, map(type, parts)))
-    return all(map(is_, gc.get_referents(*compress(parts, plain)), gc.get_referents(*compress(snapshots, plain))))
+    parts, snapshots = list(compress(parts, plain)), list(compress(snapshots, plain))
+    if not all(map(is_, gc.get_referents(*parts), gc.get_referents(*snapshots))):
+        return False
+    dicts = list(map(dict.__instancecheck__, parts))  # Their referents leave out keys that are text.
+    return [*chain(*compress(parts, dicts))] == [*chain(*compress(snapshots, dicts))]
+
+
+def is_intact(part: Any, snapshot: Any) -> bool:
+    return is_same(part, snapshot) and are_identical([part], [snapshot])
 
 
 def changed_items(parts: list[Any], snapshots: list[Any], *, exact: bool) -> list[int]:
@@ -135,24 +143,27 @@ def uncopied(validated: Any, given: Any) -> Any:
     return items if kind is list else dict(zip(validated, items, strict=True))
 
 
-def revalidate(value: Any, earlier: dict[int, Any], untouched: Container[int]) -> bool:
+def revalidate(value: Any, earlier: dict[int, Any], known: dict[int, bool]) -> bool:
     """Hold each model that was changed in place to its own rules, as an assignment with validation would.
 
     `earlier` has the snapshots of the changed parts, by id. Gives whether the value holds any of those.
-    What is `untouched` is known to hold none.
+    `known` has the answers so far, so that an object is visited once.
     """
-    if id(value) in untouched:
-        return False
+    if id(value) not in known:
+        known[id(value)] = False  # It may contain itself.
+        known[id(value)] = _revalidate(value, earlier, known)
+    return known[id(value)]
+
+
+def _revalidate(value: Any, earlier: dict[int, Any], known: dict[int, bool]) -> bool:
     structure = structure_of(type(value))
     if structure not in ("model", "record"):
         inside = value.values() if structure == "dict" else value if structure in ("list", "tuple") else ()
-        changes = sum(revalidate(item, earlier, untouched) for item in inside if type(item) not in ATOMS)
+        changes = sum(revalidate(item, earlier, known) for item in inside if type(item) not in ATOMS)
         return changes > 0 or id(value) in earlier
     held = attributes_of(value)
     before = earlier.get(id(value)) or earlier.get(id(getattr(value, "__dict__", None)), held)
-    changed = [
-        name for name, item in held.items() if revalidate(item, earlier, untouched) or before.get(name) is not item
-    ]
+    changed = [name for name, item in held.items() if revalidate(item, earlier, known) or before.get(name) is not item]
     for name in (name for name in changed if name in getattr(type(value), "__pydantic_fields__", ())):
         try:
             value.__pydantic_validator__.validate_assignment(twin := copy(value), name, getattr(value, name))

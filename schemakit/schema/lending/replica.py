@@ -12,9 +12,9 @@ from pydantic import ValidationError
 from schemakit.errors import problems
 from schemakit.schema.codec.base import Misfit
 from schemakit.schema.codec.containers import changed_places
-from schemakit.schema.lending.copies import ATOMS, clone, contents_of, with_contents
-from schemakit.schema.lending.parts import Opaque, are_identical, changed_items, is_same, parts_of, restore, revalidate
-from schemakit.schema.readonly import kind_of
+from schemakit.schema.lending.copies import ATOMS, contents_of, tree_copy, with_contents
+from schemakit.schema.lending.parts import Opaque, changed_items, is_intact, is_same, parts_of, restore, revalidate
+from schemakit.schema.readonly import kind_of, writable
 
 LARGE = 64
 """An item with more parts than this has a replica of its own."""
@@ -41,6 +41,7 @@ class Replica:
         "_snapshots",
         "branches",
         "dirty",
+        "is_original",
         "items",
         "name",
         "original",
@@ -51,8 +52,13 @@ class Replica:
 
     def __init__(self, name: str, *, objects: bool, depth: int = 0) -> None:
         self.name, self._objects, self._depth = name, objects, depth
+        self._forget()
+
+    def _forget(self) -> None:
         self.original: Any = _STALE
         self.value: Any = None
+        self.is_original = False
+        """Whether the value contains itself. It then has no copy, and is lent as it is."""
         self.originals: list[Any] = []
         self.items: list[Any] = []
         self.branches: dict[int, Replica] = {}
@@ -72,15 +78,25 @@ class Replica:
     def follow(self, original: Any) -> Any:
         """Become a copy of this value. Items that it shares with the last one are not copied again."""
         if original is not self.original:
-            self._become(original)
-            self.value = self._outline.copy() if kind_of(original) in (list, dict) else self.items[0]
+            if self.is_original:
+                self._forget()
+            try:
+                self._become(original)
+                self.value = self._outline.copy() if kind_of(original) in (list, dict) else self.items[0]
+            except RecursionError:
+                if self._depth:
+                    raise
+                self._watch_original(original)
         return self.value
 
     def adopt(self, original: Any) -> None:
         """Stand for the value that the changes to this copy have made, and keep the objects that others may hold."""
         changed, value = items_of(self.value), self.value
         self.abandon()
-        if kind_of(original) is type(value) or kind_of(original) not in (list, dict):
+        if self.is_original or original is value:  # Past the limits, a write is kept as it is.
+            self._forget()
+            self.follow(original)
+        elif kind_of(original) is type(value) or kind_of(original) not in (list, dict):
             self._become(original, offered=changed)
             if kind_of(original) in (list, dict):
                 restore(value, self._outline)
@@ -96,15 +112,15 @@ class Replica:
         self._check(False, adding=True)
 
     def undo(self) -> None:
-        """Take back the changes that `check` found."""
+        """Take back every change, also one to something equal."""
+        self._check(True, adding=True)
         if self.reshaped:
             restore(self.value, self._outline)
         for at in self.dirty:
             if branch := self.branches.get(at):
-                branch.reshaped = True  # A validator may have put an equal list in place of one of its own.
                 branch.undo()
             for part, snapshot in zip(self._parts[at], self._snapshots[at], strict=True):
-                if not is_same(part, snapshot):
+                if not is_intact(part, snapshot):
                     restore(part, snapshot)
         self.reshaped = False
         if self.dirty:
@@ -121,6 +137,12 @@ class Replica:
             if branch := self.branches.get(at):
                 branch.abandon()
         self.dirty, self.reshaped = [], False
+
+    def renew(self) -> None:
+        """Be a true copy again, and leave what `check` found changed to whoever holds it."""
+        original = self.original
+        self.abandon()
+        self.follow(original)
 
     def appended(self) -> list[Any] | None:
         """The items that were added to the end of a list, if it has kept the others in place."""
@@ -161,7 +183,7 @@ class Replica:
             self._note_changes(at, earlier, untouched)
             try:
                 with suppress(RecursionError):
-                    revalidate(self.items[at], earlier, untouched)
+                    revalidate(self.items[at], earlier, dict.fromkeys(untouched, False))
             except ValidationError as error:
                 steps = [list(self._outline)[at]] if type(self._outline) is dict else [at] * (type(self.value) is list)
                 raise Misfit(problems(error, self.name, *steps)) from None
@@ -170,11 +192,7 @@ class Replica:
 
     def _check(self, exact: bool, *, adding: bool) -> bool:
         self.reshaped = (adding and self.reshaped) or (
-            kind_of(self.original) in (list, dict)
-            and not (
-                is_same(self.value, self._outline)
-                and (not exact or are_identical([self.value, [*self.value]], [self._outline, [*self._outline]]))
-            )
+            kind_of(self.original) in (list, dict) and not (is_intact if exact else is_same)(self.value, self._outline)
         )
         dirty = changed_items(self._parts, self._snapshots, exact=exact)
         if self.branches or adding:
@@ -186,7 +204,7 @@ class Replica:
     def _note_changes(self, at: int, earlier: dict[int, Any], untouched: set[int]) -> None:
         """Collect, by id, the snapshots of an item's changed parts, and what need not be searched for any."""
         pairs = zip(self._parts[at], self._snapshots[at], strict=True)
-        earlier |= {id(getattr(part, "owner", part)): old for part, old in pairs if not is_same(part, old)}
+        earlier |= {id(getattr(part, "owner", part)): old for part, old in pairs if not is_intact(part, old)}
         if branch := self.branches.get(at):
             earlier |= {id(branch.value): branch._outline} if branch.reshaped else {}
             untouched |= set(map(id, branch.items)).difference(id(branch.items[inner]) for inner in branch.dirty)
@@ -219,7 +237,7 @@ class Replica:
             elif twin is not _STALE and is_same(twin, item):
                 self._watch(at, twin, parts_of(twin, objects=objects))
             else:
-                twin = copies[at] if copies else clone(item, objects=objects)
+                twin = copies[at] if copies else tree_copy(item, objects)
                 self._watch(at, twin, self._parts_unless_large(at, item, twin))
         self.original, self.originals = original, originals
         self._outline = dict(zip(original, items, strict=True)) if kind_of(original) is dict else items
@@ -227,11 +245,19 @@ class Replica:
     def _watch(self, at: int, twin: object, parts: list[Any]) -> None:
         self.items[at], self._parts[at], self._snapshots[at] = twin, parts, list(map(_shallow, parts))
 
+    def _watch_original(self, original: Any) -> None:
+        self._forget()
+        self.is_original, self.original, self.value, seen = True, original, writable(original), set[int]()
+        self.originals, self.items = items_of(original), items_of(original)
+        self._outline = original.copy() if kind_of(original) is dict else self.items
+        self._parts = [parts_of(item, objects=self._objects, seen=seen) for item in self.items]
+        self._snapshots = [list(map(_shallow, parts)) for parts in self._parts]
+
     def _parts_unless_large(self, at: int, item: object, twin: object) -> list[Any]:
-        """A large item gets a branch in place of parts. One that contains itself is its own copy, and gets none."""
+        """A large item gets a branch in place of parts."""
         if len(parts := parts_of(twin, objects=self._objects, most=LARGE)) <= LARGE:
             return parts
-        if twin is item or self._depth == _DEEPEST or (contents := contents_of(twin)) is None:
+        if self._depth == _DEEPEST or (contents := contents_of(twin)) is None:
             return parts_of(twin, objects=self._objects)
         branch = self.branches[at] = Replica(self.name, objects=self._objects, depth=self._depth + 1)
         branch._become(contents_of(item), copies=items_of(contents))

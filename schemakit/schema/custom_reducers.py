@@ -16,7 +16,7 @@ from schemakit.schema.fields import ByChannel, FieldSpec
 from schemakit.schema.lending.copies import clone
 from schemakit.schema.lending.loan import Replicas
 from schemakit.schema.lending.parts import is_same
-from schemakit.schema.lent_writes import from_lent
+from schemakit.schema.lent_writes import from_lent, has_large_parts
 from schemakit.schema.readonly import kind_of, writable
 
 UNSET = object()
@@ -58,7 +58,7 @@ def reduced(
         written = lent.value[len(old) :] if is_joined else clone(new, objects=pool.stored)
         held = _parts_of(mine)
         value = written if old is UNSET else reducer(mine, written)
-        if lent.check({id(lent.value)}):
+        if lent.check({id(lent.value)} if has_large_parts(spec, lent) else ()):
             if lent.is_original and (lent.dirty or lent.value is old):  # A step may apply a write more than once.
                 lent.undo()
                 raise Misfit("its reducer changed in place a value that contains itself. Return a new value")

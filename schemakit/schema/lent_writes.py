@@ -94,6 +94,11 @@ def from_lent(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Repli
     return None
 
 
+def has_large_parts(spec: FieldSpec, lent: Replica) -> bool:
+    """Whether `from_lent` goes by the replica's check for what it would take whole if it were small."""
+    return lent.is_large if spec.collection_shape is None else bool(lent.branches)
+
+
 def _item_by_item(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Replica, trusted: bool) -> Any:
     found = _Comparison(value, lent)
     is_all_new = len(found.places) == len(found.items) and not found.branches

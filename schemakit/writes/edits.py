@@ -18,6 +18,7 @@ from schemakit.schema.lending.copies import clone
 from schemakit.schema.lending.loan import Loan
 from schemakit.schema.lending.parts import is_same
 from schemakit.schema.lending.replica import Replica, items_of
+from schemakit.schema.lent_writes import has_large_parts
 from schemakit.schema.readonly import mutation_refused
 from schemakit.schema.reducers import append, messages
 from schemakit.writes.draft import Draft
@@ -46,11 +47,13 @@ def with_edits(
 
 
 def _rewritten(draft: Draft, loan: Loan, returned: list[Values]) -> Iterator[object]:
-    """The lent values that the updates may have been built from."""
+    """The lent values that the updates may be made of, where a small one would be taken whole."""
     for name, value in chain(*map(dict.items, returned)):
-        if (replica := loan.find(name)) and (spec := draft.layout.fields.get(name)):
-            if not spec.reducer or isinstance(value, Replace | Overwrite) or restates(value, replica.value):
-                yield replica.value
+        replica, spec = loan.find(name), draft.layout.fields.get(name)
+        if not (replica and spec and has_large_parts(spec, replica)):
+            continue
+        if not spec.reducer or isinstance(value, Replace | Overwrite) or restates(value, replica.value):
+            yield replica.value
 
 
 def _as_writes(

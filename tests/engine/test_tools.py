@@ -22,7 +22,7 @@ from langgraph.graph import END, START, MessagesState as PlainState, StateGraph 
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
-from pydantic import AfterValidator, BaseModel, Field, SecretStr, TypeAdapter, field_serializer
+from pydantic import AfterValidator, BaseModel, Field, SecretStr, TypeAdapter, create_model, field_serializer
 
 from schemakit import Agent, Engine, Live, LLMState, SchemaError
 from schemakit.reducers import append
@@ -424,6 +424,32 @@ def test_a_langchain_tool_that_has_changed_is_described_again():
     assert list(parameters_of(shared)) == ["at"]
     shared.name = "peek"
     assert Engine(ScriptedModel(), tools=[shared]).tools[0].name == "peek"
+
+
+def test_a_langchain_tool_whose_field_has_changed_is_described_again():
+    shared = tool(double)
+    [name] = parameters_of(shared)
+    shared.args_schema.model_fields[name].description = "Any whole number."
+    shared.args_schema.model_rebuild(force=True)
+    assert parameters_of(shared)[name]["description"] == "Any whole number."
+
+
+def test_a_langchain_tool_that_makes_its_own_schema_is_asked_each_time():
+    class Query(BaseTool):
+        name: str = "query"
+        description: str = "Query a table."
+        column: str = "city"
+
+        def get_input_schema(self, config=None):
+            return create_model("Filter", **{self.column: (str, ...)})
+
+        def _run(self, **args):
+            return ""
+
+    shared = Query()
+    assert list(parameters_of(shared)) == ["city"]
+    shared.column = "year"
+    assert list(parameters_of(shared)) == ["year"]
 
 
 def test_a_description_does_not_keep_its_tool_alive():

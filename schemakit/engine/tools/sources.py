@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from copy import deepcopy
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
 from weakref import WeakKeyDictionary, finalize
@@ -108,8 +107,13 @@ def _from_class(model: type[BaseModel]) -> Tool:
 
 def _from_langchain(tool: BaseTool) -> Tool:
     """Making the schemas is slow, so agents that are built for each request share them."""
+    from langchain_core.tools import BaseTool
+
     parameters = _hints(body_of(tool), tool.name)
-    read = tool.name, is_freeform(tool), parameters, _settings_of(tool), deepcopy(tool.args_schema)
+    if type(tool).get_input_schema is not BaseTool.get_input_schema:  # It may give another schema each time.
+        return _description_of(tool, parameters).standing_for(tool)
+    content = repr(getattr(tool.args_schema, "model_fields", tool.args_schema))
+    read = tool.name, is_freeform(tool), parameters, _settings_of(tool), content
     if (known := _descriptions.get(id(tool))) is None:
         finalize(tool, _descriptions.pop, id(tool), None)
     if known is None or known[0] != read:

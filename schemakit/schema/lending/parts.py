@@ -9,13 +9,16 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from copy import copy
-from itertools import chain, compress, count
-from operator import is_, not_
+from functools import reduce
+from itertools import compress, count
+from operator import iadd, is_, not_
 from typing import Any
 
 from pydantic import ValidationError
 
 from schemakit.schema.lending.copies import ATOMS, attributes_of, contents_of, set_attributes, structure_of
+
+_PLAIN = frozenset({list, dict})
 
 
 class Attributes:
@@ -93,15 +96,17 @@ def is_same(one: object, other: object) -> bool:
         return False
 
 
-def are_identical(parts: Iterable[Any], snapshots: Iterable[Any]) -> bool:
+def are_identical(parts: list[Any], snapshots: list[Any]) -> bool:
     """Whether lists and dicts that equal their snapshots also hold the very same items, in the same order."""
-    parts = list(parts)
-    plain = list(map({list, dict}.__contains__, map(type, parts)))
-    parts, snapshots = list(compress(parts, plain)), list(compress(snapshots, plain))
-    if not all(map(is_, gc.get_referents(*parts), gc.get_referents(*snapshots))):
-        return False
-    dicts = list(map(dict.__instancecheck__, parts))  # Their referents leave out keys that are text.
-    return [*chain(*compress(parts, dicts))] == [*chain(*compress(snapshots, dicts))]
+    if not _PLAIN.issuperset(map(type, parts)):
+        plain = list(map(_PLAIN.__contains__, map(type, parts)))
+        parts, snapshots = list(compress(parts, plain)), list(compress(snapshots, plain))
+    # A dict's referents leave out keys that are text.
+    return all(map(is_, gc.get_referents(*parts), gc.get_referents(*snapshots))) and _flat(parts) == _flat(snapshots)
+
+
+def _flat(groups: Iterable[Iterable[Any]]) -> list[Any]:
+    return reduce(iadd, groups, [])
 
 
 def is_intact(part: Any, snapshot: Any) -> bool:
@@ -116,7 +121,7 @@ def changed_items(parts: list[Any], snapshots: list[Any], *, exact: bool) -> lis
     others = [True] * len(parts)
     for at in changed:
         others[at] = False
-    if are_identical(chain(*compress(parts, others)), chain(*compress(snapshots, others))):
+    if are_identical(_flat(compress(parts, others)), _flat(compress(snapshots, others))):
         return changed
     return [at for at, is_equal in enumerate(others) if not (is_equal and are_identical(parts[at], snapshots[at]))]
 

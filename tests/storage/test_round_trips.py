@@ -3,17 +3,23 @@
 import asyncio
 import signal
 import threading
+import time
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import psycopg
 import pytest
+from langgraph.checkpoint.serde.types import RESUME
+from langgraph.types import interrupt
 
 from schemakit import Agent, Engine, StoredStateError
+from schemakit.graph.checkpoints.run_saver import RunSaver
 from schemakit.modes import SYNC, drive as run_sync
 from schemakit.storage.backends.postgres.locks import connections_to
+from schemakit.storage.backends.postgres.store import _Routed
 from schemakit.storage.backends.recent import Gap
-from schemakit.testing import ScriptedModel
+from schemakit.testing import ScriptedModel, call
 from tests.postgres import find_pgbouncer, pgbouncer
 from tests.storage.support import agent_with, on, said, sql
 from tests.storage.workers import first_turn, running, wait_until
@@ -157,3 +163,24 @@ def test_the_check_of_a_cached_state_does_not_fetch_the_latest_checkpoint_again(
         store, ids = one.graph.checkpointer, [snapshot.checkpoint for snapshot in one.history("t")]
         between = run_sync(store._fill(SYNC, Gap.since(store.recent.link_of("t"), "t", "")))
     assert {saved.checkpoint["id"] for saved in between} == set(ids[1:4])
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"), [(_Routed, "forward"), (RunSaver, "on_put_writes")], ids=["begun", "not yet begun"]
+)
+def test_writes_that_the_last_save_overtakes_do_not_fail_the_run(postgres_url, drive, monkeypatch, owner, name):
+    def confirm() -> str:
+        """Ask."""
+        return interrupt("Sure?")
+
+    async def slowly(self, mode, *args, **kwargs):
+        if any(isinstance(arg, list | deque) and any(channel == RESUME for channel, _ in arg) for arg in args):
+            await mode.call(time.sleep, 0.1)
+        return await at_once(self, mode, *args, **kwargs)
+
+    at_once = getattr(owner, name)
+    with Agent(Engine(ScriptedModel([call("confirm"), "done"]), tools=[confirm]), checkpointer=postgres_url) as agent:
+        [pause] = agent.run("go", thread="t").pending
+        monkeypatch.setattr(owner, name, slowly)
+        assert drive(agent).resume("t", {pause.id: "yes"}).output == "done"
+        assert (said(agent.get_state("t"), "tool"), sql(postgres_url, LOCKS)) == (["yes"], [(0,)])

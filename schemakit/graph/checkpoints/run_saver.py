@@ -83,6 +83,8 @@ class RunSaver(ThreadSaver):
         self._stored = ""
         """The id of the latest checkpoint that is stored."""
         self._ordering = threading.Lock()
+        self._writes_aside = False
+        """Whether LangGraph has had writes stored in the background. No checkpoint waits for those."""
         self._has_ended = False
         """Whether the last save has begun, which may free the thread."""
 
@@ -233,8 +235,9 @@ class RunSaver(ThreadSaver):
 
     async def _store(self, mode: Mode, put: Put) -> RunnableConfig:
         self._input, stored = None, put.checkpoint["id"]
-        if self._cache and self._ends_with(put):
-            self._has_ended = True
+        with self._ordering:
+            self._has_ended = bool(self._cache) and self._ends_with(put)
+        if self._cache and self._has_ended:
             self._cache.unlock_after(str(put.config["configurable"]["thread_id"]), stored)
         result = await super()._put(mode, put)
         if (link := self._link_at(stored)) and is_start(link.plain):
@@ -249,8 +252,9 @@ class RunSaver(ThreadSaver):
 
     def _ends_with(self, put: Put) -> bool:
         """Whether nothing will be stored after this checkpoint. The writes of the step before it were kept back."""
-        is_settled = put.config["configurable"].get("checkpoint_id") in self._held and not self._ahead
-        return is_settled and not due_nodes(put.checkpoint["channel_values"].items()) and not self._run.left_over()
+        if self._ahead or self._writes_aside or put.config["configurable"].get("checkpoint_id") not in self._held:
+            return False
+        return not due_nodes(put.checkpoint["channel_values"].items()) and not self._run.left_over()
 
     async def _take(self, mode: Mode, pending: TaskWrites) -> None:
         if self._answered and pending.writes[-1][0] == ERROR:
@@ -261,8 +265,11 @@ class RunSaver(ThreadSaver):
             self._held[pending.checkpoint] = pending
         elif self._run.is_worth_storing() and not self._is_stored(pending):
             with self._ordering:
+                if self._has_ended:  # The last checkpoint has overtaken them, and holds what they did.
+                    return None
                 if pending.checkpoint > self._stored:
                     return self._ahead.append(pending)
+                self._writes_aside = True
             await self._put_writes(mode, pending)
         return None
 

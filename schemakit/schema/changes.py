@@ -21,10 +21,10 @@ from schemakit.schema.custom_reducers import UNSET, of_own_type, reduced
 from schemakit.schema.fields import Batched, ByChannel, FieldSpec
 from schemakit.schema.lending.copies import ATOMS
 from schemakit.schema.lending.loan import Replicas
-from schemakit.schema.lending.parts import is_same
+from schemakit.schema.lending.parts import is_same, uncopied
 from schemakit.schema.lending.replica import Replica
 from schemakit.schema.lent_writes import from_lent
-from schemakit.schema.limits import SHALLOW, check_size
+from schemakit.schema.limits import SHALLOW, TooDeep, check_size
 from schemakit.schema.readonly import kind_of, read_only
 from schemakit.schema.reducers import Reducer, add, append, as_messages, empty_of, merge, messages
 
@@ -119,7 +119,7 @@ def change_for(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Repl
         if lent and (change := _lent_change(spec, op, value, state, lent, trusted)):
             return change
         if (depth := _depth_of(spec, value)) is None:
-            return Change(spec, op, value, NOT_PLAIN, spec.reducer if op == "reduce" else None)
+            return _held_change(spec, op, value, state, trusted)
         change = _stored_change(spec, op, value, state, trusted)
         if depth > SHALLOW:
             check_size(change.plain, iterators=True)
@@ -153,20 +153,37 @@ def _depth_of(spec: FieldSpec, value: object) -> int | None:
     """None for a value past the limits that a plain state takes as it is, since nothing will be stored."""
     try:
         return check_size(value, iterators=is_holding() and (spec.lenient or not spec.converts_iterators))
-    except Misfit:
-        if spec.lenient and is_holding():
+    except Misfit as misfit:
+        if is_holding() and (spec.lenient or (spec.channel is not None and isinstance(misfit, TooDeep))):
             return None
         raise
 
 
-def _stored_change(spec: FieldSpec, op: Op, value: Any, state: Mapping[str, Any], trusted: bool) -> Change:
+def _checked(spec: FieldSpec, op: Op, value: Any, state: Mapping[str, Any], trusted: bool) -> Any:
     if spec.reducer is messages:
-        value = checked_messages(spec, value, state, trusted, removals=op == "reduce")
-    elif op == "reduce" and not isinstance(spec.reducer, Reducer):
+        return checked_messages(spec, value, state, trusted, removals=op == "reduce")
+    if trusted:
+        return value
+    _refuse_lone_model(spec, value)
+    return validated(spec, spec.validate_write, value, state)
+
+
+def _held_change(spec: FieldSpec, op: Op, value: Any, state: Mapping[str, Any], trusted: bool) -> Change:
+    """A write that cannot be copied. It is validated all the same."""
+    if op == "reduce" and not isinstance(spec.reducer, Reducer):
+        return Change(spec, op if trusted else "reduce unchecked", value, NOT_PLAIN, spec.reducer)
+    value = uncopied(_checked(spec, op, value, state, trusted), value)
+    if op == "reduce":
+        return Change(spec, op, value, NOT_PLAIN, spec.reducer)
+    if spec.reducer or not spec.rules:
+        check_whole(spec, value, state)
+    return Change(spec, op, value, NOT_PLAIN)
+
+
+def _stored_change(spec: FieldSpec, op: Op, value: Any, state: Mapping[str, Any], trusted: bool) -> Change:
+    if op == "reduce" and not isinstance(spec.reducer, Reducer):
         return _custom_change(spec, value, state, trusted)
-    elif not trusted:
-        _refuse_lone_model(spec, value)
-        value = validated(spec, spec.validate_write, value, state)
+    value = _checked(spec, op, value, state, trusted)
     if op == "reduce":
         return Change(spec, op, *copied(spec.change_shape, value), spec.reducer)
     value, plain = copied(spec.shape, value)

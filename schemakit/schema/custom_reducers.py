@@ -80,7 +80,7 @@ def _kept(spec: FieldSpec, value: Any) -> Any:
     try:
         return copied(spec.shape, value)[0]
     except RecursionError:
-        if spec.lenient and is_holding():
+        if is_holding() and (spec.lenient or spec.channel is not None):
             return value
         raise Misfit("what its reducer returns may not contain itself") from None
 

@@ -27,6 +27,10 @@ _MAPPINGS = (dict, UserDict, ChainMap, MappingProxyType)
 _COLLECTIONS = (list, tuple, set, frozenset, deque, UserList, range, array, KeysView, ValuesView, ItemsView)
 
 
+class TooDeep(Misfit):
+    """A value that is nested past the limit, as any that contains itself is."""
+
+
 def check_size(value: Any, *, iterators: bool = False) -> int:
     """Returns the value's depth. An object that the codec does not take apart is one value, as `iterators` may be."""
     level, values, size = [value], 0, 0
@@ -60,7 +64,7 @@ def check_size(value: Any, *, iterators: bool = False) -> int:
         if len(level) <= _WIDE < len(below) and _goes_too_deep(value):
             break
         level = below
-    raise Misfit(f"a write may be nested at most {MAX_DEPTH} deep, and may not contain itself")
+    raise TooDeep(f"a write may be nested at most {MAX_DEPTH} deep, and may not contain itself")
 
 
 def _goes_too_deep(value: Any) -> bool:

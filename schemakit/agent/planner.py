@@ -26,7 +26,7 @@ from schemakit.agent.protocol.plans import (
 from schemakit.agent.result import OutputT
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.runtime.turn import Turn
-from schemakit.agent.tools.conversation import progress_in
+from schemakit.agent.tools.conversation import restore_progress
 from schemakit.agent.tools.permissions import allowed
 from schemakit.engine.engine import Engine
 from schemakit.engine.outputs import output_tool
@@ -155,8 +155,7 @@ class PlanLoop(Loop):
         return task.draft.write({"plan_verdict": Validated(output)}, owner=RUNTIME)
 
     async def take_stock(self, turn: Turn, results: list[ToolMessage]) -> str | None:
-        if not turn.values["step_count"] and (progress := progress_in(turn.run.inheritance)):
-            turn.draft.write(progress, owner=RUNTIME)  # A team is asking again, after an error cut the plan short.
+        if restore_progress(turn.run.inheritance, turn.draft):
             results = last_exchange(turn.values["messages"])[1]
         values = turn.values
         phase, verdict = values["plan_phase"], values["plan_verdict"]

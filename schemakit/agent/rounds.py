@@ -22,7 +22,7 @@ from schemakit.agent.runtime.run import AgentRun
 from schemakit.agent.runtime.side_calls import charging
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.runtime.turn import Turn
-from schemakit.agent.tools.conversation import ANSWERED_BY, Conversation, progress_in
+from schemakit.agent.tools.conversation import ANSWERED_BY, Conversation, restore_progress
 from schemakit.agent.tools.dispatcher import Dispatcher
 from schemakit.agent.tools.outcome import result_for
 from schemakit.agent.tools.permissions import Denied, permit
@@ -127,8 +127,7 @@ class Rounds:
 
     async def _decide(self, turn: Turn) -> AnyCommand | None:
         values = turn.values
-        if not values["step_count"] and (progress := progress_in(turn.run.inheritance)):
-            turn.draft.write(progress, owner=RUNTIME)
+        if restore_progress(turn.run.inheritance, turn.draft):
             return _ask_again(turn.draft)
         if values["agent_errors"]:
             over = await turn.run.over_limit(turn.mode)

@@ -8,6 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from schemakit.graph import Inheritance
 from schemakit.schema.layout import Values
+from schemakit.schema.markers import RUNTIME
 from schemakit.schema.readonly import read_only
 from schemakit.storage.backends.store import digest
 from schemakit.writes.draft import Draft
@@ -88,8 +89,12 @@ class Conversation(Inheritance):
         return bool(message.response_metadata.get(ANSWERED_BY) == self.label)
 
 
-def progress_in(inheritance: Inheritance) -> Values | None:
-    return inheritance.progress if isinstance(inheritance, Conversation) else None
+def restore_progress(inheritance: Inheritance, draft: Draft) -> bool:
+    """In the first step of a member that its team asks again, write how far it had got. Gives whether it did."""
+    if draft.values["step_count"] or not (isinstance(inheritance, Conversation) and inheritance.progress):
+        return False
+    draft.write(inheritance.progress, owner=RUNTIME)
+    return True
 
 
 def _fingerprint(messages: Messages) -> str:

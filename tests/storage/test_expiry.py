@@ -101,9 +101,10 @@ class Euros(StateSchema):
     status: Annotated[str, lambda old, new: new] = "new"
 
 
-@pytest.mark.parametrize("pauses_before", [1, 2])
-@pytest.mark.parametrize("stop", ["pause", "breakpoint"])
-def test_a_paused_child_is_migrated_although_its_start_has_expired(place, stop, pauses_before):
+def in_cents():
+    """The next version of `Euros`, and the states that its migration has seen."""
+    seen = set()
+
     class Cents(StateSchema, version=2):
         cents: Annotated[int, operator.add] = 0
         status: Annotated[str, lambda old, new: new] = "new"
@@ -113,18 +114,25 @@ def test_a_paused_child_is_migrated_although_its_start_has_expired(place, stop, 
             seen.add((old["euros"], old["status"]))
             return {"cents": old["euros"] * 100, "status": old["status"].upper()}
 
+    return Cents, seen
+
+
+@pytest.mark.parametrize("pauses_before", [1, 2])
+@pytest.mark.parametrize("stop", ["pause", "breakpoint"])
+def test_a_paused_child_is_migrated_although_its_start_has_expired(place, stop, pauses_before):
     def graph(state):
         waits = [(name, lambda _: interrupt("?") and None if stop == "pause" else None) for name in "ab"]
         inner = StateGraph(state).add_sequence([("pay", lambda _: {"euros": 2, "status": "paid"}), *waits])
         child = inner.add_edge(START, "pay").compile(interrupt_before=["a", "b"] if stop == "breakpoint" else None)
         return StateGraph(state).add_node("inner", child).add_edge(START, "inner").compile(saver)
 
-    seen, go_on = set(), Command(resume="yes") if stop == "pause" else None
+    cents, seen = in_cents()
+    go_on = Command(resume="yes") if stop == "pause" else None
     with bare(place) as saver:
-        for state, input in [(Euros, {"euros": 10}), (Euros if pauses_before == 2 else Cents, go_on)]:
+        for state, input in [(Euros, {"euros": 10}), (Euros if pauses_before == 2 else cents, go_on)]:
             graph(state).invoke(input, on("t"))
             keep_latest(saver, place)
-        assert graph(Cents).invoke(go_on, on("t")) == {"cents": 1200, "status": "PAID"}
+        assert graph(cents).invoke(go_on, on("t")) == {"cents": 1200, "status": "PAID"}
     assert seen == {(10, "new"), (12, "paid")}
 
 
@@ -137,21 +145,13 @@ def paying(state, db, write):
 @pytest.mark.parametrize("owned", [False, True])
 @pytest.mark.parametrize(("durability", "compacts"), [("sync", True), ("exit", False), ("exit", True)])
 def test_a_paused_child_is_migrated_although_its_start_was_compacted_or_never_stored(owned, durability, compacts):
-    class Cents(StateSchema, version=2):
-        cents: Annotated[int, operator.add] = 0
-        status: Annotated[str, lambda old, new: new] = "new"
-
-        @migration(to=2)
-        def up(cls, old):
-            seen.add((old["euros"], old["status"]))
-            return {"cents": old["euros"] * 100, "status": old["status"].upper()}
-
-    seen, db = set(), Threads(InMemorySaver()) if owned else InMemorySaver()
+    cents, seen = in_cents()
+    db = Threads(InMemorySaver()) if owned else InMemorySaver()
     old = paying(Euros, db, {"euros": 2, "status": "paid"})
     old.invoke({"euros": 10}, on("t"), durability=durability)
     for _ in range(2 * compacts):
         old.threads.compact("t")
-    assert paying(Cents, db, {}).invoke(Command(resume="yes"), on("t")) == {"cents": 1200, "status": "PAID"}
+    assert paying(cents, db, {}).invoke(Command(resume="yes"), on("t")) == {"cents": 1200, "status": "PAID"}
     assert seen == {(10, "new"), (12, "paid")}
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.types import Command
@@ -85,12 +85,12 @@ class Answers:
         turn.note(bad_outputs=(count := turn.values["run_record"].bad_outputs + 1))
         return "invalid_output" if count > (RETRIES if self.output.retries else 0) else None
 
-    async def finish(self, turn: Turn, reason: str) -> Next:
+    async def finish(self, turn: Turn, reason: str, *, only: Literal["shared"] | None = None) -> Next:
         limit = turn.values["run_record"].limit
         if self.host:  # Middleware may rewrite an answer, or send the model back to work, but it undoes no stop.
             in_prose = reason == "completed" and self.output.takes_text and new_reply(turn)
             try:
-                jump = await self.host.run(turn, "after_agent")
+                jump = await self.host.run(turn, "after_agent", only=only)
             except LimitReached as reached:  # The hook may have been about to check the answer.
                 reason = reached.stop.reason if reason == "completed" else reason
                 turn.draft.record(final_output=None, stop_reason=reason)

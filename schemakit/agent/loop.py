@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import END, START
 from langgraph.errors import GraphInterrupt
@@ -26,7 +26,15 @@ from schemakit.agent.tools.foreign import guarding
 from schemakit.agent.tools.injection import as_traced
 from schemakit.agent.tools.permissions import allowed
 from schemakit.engine.prompts import system_message, with_system
-from schemakit.engine.providers.replies import answer_in, calls_of, cut_short, is_empty, is_suspended, last_exchange
+from schemakit.engine.providers.replies import (
+    answer_in,
+    calls_of,
+    cut_short,
+    is_empty,
+    is_suspended,
+    last_exchange,
+    unanswered_ids,
+)
 from schemakit.events import ToolResult
 from schemakit.graph import GraphBuilder, TaskNode, ungrouped
 from schemakit.modes import Mode
@@ -108,8 +116,9 @@ class Loop(Answers):
         reason = await self.take_stock(turn, self._new_results(turn))
         if turn.values["run_record"].limit or (reason and reason != "max_revisions"):
             return await self.finish(turn, reason or "")
+        messages = turn.values["messages"]
         if self.hand_over and await self.hand_over(turn):
-            return AGAIN
+            return await self._after_transfer(turn, messages)
         if reason or turn.values["step_count"] >= turn.run.max_steps:
             return await self._ask_unless(turn, Stop(reason or "max_steps", is_limit=True))
         if not (run := turn.run).metered:
@@ -119,6 +128,12 @@ class Loop(Answers):
             return await self._ask_unless(turn, await run.meter.reserve(turn.mode, turn.task))
         finally:
             run.meter.release(turn.task)
+
+    async def _after_transfer(self, turn: Turn, before: list[BaseMessage]) -> Next:
+        """The member's middleware has ended its part. Calls that it has put back, as for a front end, end the run."""
+        if (now := turn.values["messages"]) is before or unanswered_ids(now) <= unanswered_ids(before):
+            return AGAIN
+        return await self.finish(turn, "ended_by_middleware", only="shared")
 
     def _ends(self, stop: Stop | None) -> bool:
         """Whether a stop leaves the model no last answer."""

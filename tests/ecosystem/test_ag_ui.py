@@ -10,14 +10,14 @@ from ag_ui.encoder import EventEncoder
 from ag_ui_langgraph import LangGraphAgent
 from copilotkit import CopilotKitMiddleware, LangGraphAGUIAgent
 from langchain.agents import create_agent
-from langchain.agents.middleware import AgentMiddleware, TodoListMiddleware
+from langchain.agents.middleware import AgentMiddleware, TodoListMiddleware, after_agent
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import interrupt
 from typing_extensions import TypedDict
 
-from schemakit import Agent, Engine, LLMState, SchemaWarning, UpdateError
+from schemakit import Agent, Engine, LLMState, MultiAgent, SchemaWarning, UpdateError
 from schemakit.testing import ScriptedModel
 
 pytestmark = pytest.mark.filterwarnings(
@@ -182,6 +182,35 @@ def test_the_servers_calls_run_beside_the_front_ends(build):
         ("tool", "3"),
         ("assistant", "Both."),
     ]
+
+
+def test_a_front_ends_call_beside_a_transfer_is_answered_before_the_next_agent_speaks():
+    ended = []
+
+    def noting(name):
+        return after_agent(lambda state, runtime: ended.append(name), name=name)
+
+    def team(model, middleware):
+        members = [Agent(Engine(model), name=name, plugins=[*middleware, noting(name)]) for name in "ab"]
+        options = {"plugins": [noting("team")], "state": Tolerant, "checkpointer": InMemorySaver()}
+        return MultiAgent(members, mode="handoff", **options).graph
+
+    page = Page(team, [calls("paint", "transfer_to_b"), "It is red."], *WITH_COPILOT).say("Go.", tools=[PAINT])
+    assert page.shown[1:] == [("assistant", "", "paint", "transfer_to_b"), ("tool", "Transferred to b.")]
+    assert ended == ["a", "team"]
+    page.messages.append(ToolMessage(id="result", tool_call_id="paint", content="painted"))
+    assert page.send(tools=[PAINT]).shown[3:] == [("tool", "painted"), ("assistant", "It is red.")]
+    assert page.model.offered[-1] == ["transfer_to_a", "paint"]
+    assert "painted" in [message.text for message in page.model.prompts[-1]]
+
+
+def test_a_front_ends_call_from_before_a_transfer_reaches_the_page():
+    def team(model, middleware):
+        members = [Agent(Engine(model, tools=[add]), name=name, plugins=middleware) for name in "ab"]
+        return MultiAgent(members, mode="handoff", state=Tolerant, checkpointer=InMemorySaver()).graph
+
+    page = Page(team, [calls("paint", "add"), calls("transfer_to_b")], *WITH_COPILOT).say("Go.", tools=[PAINT])
+    assert page.shown[1] == ("assistant", "", "paint", "add") and page.shown[-1] == ("tool", "Transferred to b.")
 
 
 def test_middleware_reads_a_key_that_is_no_identifier(build):

@@ -122,7 +122,7 @@ class HandoffDefinition(AgentDefinition):
         if successor == name:
             return False
         if host := self.loops[name].host:
-            await host.run(turn, "after_agent", own_only=True)
+            await host.run(turn, "after_agent", only="own")
         values, others = turn.values, _others(turn.values, name)
         share = Share(steps=values["step_count"] - others.steps, usage=run_usage(values) - others.usage)
         turn.draft.record(team_shares={**values["team_shares"], name: share})

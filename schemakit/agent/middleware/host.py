@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import product
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Literal, cast
 
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain.agents.middleware.types import OmitFromSchema
@@ -74,15 +74,15 @@ class MiddlewareHost:
     async def before_model(self, turn: Turn) -> str | None:
         if self._having["before_agent"] and not turn.values["run_record"].begun:
             turn.note(begun=True)
-            jump = await self.run(turn, "before_agent", own_only=turn.values["step_count"] > 0)
+            jump = await self.run(turn, "before_agent", only="own" if turn.values["step_count"] else None)
             if jump and jump != "model":
                 return jump
         return await self.run(turn, "before_model")
 
-    async def run(self, turn: Turn, hook: str, *, own_only: bool = False) -> str | None:
+    async def run(self, turn: Turn, hook: str, *, only: Literal["own", "shared"] | None = None) -> str | None:
         """Run one hook of each middleware, after-hooks in reverse, until one asks to jump."""
         for middleware in self._having[hook][:: -1 if hook.startswith("after") else 1]:
-            if own_only and middleware in self._shared:
+            if only and only != ("shared" if middleware in self._shared else "own"):
                 continue
             if jump := await self._call(turn, middleware, hook):
                 return jump

@@ -108,6 +108,12 @@ def last_exchange(messages: Sequence[BaseMessage]) -> tuple[AIMessage | None, li
     return None, []
 
 
+def unanswered_ids(messages: Sequence[BaseMessage]) -> set[str]:
+    """The ids of the calls, in any reply, that have no result."""
+    asked = {call["id"] for message in messages if isinstance(message, AIMessage) for call in calls_of(message)}
+    return asked - {message.tool_call_id for message in messages if isinstance(message, ToolMessage)}
+
+
 def open_calls(messages: Sequence[BaseMessage]) -> list[Any]:
     """The calls of the last reply that have no result yet."""
     reply, results = last_exchange(messages)

@@ -26,6 +26,7 @@ from schemakit.agent.tools.foreign import guarding
 from schemakit.agent.tools.injection import as_traced
 from schemakit.agent.tools.permissions import allowed
 from schemakit.engine.prompts import system_message, with_system
+from schemakit.engine.providers.clients import is_pipeline
 from schemakit.engine.providers.replies import (
     answer_in,
     calls_of,
@@ -65,7 +66,7 @@ class Loop(Answers):
         offered = {name: e for name, e in self.entries.items() if name in own or e.engine == assembly.main}
         self.tools = dict.fromkeys(name for name, e in offered.items() if e.tool.route != "parse_output")
         self._all = self.tools | dict.fromkeys(self.output.tools)
-        self._hooked = bool(self.hooks.plugins or self.host)
+        self._hooked = bool(self.hooks.plugins or self.host) or is_pipeline(self.engine.model)
         self._revisits = bool(self.host or self.hooks.after_model)
         wrap = host.wrap_tool if host and host.wraps_tools else None
         self.dispatcher = Dispatcher(assembly, self.on_offer, self.accept_output, wrap)

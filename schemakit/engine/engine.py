@@ -130,11 +130,8 @@ class Engine(Generic[OutputT]):
                 f"engine {name!r} is given a function's schema as a tool, with nothing to run. "
                 "Pass StructuredTool(name=..., description=..., args_schema=schema, func=...)."
             )
-        for client in clients_of(self.model) if (given or self.tools) and not isinstance(self.model, Inherit) else ():
-            if not is_configurable(client) and not hasattr(client, "bind_tools"):
-                raise SchemaError(
-                    f"engine {name!r} has tools, which a {type(client).__name__} cannot take. Pass a chat model."
-                )
+        if (given or self.tools) and not isinstance(self.model, Inherit):
+            _check_takes_tools(self.model, name)
         refuse_duplicates([*(tool.name for tool in self.tools), *self.inherited_tools], f"tools of engine {name!r}")
         self._template = Template(system if isinstance(system, str) else "")
         self.template_fields = self._template.fields
@@ -228,6 +225,8 @@ class Engine(Generic[OutputT]):
         if isinstance(self.model, Inherit):
             raise SchemaError(f"engine {self.name!r} inherits model {self.model.name!r}, but has no parent.")
         if (offer := self._offers.get((tools, is_last))) is None:
+            if tools:  # They may be its agent's children or transfers.
+                _check_takes_tools(self.model, self.name)
             offer = offer_of(tools)
             offer = self.offer([*offer.tools, *(() if is_last else self.provider_tools)], offer.settings, is_last)
             self._offers[tools, is_last] = offer
@@ -280,6 +279,13 @@ def refuse_duplicates(names: Sequence[str], what: str) -> None:
     if len(set(names)) < len(names):
         repeated = sorted({name for name in names if names.count(name) > 1})
         raise SchemaError(f"two {what} are named {quoted(repeated)}. Rename one.")
+
+
+def _check_takes_tools(model: object, name: str) -> None:
+    for client in clients_of(model):
+        if not is_configurable(client) and not hasattr(client, "bind_tools"):
+            kind = type(client).__name__
+            raise SchemaError(f"engine {name!r} has tools, which a {kind} cannot take. Pass a chat model.")
 
 
 def _model_named(name: str) -> Any:

@@ -4,12 +4,13 @@ import logging
 import threading
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage
 
 from schemakit.agent.protocol.plugin import Blueprint, ModelCall, Plugin, Stop
-from schemakit.engine.providers.clients import clients_of
+from schemakit.engine.providers.clients import clients_of, is_pipeline
 from schemakit.engine.providers.prices import CHARACTERS_PER_TOKEN, listed_cost, model_name, names_of
 from schemakit.engine.usage import Usage, is_from_cache
 from schemakit.errors import SchemaError
@@ -67,7 +68,7 @@ class Budget(Plugin):
 
     def check(self, agent: Blueprint) -> None:
         for model in agent.models if self._priced else ():
-            for client in clients_of(model):
+            for client in filterfalse(is_pipeline, clients_of(model)):  # Its models are priced as they answer.
                 self._cost(client, AIMessage(""), Usage())
 
     def charge(self, call: ModelCall) -> Usage:

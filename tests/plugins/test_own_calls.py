@@ -7,11 +7,12 @@ from contextlib import suppress
 import pytest
 from langchain.agents import create_agent, middleware as lc
 from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import StructuredTool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 
-from schemakit import MultiAgent
+from schemakit import Agent, Engine, MultiAgent, SchemaError
 from schemakit.plugins import Approval, Budget, Guard, Timeout, WrapUp
 from schemakit.testing import ScriptedModel, call
 from tests.agent.support import after_calling, results, scripted
@@ -209,3 +210,78 @@ def test_a_tools_model_call_that_fails_is_not_counted():
         return ScriptedModel(broken).invoke("hi").text
 
     assert scripted(after_calling(call("work")), work).run("go").usage.model_calls == 2
+
+
+def using(tokens):
+    used = {"input_tokens": tokens, "output_tokens": 0, "total_tokens": tokens}
+    return lambda prompt: AIMessage("aside", usage_metadata=used)
+
+
+def rebuilt(reply):
+    return AIMessage(reply.text.upper())
+
+
+PIPELINES = {
+    "a new reply": (lambda model: model | rebuilt, 1),
+    "the same reply": (lambda model: model | (lambda reply: reply), 1),
+    "retried": (lambda model: (model | rebuilt).with_retry(), 1),
+    "a function": (lambda model: RunnableLambda(lambda prompt: rebuilt(model.invoke(prompt))), 1),
+    "two models": (lambda model: model | (lambda reply: [reply]) | model, 2),
+    "a sum": (lambda model: model | (lambda reply: [reply]) | model | using(200), 2),
+    "no chat model": (lambda model: RunnableLambda(using(100)), 1),
+}
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("plugins", [[], [Budget(calls=2)]])
+@pytest.mark.parametrize("kind", PIPELINES)
+def test_each_model_in_a_pipeline_counts_once(kind, plugins, is_async):
+    pipeline, calls = PIPELINES[kind]
+    agent = Agent(Engine(pipeline(ScriptedModel(using(100)))), plugins=plugins)
+    result = asyncio.run(agent.arun("go")) if is_async else agent.run("go")
+    assert (result.stop_reason, result.usage.model_calls, result.usage.input_tokens) == (
+        "completed",
+        calls,
+        100 * calls,
+    )
+    assert result.state.usage == result.usage
+
+
+def test_a_budget_stops_a_pipeline_between_its_models():
+    model = ScriptedModel(using(100))
+    result = Agent(Engine(model | (lambda reply: [reply]) | model), plugins=[Budget(calls=1)]).run("go")
+    assert (result.stop_reason, result.usage.input_tokens, len(model.prompts)) == ("budget_exhausted", 100, 1)
+
+
+def test_a_step_that_reports_usage_of_its_own_counts_beside_the_models():
+    assert Agent(Engine(ScriptedModel(using(100)) | using(500))).run("go").usage.input_tokens == 600
+
+
+def test_the_models_in_a_pipeline_are_priced():
+    budget = Budget(cost=1, prices={"scripted": (2, 2)})
+    result = Agent(Engine(ScriptedModel(using(1000)) | rebuilt), plugins=[budget]).run("go")
+    assert result.usage.cost == pytest.approx(0.002)
+
+
+@pytest.mark.parametrize("ending", ["error", "budget", "hook"])
+def test_a_member_that_is_cut_short_reports_the_calls_that_its_code_made(ending):
+    model = ScriptedModel(using(100))
+    hook = lc.before_model(lambda state, runtime: model.invoke("hi") and 1 / 0, name="failing")
+    pipeline = model | (lambda reply: 1 / 0 if ending == "error" else [reply]) | model
+    member = Agent(Engine(pipeline), name="member", plugins=[hook] if ending == "hook" else [])
+    result = MultiAgent([member], plugins=[Budget(calls=1)] if ending == "budget" else []).run("go")
+    assert (len(model.prompts), result.usage.model_calls, result.state.usage.input_tokens) == (1, 1, 100)
+
+
+def test_a_team_that_asks_a_failed_member_again_counts_each_call_once(tmp_path):
+    model, outcomes = ScriptedModel(using(100)), iter([0, 1])
+    member = Agent(Engine(model | (lambda reply: 1 / next(outcomes) and reply)), name="member")
+    with MultiAgent([member], checkpointer=tmp_path / "t.db") as team:
+        result = team.resume(team.run("go").thread)
+    assert (result.stop_reason, len(model.prompts), result.state.usage.input_tokens) == ("completed", 2, 200)
+
+
+def test_a_pipeline_that_is_offered_a_child_is_refused_by_name():
+    child = Agent(Engine(ScriptedModel([])), name="child", description="Helps.")
+    with pytest.raises(SchemaError, match="a RunnableSequence cannot take"):
+        Agent(Engine(ScriptedModel([]) | rebuilt), subagents=[child]).run("go")

@@ -8,7 +8,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
 
 from schemakit.agent.protocol.plugin import ModelCall
-from schemakit.agent.runtime.side_calls import charging
+from schemakit.agent.runtime.side_calls import SideCalls, counted_by
 from schemakit.agent.runtime.tokens import Tokens
 from schemakit.agent.runtime.turn import Turn
 from schemakit.context import is_observed, using
@@ -16,7 +16,7 @@ from schemakit.engine.outputs import Output
 from schemakit.engine.providers.binding import Request
 from schemakit.engine.providers.calls import with_unique_ids
 from schemakit.engine.providers.chunks import Chunks
-from schemakit.engine.providers.clients import may_stream
+from schemakit.engine.providers.clients import is_pipeline, may_stream
 from schemakit.engine.usage import Usage
 from schemakit.errors import UpdateError
 from schemakit.graph import hiding_secrets
@@ -48,9 +48,9 @@ async def ask_model(
     listener = chunks or (Chunks() if is_observed(config) or may_stream(model) else None)
     if listener and not is_observed(config):  # The model may have callbacks of its own.
         config = hiding_secrets(config, run)
-    request = Request(prompt)
+    request, inner = Request(prompt), SideCalls(turn.task) if is_pipeline(model) else None
     # A model with a config of its own merges its caller's with the one it is given, tags and all.
-    with using(config), charging(None):
+    with using(config), counted_by(inner):
         reply: AIMessage = await mode.method(
             bound, "invoke", request, listener.added_to(config) if listener else config
         )
@@ -61,10 +61,11 @@ async def ask_model(
         if chunks.message_id not in (None, reply.id):
             reply = reply.model_copy(update={"id": chunks.message_id})
     usage = Usage.of(reply)
-    if run.metered:
-        usage = await run.meter.charge(mode, ModelCall(request.client, prompt, reply, usage), turn.task)
-    turn.draft.record(usage=usage)
-    run.pass_up(usage)
+    if not (inner and inner.covers(usage)):
+        if run.metered:
+            usage = await run.meter.charge(mode, ModelCall(request.client, prompt, reply, usage), turn.task)
+        turn.draft.record(usage=usage)
+        run.pass_up(usage)
     if name := run.definition.reply_name:
         reply = reply.model_copy(update={"name": name})
     return storable(reply, turn)

@@ -33,6 +33,12 @@ class SideCalls(BaseCallbackHandler):
     def __init__(self, task: AgentTask) -> None:
         self._task = task
         self._started: dict[UUID, tuple[SimpleNamespace, list[BaseMessage]]] = {}
+        self._tokens: list[int] = []
+        """What each reply so far has reported."""
+
+    def covers(self, usage: Usage) -> bool:
+        """Whether a pipeline's reply reports nothing but what its models have been charged for."""
+        return bool(self._tokens) and usage.total_tokens in (0, *self._tokens, sum(self._tokens))
 
     def on_chat_model_start(
         self,
@@ -62,12 +68,14 @@ class SideCalls(BaseCallbackHandler):
         reply = next((getattr(each, "message", None) for choices in response.generations for each in choices), None)
         if started is None or not isinstance(reply, AIMessage):
             return
+        reported = Usage.of(reply)
         try:
-            usage = drive(task.run.meter.price(SYNC, ModelCall(*started, reply, Usage.of(reply))))
+            usage = drive(task.run.meter.price(SYNC, ModelCall(*started, reply, reported)))
         except Exception as error:  # A limit that cannot count a call would not hold.
             ending_the_run(error)
             raise
         self._count(run_id, usage - _ONE_CALL)
+        self._tokens.append(reported.total_tokens)
 
     def _count(self, ticket: UUID, usage: Usage) -> None:
         run = self._task.run
@@ -81,6 +89,11 @@ _listener: ContextVar[SideCalls | None] = ContextVar("schemakit_side_calls", def
 register_configure_hook(_listener, inheritable=False)
 
 
-def charging(task: AgentTask | None) -> AbstractContextManager[None]:
-    """Charge the model calls that are made in the block to a task. With None, the block counts its own."""
-    return setting(_listener, SideCalls(task) if task else None)
+def charging(task: AgentTask) -> AbstractContextManager[None]:
+    """Charge the model calls that are made in the block to a task."""
+    return counted_by(SideCalls(task))
+
+
+def counted_by(calls: SideCalls | None) -> AbstractContextManager[None]:
+    """With None, the block counts its own model calls."""
+    return setting(_listener, calls)

@@ -84,7 +84,7 @@ async def _report(turn: Turn, call: Call, run: AgentRun, failure: Exception | No
     if run.channels or not failure:  # Otherwise its input was refused, and it never ran.
         record = {"agent_states": {label: {name: values[name] for name in run.assembly.reported if name in values}}}
         with task.lock:
-            draft.record(usage=run_usage(values))
+            draft.record(usage=sum(run.tabs.values(), run_usage(values)))  # A task that has failed leaves its tab.
         try:
             updates = handed_up(run)
             await vet(turn.mode, task, call, (name for update in updates for name in update))

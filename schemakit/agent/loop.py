@@ -39,6 +39,7 @@ from schemakit.engine.providers.replies import (
 from schemakit.events import ToolResult
 from schemakit.graph import GraphBuilder, TaskNode, ungrouped
 from schemakit.modes import Mode
+from schemakit.writes.draft import MODEL
 
 if TYPE_CHECKING:
     from schemakit.agent.middleware.host import MiddlewareHost
@@ -192,7 +193,7 @@ class Loop(Answers):
         reply = await ask_model(
             turn.mode, turn, engine.model, bound, prompt, self.output if self.output.tools else None
         )
-        turn.draft.write({"messages": reply}, author="the model")
+        turn.draft.write({"messages": reply}, author=MODEL)
 
     async def _review_or_defer(self, turn: Turn) -> Next:
         """A resume would call the model again, so a hook that pauses does so in a step of its own."""

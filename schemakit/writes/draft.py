@@ -21,14 +21,16 @@ from schemakit.schema.layout import EDITS, OUTBOX, Layout, Values
 from schemakit.schema.lending.copies import clone
 from schemakit.schema.lending.loan import Loan, Replicas
 from schemakit.schema.lending.parts import is_same
+from schemakit.schema.markers import RUNTIME
 from schemakit.schema.reducers import Reducer, append, is_message_list, merge, messages, union
 from schemakit.storage.format.writes import outbox_entry
 from schemakit.writes.live import given_live
 from schemakit.writes.mask import Mask
 from schemakit.writes.masked_errors import masked_error
 from schemakit.writes.redacted import Redact, redacted
+from schemakit.writes.reports import Reports
 
-INPUT = "the input"
+INPUT, MODEL = "the input", "the model"
 EMPTY: Values = {}
 _ANY = object()
 
@@ -95,6 +97,7 @@ class Workspace:
     redact: Redact | None = None
     identify: Callable[[Draft, FieldSpec, Any], Any] = lambda draft, spec, value: value
     """Gives ids to the messages in a write to a field that has one of LangGraph's channels."""
+    reports: Reports | None = None
 
 
 class Draft:
@@ -126,10 +129,13 @@ class Draft:
         `loan` has the copies that the author was lent, just checked.
         """
         author = author or self.author
+        reports = self.workspace.reports if author not in (INPUT, MODEL) else None
         with keeping(self.workspace.serde), noting_misses() as misses:
             for name, value in ordered(update, self.layout):
                 if (spec := self.spec_for(name, author, owner, value, update)) is None:
                     continue
+                if reports and spec.owner != RUNTIME:
+                    value = reports.in_field(name, value, update, loan.find(spec.name) if loan else None)
                 try:
                     change = self._change(spec, value, loan)
                     values = self._with(change)

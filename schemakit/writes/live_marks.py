@@ -1,5 +1,6 @@
 """Taking live values out of data that will be stored, and putting them back when it is read."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
@@ -154,7 +155,7 @@ def with_parts(value: Any, new: Mapping[Any, object]) -> Any:
         return value._make(items) if hasattr(value, "_make") else type(value)(items)
     twin = copy(value)
     for name, part in new.items():
-        twin.__setitem__(name, part) if isinstance(twin, dict) else object.__setattr__(twin, name, part)
+        twin.__setitem__(name, part) if isinstance(twin, dict | deque) else object.__setattr__(twin, name, part)
     return twin
 
 

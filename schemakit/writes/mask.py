@@ -2,10 +2,10 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
-from schemakit.writes.secrets import Secret
+from schemakit.writes.secrets import Secret, texts_in
 from schemakit.writes.suspects import PLAIN_RUN, Suspects
 
 STARS = "**********"
@@ -20,14 +20,16 @@ _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\f": "f", "\b": "b"}
 _URL_SAFE = str.maketrans("+/", "-_")
 _BASE64_END = re.compile(r"[\w+/-]?(?:=|%3[Dd]){0,2}", re.ASCII)
 _SHORTEST_PIECE = 8
+_LONG = 256
 _ENCODED_RUN = re.compile(r"[\w+/%\\-]+", re.ASCII)
 
 
 class Mask:
     """A function from a text to the same text without the secrets of some values. It finds those on first use."""
 
-    def __init__(self, values: Iterable[object]) -> None:
-        self._values = list(values)
+    def __init__(self, values: Iterable[object], find: Callable[[list[object]], list[Suspects]] | None = None) -> None:
+        """With `find`, only what that gives of the values is a secret."""
+        self._values, self._find = list(values), find
 
     def __bool__(self) -> bool:
         return bool(self._values)
@@ -36,8 +38,9 @@ class Mask:
         if not (self._values and text):
             return text
         kept, end = [], 0
-        room = max(map(len, _ENCODED_RUN.findall(text)), default=0)
-        secrets = self._suspects.for_text(text)
+        secrets = set[Secret]().union(*(each.for_text(text) for each in self._suspects))
+        has_long = any(len(secret.text) > _LONG for secret in secrets)
+        room = max(map(len, _ENCODED_RUN.findall(text)), default=0) if has_long else len(text)
         for start, stop in sorted(span for secret in secrets for span in _spans(secret, text, room)):
             if start >= end:  # Secrets that overlap become one mark, so that no part of either is left.
                 kept += [text[end:start], STARS]
@@ -58,12 +61,12 @@ class Mask:
         return value if masked is value or masked == value else masked
 
     @cached_property
-    def _suspects(self) -> Suspects:
-        return Suspects(self._values)
+    def _suspects(self) -> list[Suspects]:
+        return self._find(self._values) if self._find else [Suspects(texts_in(self._values))]
 
 
 def _spans(secret: Secret, text: str, room: int) -> Iterator[Span]:
-    """`room` is the length of the longest stretch of the text that could be Base64 or hex."""
+    """No stretch of the text that could be Base64 or hex is longer than `room`."""
     if not secret.is_word and "..." in text:
         yield from _shortened(secret.text, text)
     if len(secret.text) > len(text):
@@ -117,10 +120,10 @@ def _any_spelling(char: str) -> str:
 def _shortened(secret: str, text: str) -> Iterator[Span]:
     """The two ends of a secret whose middle was replaced by dots, as pydantic does with a long input."""
     for dots in re.finditer(r"\.\.\.", text):
-        before, after = text[: dots.start()], text[dots.end() :]
-        start = before.rfind(secret[:_SHORTEST_PIECE])
-        if start >= 0 and secret.startswith(before[start:]):
+        start = text.rfind(secret[:_SHORTEST_PIECE], max(dots.start() - len(secret), 0), dots.start())
+        if start >= 0 and secret.startswith(text[start : dots.start()]):
             yield start, dots.start()
+        after = text[dots.end() : dots.end() + len(secret)]
         start = secret.find(after[:_SHORTEST_PIECE]) if len(after) >= _SHORTEST_PIECE else -1
         if start >= 0 and after.startswith(secret[start:]):
             yield dots.end(), dots.end() + len(secret) - start

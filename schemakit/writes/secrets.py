@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from enum import Enum, IntEnum
+from itertools import chain, repeat
 from logging import Logger
 from threading import Thread
 from types import CodeType, FrameType, FunctionType, ModuleType, SimpleNamespace
@@ -21,9 +22,12 @@ from schemakit.schema.codec.classes import by_type
 _SHORTEST = 4
 _PROCESS = (type, ModuleType, CodeType, FrameType, Logger, Thread, AbstractEventLoop, Future, Enum)
 """What leads to the rest of the process, or is part of the program."""
-_NAMES = "password|passwd|pwd|passphrase|secret|token|key|signature|sig|auth|authorization|credentials?"
-_is_credentials_name = re.compile(rf"(?:{_NAMES})$", re.I).search
+_NAMES = "password|passwd|pwd|passphrase|secret|token|key|signature|sig|auth|authorization|credentials|credential"
+_ENDINGS = tuple(_NAMES.split("|"))
 may_hold_credentials = re.compile(r"[@=]|^(?i:bearer|basic|token) ").search
+_is_passwords_name = re.compile(r"pass|pwd|secret", re.I).search
+_is_ids_name = re.compile(r"(?:^|_)id$|[a-z]I[Dd]$").search
+_KEY = re.compile(r"^[\w+=-]{16,}$|[0-9A-Za-z]{16,}", re.ASCII)
 _WITHIN = [
     re.compile(r"(?:://|^|,)[^/:@\s,]*:(?!//)([^@\s]+)@"),
     re.compile(r"://[^/:@\s]*:(\S+)@"),  # A password whose own @ was not encoded.
@@ -52,11 +56,18 @@ class Reach(IntEnum):
     """How much of the text in a part of a value counts."""
 
     DECLARED_ONLY = 0
-    CREDENTIALS = 1
+    LABEL = 1
+    """A dict's key, or text under a name such as `user_id`."""
+    CREDENTIALS = 2
     """Deep in a client, whose words such as "connection" are no secrets of the user's."""
-    ATTRIBUTES = 2
-    DATA = 3
-    SECRET = 4
+    ATTRIBUTES = 3
+    DATA = 4
+    NAMED = 5
+    """Text under a name such as `password`."""
+    SECRET = 6
+
+
+Texts = dict[Reach, set[str]]
 
 
 def secrets_in(values: Iterable[object]) -> set[Secret]:
@@ -64,8 +75,13 @@ def secrets_in(values: Iterable[object]) -> set[Secret]:
     return {secret for reach, each in texts for text in each for secret in (*wholes(text, reach), *credentials(text))}
 
 
-def texts_in(values: Iterable[object]) -> dict[Reach, set[str]]:
-    found: dict[Reach, set[str]] = {reach: set() for reach in Reach}
+def texts_in(values: Iterable[object]) -> Texts:
+    return search(values)[0]
+
+
+def search(values: Iterable[object]) -> tuple[Texts, int]:
+    """The texts, and about how many parts were looked at."""
+    found: Texts = {reach: set() for reach in Reach}
     seen: dict[tuple[int, Reach], object] = {}
     todo = [(v.value, Reach.DECLARED_ONLY) if isinstance(v, OnlyDeclared) else (v, Reach.DATA) for v in values]
     while todo:
@@ -81,8 +97,19 @@ def texts_in(values: Iterable[object]) -> dict[Reach, set[str]]:
         elif not issubclass(type(value), _PROCESS):
             with suppress(Exception):  # A proxy or a lazy mapping may raise, and must not hide the error being masked.
                 todo += _parts(value, reach)
+    size = len(seen) + sum(map(len, found.values()))
     del found[Reach.DECLARED_ONLY]
-    return found
+    return found, size
+
+
+def credentials_among(texts: Texts) -> Texts:
+    """The texts that give access to something, as against plain live data such as a user's id or "prod"."""
+    in_clients = (texts[Reach.CREDENTIALS] | texts[Reach.ATTRIBUTES]) - texts[Reach.LABEL] - texts[Reach.DATA]
+    return {
+        Reach.SECRET: texts[Reach.SECRET],
+        Reach.NAMED: texts[Reach.NAMED].union(filter(_looks_like_key, in_clients)),
+        Reach.DECLARED_ONLY: set(filter(may_hold_credentials, chain(*texts.values()))),  # For the passwords in them.
+    }
 
 
 def is_declared(value: object) -> bool:
@@ -91,7 +118,7 @@ def is_declared(value: object) -> bool:
 
 
 def names_a_credential(name: object) -> bool:
-    return isinstance(name, str) and bool(_is_credentials_name(name))
+    return isinstance(name, str) and name.lower().endswith(_ENDINGS)
 
 
 def is_data(value: object) -> bool:
@@ -129,6 +156,11 @@ def looks_random(text: str) -> bool:
     return len(text) >= 16 and not re.fullmatch(r"[a-z_.-]+|[A-Z_]+|.* .*", text)
 
 
+def _looks_like_key(text: str) -> bool:
+    """Narrower than `looks_random`, which a region, a host and a version pass too."""
+    return any(map(looks_random, _KEY.findall(text))) and not re.search(r"\s|://|^/", text)
+
+
 def _text_of(value: object, reach: Reach) -> str | None:
     kind = type(value)
     if issubclass(kind, str):
@@ -140,7 +172,7 @@ def _text_of(value: object, reach: Reach) -> str | None:
 
 def wholes(text: str, reach: Reach) -> Iterator[Secret]:
     """The text itself, if it counts as a secret."""
-    for whole in {text, text.strip()} - {""}:
+    for whole in {text, text.strip()} - {""} if reach > Reach.DECLARED_ONLY else ():
         if reach is Reach.SECRET:
             yield Secret(whole, len(whole) < 8)
         elif (is_random := looks_random(whole)) or (reach > Reach.CREDENTIALS and len(whole) >= _SHORTEST):
@@ -159,7 +191,7 @@ def _parts(value: object, reach: Reach) -> list[tuple[object, Reach]]:
         secret = value.get_secret_value()  # type: ignore[attr-defined]
         return [(secret, Reach.SECRET), *([(str(secret), Reach.SECRET)] if secret and _is_opaque(secret) else ())]
     if isinstance(value, Mapping):
-        keys = [(key, min(reach, Reach.CREDENTIALS)) for key in list(value)]
+        keys = list(zip(list(value), repeat(min(reach, Reach.LABEL))))
         return keys + _named(list(value.items()), reach)
     if isinstance(value, list | tuple | set | frozenset | deque):
         return [(item, reach) for item in list(value)]
@@ -181,11 +213,17 @@ def _is_opaque(secret: object) -> bool:
 
 def _named(items: Iterable[tuple[object, object]], reach: Reach) -> list[tuple[object, Reach]]:
     """Text under a name such as `password` counts, however deep it lies."""
-    return [
-        (item, Reach.ATTRIBUTES if reach is Reach.CREDENTIALS and _is_named_text(name, item) else reach)
-        for name, item in items
-    ]
+    parts: list[tuple[object, Reach]] = []
+    names_count = Reach.DECLARED_ONLY < reach < Reach.SECRET
+    for name, item in items:
+        parts.append((item, reach))
+        if names_count and type(item) in (str, bytes) and (named := _reach_under(name, item, reach)):
+            parts.append((item, named))
+    return parts
 
 
-def _is_named_text(name: object, item: object) -> bool:
-    return type(item) in (str, bytes) and names_a_credential(name)
+def _reach_under(name: object, item: object, reach: Reach) -> Reach | None:
+    if not names_a_credential(name):
+        return Reach.LABEL if reach < Reach.DATA and _is_ids_name(str(name)) else None
+    is_credential = _is_passwords_name(str(name)) or looks_random(_text_of(item, reach) or "")  # Unlike a `sort_key`.
+    return Reach.NAMED if is_credential else Reach.ATTRIBUTES

@@ -4,12 +4,22 @@ import re
 from base64 import b64decode
 from collections.abc import Iterable
 
-from schemakit.writes.secrets import Secret, credentials, may_hold_credentials, texts_in, wholes
+from schemakit.writes.secrets import (
+    OnlyDeclared,
+    Secret,
+    Texts,
+    credentials,
+    credentials_among,
+    may_hold_credentials,
+    search,
+    wholes,
+)
 
 PLAIN_RUN = re.compile(r"[0-9A-Za-z]+")
 """No escaping changes these characters."""
 
 _FEW = 50
+_LARGE = 2000
 _ESCAPED = re.compile(r"(?:%(?:25)?|\\+(?:x|u00|U000000))([0-9A-Fa-f]{2})")
 _NOT_BASE64 = re.compile(r"[^0-9A-Za-z+/]+")
 _NOT_HEX = re.compile(r"[^0-9a-f]+")
@@ -20,8 +30,8 @@ _last_probe = re.compile(rf".*([0-9A-Za-z]{{{_PROBE}}})", re.DOTALL).match
 class Suspects:
     """The texts of some values. One is judged as a secret only once another text seems to hold it."""
 
-    def __init__(self, values: Iterable[object]) -> None:
-        self._texts = texts_in(values)
+    def __init__(self, texts: Texts) -> None:
+        self._texts = texts
         held = set[str]().union(*self._texts.values())
         self._credentials = {each for text in filter(may_hold_credentials, held) for each in credentials(text)}
         self._probes = {text: found[1] if (found := _last_probe(text)) else "" for text in held}
@@ -45,6 +55,26 @@ class Suspects:
         starts = {text[at : at + _PROBE] for at in range(len(text))}
         found = {each for each in self._probes if each.lstrip()[:_PROBE] in starts}
         return found.union(*([each for each in self._probes if end in each] for end in ends if len(end) == 8))
+
+
+class Credentials:
+    """Finds the credentials of a run's values. A client may renew its token, so only a large value's are kept."""
+
+    def __init__(self) -> None:
+        self._kept: dict[tuple[int, bool], tuple[object, Suspects]] = {}
+
+    def __call__(self, values: Iterable[object]) -> list[Suspects]:
+        return [self._of(value) for value in values]
+
+    def _of(self, value: object) -> Suspects:
+        key = (id(value.value), True) if isinstance(value, OnlyDeclared) else (id(value), False)
+        if kept := self._kept.get(key):
+            return kept[1]
+        texts, size = search([value])
+        suspects = Suspects(credentials_among(texts))
+        if size > _LARGE:
+            self._kept[key] = value, suspects
+        return suspects
 
 
 def _readings_of(text: str) -> str:

@@ -26,7 +26,7 @@ from schemakit import Agent, Engine, Live, LLMState, Plugin, SchemaWarning, Stat
 from schemakit.cli import main
 from schemakit.plugins import Guard, Stop
 from schemakit.testing import ScriptedModel, call
-from schemakit.writes import mask, suspects
+from schemakit.writes import mask
 from tests.storage.support import agent_with, on, raw_bytes, said
 from tests.storage.test_secrets import MODES, SECRET, Spy, shows_secret
 
@@ -355,7 +355,7 @@ def test_the_command_prints_no_secret(tmp_path, capsys, monkeypatch):
 
 def test_no_value_is_searched_unless_there_is_both_a_secret_and_an_error(monkeypatch):
     searches = []
-    monkeypatch.setattr(suspects, "texts_in", lambda values: searches.append(values) or {})
+    monkeypatch.setattr(mask, "texts_in", lambda values: searches.append(values) or {})
     config = {"callbacks": [Spy()]}
     agent_with(state=Keyed).run("go", context={"key": SECRET}, config=config)
     agent_with(call("missing")).run("go", config=config)

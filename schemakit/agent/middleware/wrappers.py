@@ -30,6 +30,7 @@ from schemakit.events import Discard, Token
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.schema.layout import Values
 from schemakit.writes.commands import AnyCommand
+from schemakit.writes.draft import MODEL
 
 Middleware = AgentMiddleware[Any, Any]
 Handler = Callable[[Mode, Any], Awaitable[Any]]
@@ -120,7 +121,7 @@ async def around_model(
             message = storable(message, turn)
             if run.streams and message.text and message.id not in streamed:
                 run.emit(Token(run.path, str(message.text), message.id or ""))
-        turn.draft.write({"messages": message}, author="the model")
+        turn.draft.write({"messages": message}, author=MODEL)
     return commands
 
 

@@ -66,6 +66,7 @@ class Dispatcher:
             outcome = outcome_of(call, value)
             if outcome.result.status == "error":
                 outcome.result = masked_result(outcome.result, task)
+            outcome.result = task.run.reported(outcome.result)
             if not (entry and entry.tool.return_direct):
                 outcome.result = noting_edit(task, call, outcome.result)
             return await _land(turn, call, outcome)

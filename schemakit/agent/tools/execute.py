@@ -84,7 +84,7 @@ async def _run_theirs(
             if is_pair and not (isinstance(real, tuple) and len(real) == 2):
                 return real  # LangChain says what is wrong with it.
             real = _with_artifact(call, *real) if is_pair and isinstance(real, tuple) else real
-            shown = _as_shown(call, real)
+            shown = _as_shown(task, call, real)
             as_shown = copy(shown) if isinstance(shown, ToolMessage) else shown
             return (shown, None) if is_pair else shown
         raise shown
@@ -113,9 +113,9 @@ def _with_artifact(call: Call, value: object, artifact: object) -> object:
     return value if are_commands(value) else result_for(call, value).model_copy(update={"artifact": artifact})
 
 
-def _as_shown(call: Call, value: object) -> object:
+def _as_shown(task: AgentTask, call: Call, value: object) -> object:
     content = value.content if isinstance(value, Update) else value
-    return content if are_commands(content) else result_for(call, content)
+    return task.run.reported(content if are_commands(content) else result_for(call, content))
 
 
 async def observed(mode: Mode, task: AgentTask, config: RunnableConfig, tool: Tool, call: Call, work: Work) -> object:
@@ -133,5 +133,5 @@ async def observed(mode: Mode, task: AgentTask, config: RunnableConfig, tool: To
     except BaseException as error:
         await mode.resolve(run.on_tool_error(without_secrets(error, task), tool_call_id=call.id))
         raise
-    await mode.resolve(run.on_tool_end(_as_shown(call, value)))
+    await mode.resolve(run.on_tool_end(_as_shown(task, call, value)))
     return value

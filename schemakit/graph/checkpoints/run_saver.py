@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -17,7 +17,7 @@ from schemakit.graph.checkpoints.codec import Codec
 from schemakit.graph.checkpoints.reader import due_nodes
 from schemakit.graph.checkpoints.saver import Put, Saver, TaskWrites, ThreadSaver
 from schemakit.graph.definition import Opened
-from schemakit.graph.upstream import Surroundings, is_from_input, stored_values, was_triggered
+from schemakit.graph.upstream import Surroundings, Write, is_from_input, stored_values, was_triggered
 from schemakit.modes import Mode
 from schemakit.schema.codec.objects import keeping
 from schemakit.schema.layout import Values
@@ -28,6 +28,7 @@ from schemakit.storage.format.steps import needs_outcome
 from schemakit.storage.format.values import dump_values
 from schemakit.writes.draft import EMPTY, Batch
 from schemakit.writes.redacted import Redact, redacted_within
+from schemakit.writes.reports import Reports
 from schemakit.writes.step import combine
 
 log = logging.getLogger("schemakit")
@@ -41,6 +42,7 @@ class Running(Protocol):
     durability: str | None
     keeps_input: bool
     standing: Answers
+    reports: Reports | None
 
     def on_open(self, opened: Opened) -> Mapping[str, object] | None: ...
 
@@ -57,6 +59,7 @@ class RunSaver(ThreadSaver):
     def __init__(self, saver: Saver, codec: Codec, run: Running) -> None:
         super().__init__(saver, codec, run.around)
         self._run, self._standing = run, run.standing
+        self._reports = run.reports
         self._redaction_below = run.redaction_below
         """Asked at each save, since a hand-off changes the rules."""
         self._is_in_step = codec.definition.runs_alone and run.durability == "sync"
@@ -102,19 +105,23 @@ class RunSaver(ThreadSaver):
 
     async def on_put(self, mode: Mode, *parts: Any) -> RunnableConfig:
         config, checkpoint, *rest = parts
-        if redact := self._redaction_for(config):
-            checkpoint = checkpoint | {"channel_values": redacted_within(checkpoint["channel_values"], redact, None)}
+        if not self._is_own(config):
+            checkpoint = checkpoint | {"channel_values": dict(self._gated(checkpoint["channel_values"].items()))}
         return await super().on_put(mode, config, checkpoint, *rest)
 
     async def on_put_writes(self, mode: Mode, *parts: Any) -> None:
         config, writes, *rest = parts
-        if redact := self._redaction_for(config):
-            writes = [(channel, redacted_within(value, redact, channel)) for channel, value in writes]
-        await super().on_put_writes(mode, config, writes, *rest)
+        await super().on_put_writes(mode, config, writes if self._is_own(config) else self._gated(writes), *rest)
 
-    def _redaction_for(self, config: RunnableConfig) -> Redact | None:
-        """A plain LangGraph child has no gate, so its messages meet its callers' rules here."""
-        return None if self._is_own(config) else self._redaction_below()
+    def _gated(self, given: Iterable[Write]) -> list[Write]:
+        """A plain LangGraph child has no gate, so its values meet its callers' rules here."""
+        writes = list(given)
+        if redact := self._redaction_below():
+            writes = [(channel, redacted_within(value, redact, channel)) for channel, value in writes]
+        if self._reports:
+            update = dict(writes)
+            writes = [(channel, self._reports.in_field(channel, value, update)) for channel, value in writes]
+        return writes
 
     def get_next_version(self, current: object, channel: None) -> Any:
         """LangGraph asks for this just before it applies a step's writes."""

@@ -19,7 +19,7 @@ def detached(targets: Any, run: GraphRun, author: str) -> Any:
     if not isinstance(targets, Send):
         return targets
     send, stored = sealed(targets, run.definition, author, None), run.saver is not None
-    send = without_live(send, run.marks) if run.marks else send
+    send = run.reported(without_live(send, run.marks) if run.marks else send)
     arg = send.arg.arg if type(send.arg) is Envelope else send.arg
     if (run.layout.is_plain and not stored) or (twin := clone(arg, objects=stored)) is arg:
         return send

@@ -150,7 +150,8 @@ class GraphRun(Privacy):
         serde = saver.serde if isinstance(saver, BaseCheckpointSaver) else None
         pool = Replicas(stored=serde is not None, as_is=self.layout.unstored)
         run_id = None if self.around.in_task or self._command else self.around.configurable.get("run_id")
-        self.workspace = Workspace(self.live, serde, pool, self.redaction(), partial(_identified, run_id))
+        identify = partial(_identified, run_id)
+        self.workspace = Workspace(self.live, serde, pool, self.redaction(), identify, self.watch_reports())
         for send in targets_of(self._command) if self._command else ():
             if isinstance(send, Send):
                 sealed(send, self.definition, INPUT, serde)

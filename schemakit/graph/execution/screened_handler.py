@@ -25,9 +25,12 @@ class Screen(NamedTuple):
 
     marks: LiveMarks
     new_mask: Callable[[], Mask]
+    reported: Callable[[object], object]
 
     def shown(self, value: object) -> object:
-        return masked_error(value, self.new_mask()) if isinstance(value, BaseException) else self.marks.taken(value)[0]
+        if isinstance(value, BaseException):
+            return masked_error(value, self.new_mask())
+        return self.reported(self.marks.taken(value)[0])
 
 
 class ScreenedHandler:

@@ -222,7 +222,7 @@ class Task:
         if isinstance(update, dict):
             owned = {name for name in update if (spec := self.layout.held.get(name)) and spec.owner}
             update = {n: v for n, v in update.items() if not (n in owned and self.draft.holds(self.layout.held[n], v))}
-        return replace(command, update=clone(update))
+        return replace(command, update=clone(self.run.reported(update)))
 
     def sealed(self, writes: Iterable[Write]) -> list[Write]:
         """Check where the writes lead, and prepare their `Send`s for storage."""

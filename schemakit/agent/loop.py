@@ -26,7 +26,8 @@ from schemakit.agent.tools.foreign import guarding
 from schemakit.agent.tools.injection import as_traced
 from schemakit.agent.tools.permissions import allowed
 from schemakit.engine.prompts import system_message, with_system
-from schemakit.engine.providers.clients import is_pipeline
+from schemakit.engine.providers.clients import clients_of
+from schemakit.engine.providers.pipelines import is_pipeline
 from schemakit.engine.providers.replies import (
     answer_in,
     calls_of,
@@ -67,7 +68,7 @@ class Loop(Answers):
         offered = {name: e for name, e in self.entries.items() if name in own or e.engine == assembly.main}
         self.tools = dict.fromkeys(name for name, e in offered.items() if e.tool.route != "parse_output")
         self._all = self.tools | dict.fromkeys(self.output.tools)
-        self._hooked = bool(self.hooks.plugins or self.host) or is_pipeline(self.engine.model)
+        self._hooked = bool(self.hooks.plugins or self.host) or any(map(is_pipeline, clients_of(self.engine.model)))
         self._revisits = bool(self.host or self.hooks.after_model)
         wrap = host.wrap_tool if host and host.wraps_tools else None
         self.dispatcher = Dispatcher(assembly, self.on_offer, self.accept_output, wrap)
@@ -97,7 +98,7 @@ class Loop(Answers):
 
     async def _run(self, work: Callable[[Turn], Awaitable[Next]], turn: Turn) -> Next:
         with turn.task.reporting(None):
-            if not self._hooked:
+            if not (self._hooked or turn.run.metered):
                 return await work(turn)
             with turn.off_the_stream(), charging(turn.task), guarding(turn.task):
                 try:

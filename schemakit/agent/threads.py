@@ -11,7 +11,7 @@ from langgraph.types import Command
 
 from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.result import Snapshot, with_state_from
-from schemakit.agent.runtime.pauses import as_pause
+from schemakit.agent.runtime.pauses import as_pause, owed_usage
 from schemakit.agent.runtime.run import AgentRun, new_run
 from schemakit.agent.runtime.tokens import Tokens
 from schemakit.context import current_config
@@ -111,9 +111,10 @@ def events_in(chunk: tuple[object, object], run: AgentRun) -> Iterable[Event]:
 async def state_of(mode: Mode, assembly: Assembly, store: Store, thread: str, child: object, key: object) -> Any:
     graph: Any = assembly.graph
     graph, config = await graph.locate(mode, graph.on_thread(store, thread_key(thread)), child, key)
-    if (values := await graph.values_at(mode, config)) is None:
+    reader = graph.reader(config)
+    if (values := await graph.values_at(mode, config, reader=reader)) is None:
         raise _no_thread(thread)
-    return graph.definition.state_of(values)
+    return graph.definition.state_of(values, owed_usage(reader.opened).values())
 
 
 async def pending_of(mode: Mode, assembly: Assembly, store: Store, thread: str) -> list[Pause]:

@@ -131,9 +131,11 @@ class StoredGraph(Compiled):
         configurable = {**({} if around.in_task else around.configurable), "thread_id": thread}
         return with_saver({**(config or {}), "configurable": configurable}, store)
 
-    async def values_at(self, mode: Mode, config: RunnableConfig, *, unfinished: bool = True) -> Values | None:
+    async def values_at(
+        self, mode: Mode, config: RunnableConfig, *, unfinished: bool = True, reader: ThreadSaver | None = None
+    ) -> Values | None:
         """The values at a checkpoint, with the writes of its `unfinished` step. None if there is no such thread."""
-        saver = self.reader(config)
+        saver = reader or self.reader(config)
         if (saved := await saver.on_get_tuple(mode, config)) is None or saver.opened is None:
             return None
         values, definition = saver.opened.values, self.definition

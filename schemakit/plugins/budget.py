@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage, BaseMessage
 
 from schemakit.agent.protocol.plugin import Blueprint, ModelCall, Plugin, Stop
-from schemakit.engine.providers.clients import clients_of, is_pipeline
+from schemakit.engine.providers.clients import clients_of
+from schemakit.engine.providers.pipelines import is_pipeline
 from schemakit.engine.providers.prices import CHARACTERS_PER_TOKEN, listed_cost, model_name, names_of
 from schemakit.engine.usage import Usage, is_from_cache
 from schemakit.errors import SchemaError

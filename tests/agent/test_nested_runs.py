@@ -72,7 +72,7 @@ def test_one_that_ended_before_a_pause_does_not_run_again(run):
 def test_new_input_keeps_what_a_paused_tool_has_spent():
     outer = calling(lambda: side_model().invoke("hi").text + interrupt("?"))
     outer.run("go", thread="t")
-    assert outer.run("again", thread="t").state.usage.model_calls == 3
+    assert outer.run("again", thread="t").state.usage.model_calls == 4
 
 
 def test_a_bad_answer_to_its_approval_leaves_the_pause(drive):

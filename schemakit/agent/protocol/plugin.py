@@ -90,7 +90,7 @@ class ModelCall:
     model: Any
     """The client that answered: the engine's own, or one of its fallbacks.
 
-    For a call that a tool or hook made by itself, a stand-in with the client's `model_name` and `metadata`.
+    For a call that a tool, hook or pipeline made by itself, a stand-in with the client's attributes.
     """
     prompt: Sequence[BaseMessage]
     """The messages that were sent."""

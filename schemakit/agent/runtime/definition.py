@@ -11,6 +11,7 @@ from schemakit.agent.runtime.absent import refuse_absent_children
 from schemakit.agent.runtime.handle import Dispatch, ToolHandle
 from schemakit.agent.runtime.pauses import REVIEW, asked_at, owed_usage
 from schemakit.engine.providers.replies import calls_of, last_exchange, open_calls
+from schemakit.engine.usage import Usage
 from schemakit.errors import StoredStateError, UpdateError, suggest
 from schemakit.graph import Graph, GraphDefinition, Opened
 from schemakit.schema.changes import DEFERRED, Change
@@ -45,9 +46,11 @@ class EquippedDefinition(GraphDefinition):
         """Raise if the thread is paused in a child that is gone. `depth` is the length of the run's path."""
         refuse_absent_children(self.assembly, opened, depth)
 
-    def state_of(self, values: Values) -> Any:
-        """The state as a caller gets it, without the user's live values."""
+    def state_of(self, values: Values, owed: Iterable[Usage] = ()) -> Any:
+        """The state as a caller gets it, without the user's live values. `owed` is what unfinished tasks have used."""
         values = {name: writable(value) for name, value in values.items()}
+        for usage in owed if "usage" in values and self.layout.held["usage"].owner else ():
+            values["usage"] += usage
         return self.layout.state(values, {**dict.fromkeys(self.layout.live), **self.supplied})
 
     def live_only(self, fields: Values) -> Values:

@@ -29,9 +29,11 @@ class Meter:
     after it, and to `release` whatever happened. A call that was not reserved can be charged too.
     """
 
-    def __init__(self, hooks: Hooks, above: Meter | None) -> None:
+    def __init__(self, hooks: Hooks, above: Meter | None, *, is_exempt: bool = False) -> None:
         self.hooks = hooks
         self.lineage: tuple[Meter, ...] = (self, *(above.lineage if above else ()))
+        self._limited_by: tuple[Meter, ...] = (self, *(above._limited_by if above and not is_exempt else ()))
+        """A run that gives an ancestor's last answer is exempt from the limits above it."""
         self.is_on: bool = bool(hooks.limit or hooks.charge or (above and above.is_on))
         """Whether any plugin, here or above, reads it."""
         self.spent = Usage()
@@ -41,7 +43,7 @@ class Meter:
 
     async def reserve(self, mode: Mode, ticket: object) -> Stop | None:
         """Ask the limits. From then on the call counts, so that two which start together cannot both be the last."""
-        for meter in self.lineage:
+        for meter in self._limited_by:
             with _lock:
                 spent = meter._committed()
                 meter._under_way.add(ticket)
@@ -80,7 +82,7 @@ class Meter:
 
     async def over_limit(self, mode: Mode) -> Stop | None:
         """Ask the limits, for no call in particular."""
-        for meter in self.lineage:
+        for meter in self._limited_by:
             if stop := await meter._stop_at(mode, meter._committed()):
                 return stop
         return None

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, cast
 
+from langchain_core.messages import AIMessage
 from langgraph.errors import ParentCommand
 from langgraph.types import Interrupt
 
@@ -16,6 +17,7 @@ from schemakit.agent.protocol.plugin import Stop
 from schemakit.agent.result import Result
 from schemakit.agent.runtime.definition import EquippedDefinition
 from schemakit.agent.runtime.meter import Meter
+from schemakit.agent.runtime.outer_call import outer_call
 from schemakit.agent.runtime.pauses import as_pause, asked_at, checked_answer, is_approval, owed_usage, paused_tabs
 from schemakit.agent.runtime.to_parent import with_results
 from schemakit.engine.providers.binding import LastBinding
@@ -68,7 +70,10 @@ class AgentRun(GraphRun):
             above and (above.is_overseen or above.hooks.allows or above.hooks.before_tool or above.hooks.time_limit)
         )
         """Whether an ancestor has a plugin that judges calls."""
-        self.meter: Meter = Meter(self.hooks, above.meter if above else None)
+        self._outer_call = outer_call() if above else None
+        """The model call that the run is a part of, as when an agent serves as a model."""
+        is_exempt = bool(self._outer_call and not cast(Any, self.within).is_limited)
+        self.meter: Meter = Meter(self.hooks, above.meter if above else None, is_exempt=is_exempt)
         self.metered = self.meter.is_on
         self.binding = LastBinding()
         self.shown_replies: set[str] = set()
@@ -146,7 +151,10 @@ class AgentRun(GraphRun):
     def result(self, thread: str) -> Result[Any, Any]:
         values, pending = self.values, [as_pause(pause, self.assembly.name) for pause in self.pauses]
         reason = "paused" if pending else values["stop_reason"] or "completed"
-        return Result(self.definition.state_of(values), reason, self.usage, thread, pending)
+        if self._outer_call:  # After a resume, its answer may be one that was counted before.
+            replies = (Usage.of(each) for each in values["messages"][-2:] if isinstance(each, AIMessage))
+            self._outer_call.expect(*(each.total_tokens for each in (self.usage, *replies)))
+        return Result(self.definition.state_of(values, self.unsettled.values()), reason, self.usage, thread, pending)
 
     def stream_to_caller(self) -> None:
         """Give the events to the code that iterates over this run, and not to its ancestors' stream."""
@@ -204,6 +212,8 @@ class AgentRun(GraphRun):
         with _beginning:
             if self._has_begun:
                 return
+            if self._outer_call:
+                self._outer_call.give_way()
             if self.streams and self._writer is None:
                 self._writer = task.context.runtime.stream_writer
             if not self.admitted:

@@ -1,8 +1,9 @@
-"""Counting the model calls that a tool, a hook or middleware makes by itself."""
+"""Counting the model calls that a tool, a hook, middleware or a pipeline makes by itself."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from functools import partial
 from types import SimpleNamespace
 from uuid import UUID
 
@@ -13,8 +14,11 @@ from langchain_core.tracers.context import register_configure_hook
 
 from schemakit.agent.protocol.plugin import ModelCall
 from schemakit.agent.runtime.failures import ending_the_run
+from schemakit.agent.runtime.meter import LimitReached
+from schemakit.agent.runtime.outer_call import OuterCall, calling_models, latest, outer_call
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.context import setting
+from schemakit.engine.providers.binding import Request
 from schemakit.engine.usage import Usage
 from schemakit.modes import SYNC, drive
 
@@ -25,20 +29,15 @@ class SideCalls(BaseCallbackHandler):
     """A callback that charges a task's own model calls to it, and holds them to the run's limits.
 
     A model call counts as it starts, since no callback is told if it is cancelled. Its tokens follow when it ends.
+    `engines` is an engine's call that is under way, which counts its own reply.
     """
 
     run_inline = raise_error = True
     ignore_chain = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
 
-    def __init__(self, task: AgentTask) -> None:
-        self._task = task
-        self._started: dict[UUID, tuple[SimpleNamespace, list[BaseMessage]]] = {}
-        self._tokens: list[int] = []
-        """What each reply so far has reported."""
-
-    def covers(self, usage: Usage) -> bool:
-        """Whether a pipeline's reply reports nothing but what its models have been charged for."""
-        return bool(self._tokens) and usage.total_tokens in (0, *self._tokens, sum(self._tokens))
+    def __init__(self, task: AgentTask, engines: tuple[OuterCall, Request] | None = None) -> None:
+        self._task, self._engines = task, engines
+        self._started: dict[UUID, tuple[OuterCall, SimpleNamespace | None, list[BaseMessage]]] = {}
 
     def on_chat_model_start(
         self,
@@ -47,35 +46,66 @@ class SideCalls(BaseCallbackHandler):
         *,
         run_id: UUID,
         metadata: Mapping[str, object] | None = None,
+        batch_size: int = 1,
         **kwargs: object,
     ) -> None:
-        """A callback is not given the client, only what tracers are told of it."""
-        task, meter = self._task, self._task.run.meter
-        meter.release(task)  # A hook's call goes before the agent's own, which must then ask again.
-        if task.is_limited:
-            drive(meter.demand(SYNC, run_id))
-        self._count(run_id, _ONE_CALL)
-        name = (metadata or {}).get("ls_model_name") or serialized.get("name")
-        self._started[run_id] = SimpleNamespace(model_name=name, metadata=dict(metadata or {})), messages[0]
+        task, client, outer = self._task, next(calling_models(), None), outer_call()
+        if self._is_engines(client, outer):
+            call, model = OuterCall(outer, lambda: None, client), None
+        else:
+            if outer and not (batch_size > 1 and outer.client is client):  # The prompts of one batch start in turn.
+                outer.give_way()
+            task.run.meter.release(task)  # A hook's call goes before the agent's own, which must then ask again.
+            if task.is_limited:
+                drive(task.run.meter.demand(SYNC, run_id))
+            self._count(run_id, _ONE_CALL)
+            call = OuterCall(outer, partial(self._count, run_id, Usage() - _ONE_CALL), client)
+            about = dict(metadata or {})
+            name = about.get("ls_model_name") or serialized.get("name")  # `bind` may have named another model.
+            model = SimpleNamespace(**getattr(client, "__dict__", {}) | {"model_name": name, "metadata": about})
+        self._started[run_id] = call, model, messages[0]
+        latest.set(call)
+
+    def on_llm_new_token(self, token: object, *, run_id: UUID, **kwargs: object) -> None:
+        if started := self._started.get(run_id):
+            started[0].has_streamed = True
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: object) -> None:
         """A call that fails is not counted. One that is cancelled, or whose stream is left, has been made."""
-        if self._started.pop(run_id, None) and isinstance(error, Exception):
-            self._count(run_id, Usage() - _ONE_CALL)
+        if started := self._started.pop(run_id, None):
+            call, model, _ = started
+            call.has_ended = True
+            if model and isinstance(error, Exception) and not call.has_given_way:
+                self._count(run_id, Usage() - _ONE_CALL)
+        if isinstance(error, LimitReached):  # `agenerate` would take what is no `Exception` for a result.
+            raise error
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: object) -> None:
-        started, task = self._started.pop(run_id, None), self._task
-        reply = next((getattr(each, "message", None) for choices in response.generations for each in choices), None)
-        if started is None or not isinstance(reply, AIMessage):
+        if (started := self._started.pop(run_id, None)) is None:
             return
-        reported = Usage.of(reply)
+        call, model, prompt = started
+        call.has_ended = True
+        reply = next((getattr(each, "message", None) for choices in response.generations for each in choices), None)
+        if model is None or not isinstance(reply, AIMessage):
+            return
+        if call.covers(reported := Usage.of(reply)):
+            call.expect(reported.total_tokens)
+            return
         try:
-            usage = drive(task.run.meter.price(SYNC, ModelCall(*started, reply, reported)))
+            usage = drive(self._task.run.meter.price(SYNC, ModelCall(model, prompt, reply, reported)))
         except Exception as error:  # A limit that cannot count a call would not hold.
             ending_the_run(error)
             raise
-        self._count(run_id, usage - _ONE_CALL)
-        self._tokens.append(reported.total_tokens)
+        self._count(run_id, usage if call.has_given_way else usage - _ONE_CALL)
+        if call.above:
+            call.above.add(reported)
+
+    def _is_engines(self, client: object, outer: OuterCall | None) -> bool:
+        """Whether this is the chat model that the engine has asked, in the call that is reserved for it."""
+        if self._engines is None:
+            return False
+        call, request = self._engines
+        return outer is call and not call.has_given_way and type(client) is type(request.client)
 
     def _count(self, ticket: UUID, usage: Usage) -> None:
         run = self._task.run

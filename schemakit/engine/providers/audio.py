@@ -4,26 +4,32 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from inspect import isawaitable
 from typing import Any
 
-from langchain_core.messages import AIMessage
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.outputs import LLMResult
 
 
-class AudioTokens:
-    """The audio in the latest response that one client got."""
+def with_audio_counted(model: Any) -> Any:
+    """The model, or a copy of Gemini's whose replies say how many of their tokens are audio."""
+    sdk = vars(model).get("client")
+    if not type(sdk).__module__.startswith("google.genai."):
+        return model
+    audio, callbacks = _AudioTokens(), getattr(model.callbacks, "handlers", model.callbacks) or ()
+    return model.model_copy(update={"client": _Watched(sdk, audio.seen), "callbacks": [audio, *callbacks]})
+
+
+class _AudioTokens(BaseCallbackHandler):
+    """A callback that adds the audio in one client's latest response to its reply, before that is priced."""
+
+    run_inline = True
 
     def __init__(self) -> None:
         self._usage: Any = None
 
-    def watching(self, model: Any) -> Any:
-        """The model, or a copy of Gemini's whose responses pass through here."""
-        sdk = getattr(model, "__dict__", {}).get("client")
-        if not type(sdk).__module__.startswith("google.genai."):
-            return model
-        return model.model_copy(update={"client": _Watched(sdk, self._seen)})
-
-    def added_to(self, reply: AIMessage) -> AIMessage:
+    def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
         usage, self._usage = self._usage, None
-        if usage is None or not reply.usage_metadata:
-            return reply
+        reply: Any = next((getattr(each, "message", None) for each in response.generations[0]), None)
+        if usage is None or not getattr(reply, "usage_metadata", None):
+            return
         sent = {
             "audio": _audio_in(usage.prompt_tokens_details) + _audio_in(usage.tool_use_prompt_tokens_details),
             "cache_read_audio": _audio_in(usage.cache_tokens_details),
@@ -33,21 +39,21 @@ class AudioTokens:
         for name, counts in (("input_token_details", sent), ("output_token_details", received)):
             if counts["audio"]:
                 tokens[name] = counts | tokens.get(name, {})
-        return reply.model_copy(update={"usage_metadata": tokens})
+        reply.usage_metadata = tokens
 
-    def _seen(self, result: Any) -> Any:
+    def seen(self, result: Any) -> Any:
         """A result is a response or a stream of them, and either may have to be awaited."""
         if isawaitable(result):
             return self._awaited(result)
         if isinstance(result, Iterator):
-            return (self._seen(response) for response in result)
+            return (self.seen(response) for response in result)
         if isinstance(result, AsyncIterator):
-            return (self._seen(response) async for response in result)
+            return (self.seen(response) async for response in result)
         self._usage = result.usage_metadata or self._usage
         return result
 
     async def _awaited(self, result: Awaitable[object]) -> object:
-        return self._seen(await result)
+        return self.seen(await result)
 
 
 class _Watched:

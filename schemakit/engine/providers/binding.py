@@ -5,22 +5,16 @@ from dataclasses import dataclass
 from operator import is_
 from typing import Any, Literal
 
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
-from schemakit.engine.providers.audio import AudioTokens
 from schemakit.engine.providers.calls import signed
 from schemakit.engine.providers.chunks import as_sent
-from schemakit.engine.providers.clients import (
-    api_of,
-    configured,
-    is_configurable,
-    layers_of,
-    name_of_model,
-    ready_to_stream,
-)
+from schemakit.engine.providers.clients import api_of, configured, is_configurable, layers_of, name_of_model
 from schemakit.engine.providers.dialects import in_dialect
+from schemakit.engine.providers.pipelines import reporting_usage
 from schemakit.engine.providers.replies import marked_if_unfinished
 from schemakit.engine.replaced import is_replaced
 from schemakit.modes import ASYNC, SYNC, Mode, drive
@@ -95,8 +89,8 @@ class Endpoint(Runnable[Any, AIMessage]):
     """One client with its tools. It is sent each prompt in the form that its API takes."""
 
     def __init__(self, client: Any, offer: Offer, options: Options) -> None:
-        self.client, self._audio = client, AudioTokens()
-        self.bound, self.kwargs = _bound(self._audio.watching(ready_to_stream(client)), offer, options)
+        self.client, self._is_chat_model = client, isinstance(client, BaseChatModel)
+        self.bound, self.kwargs = _bound(reporting_usage(client) if self._is_chat_model else client, offer, options)
         self.api, self.model_name = api_of(client, self.kwargs), self.kwargs.get("model") or name_of_model(client, "")
         self._has_tools = bool(offer.tools or self.kwargs.get("tools"))
         self._needs_reason = getattr(client, "require_finish_signal", None) is not False
@@ -115,11 +109,13 @@ class Endpoint(Runnable[Any, AIMessage]):
         if isinstance(prompt, Request):
             prompt.client = self.client
         sent = in_dialect(prompt, self.api, self.model_name, has_tools=self._has_tools)
-        reply: AIMessage = await mode.method(self.bound, "invoke", sent, config, **self.kwargs)
+        # A pipeline is copied for each call, since `LastBinding` does not see a change to a client inside it.
+        bound = self.bound if self._is_chat_model else reporting_usage(self.bound)
+        reply: AIMessage = await mode.method(bound, "invoke", sent, config, **self.kwargs)
         if not isinstance(reply, AIMessage):
             return reply
         reply = marked_if_unfinished(reply, self.api) if self._needs_reason else reply
-        return signed(as_sent(self._audio.added_to(reply)), self.model_name)
+        return signed(as_sent(reply), self.model_name)
 
 
 class ConfigurableEndpoint(Endpoint):

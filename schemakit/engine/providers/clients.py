@@ -3,12 +3,11 @@
 from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any
 
-from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, RunnableSequence
+from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.configurable import DynamicRunnable
 from pydantic import SecretStr
 
 _READ_CHUNK = "_convert_chunk_to_generation_chunk"
-_PIPELINES = frozenset({RunnableSequence, RunnableLambda})
 _ADDRESSES = ("openai_api_base", "azure_endpoint", "anthropic_api_url", "base_url", "endpoint")
 
 
@@ -97,11 +96,6 @@ def may_stream(model: Any) -> bool:
         held.get("streaming") or held.get("callbacks") or held.keys() & {"config", "_default_config"}
         for held in map(vars, layers_of(model))
     )
-
-
-def is_pipeline(model: Any) -> bool:
-    """Whether the model is code around clients, whose reply need not say what they have used."""
-    return not _PIPELINES.isdisjoint(map(type, layers_of(model)))
 
 
 def secrets_of(model: Any) -> list[SecretStr]:

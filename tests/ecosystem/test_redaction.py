@@ -3,6 +3,7 @@
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import PIIDetectionError, PIIMiddleware
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import HumanMessage
 from langgraph.graph import START
 from langgraph.types import Command, Overwrite, interrupt
@@ -141,3 +142,37 @@ def test_a_plain_langgraph_child_is_stored_by_its_callers_rules_and_still_resume
     agent = drive(build(call("delegate"), tools=[delegate], rule={"apply_to_tool_results": True}))
     [pause] = agent.run("go", thread="t").pending
     assert said(agent.resume("t", {pause.id: "yes"}).state, "tool") == [REDACTED]
+
+
+@pytest.mark.parametrize("source", ["input", "result"])
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_a_plain_childs_model_sees_no_raw_text_to_copy_into_a_call(build, drive, source, is_traced):
+    def send(text: str) -> str:
+        """Send."""
+        return "sent"
+
+    given = [HumanMessage(RAW if source == "input" else "go", id="1")]
+    model = ScriptedModel(lambda said: {1: call("lookup"), 3: call("send", text=repr(said))}.get(len(said), "ok"))
+
+    def delegate() -> str:
+        """Delegate."""
+        return create_agent(model, [lookup, send]).invoke({"messages": given})["messages"][-1].text
+
+    agent = drive(build(call("delegate"), tools=[delegate], rule={"apply_to_tool_results": True}))
+    result = agent.run("go", thread="t", config={"callbacks": [BaseCallbackHandler()] * is_traced})
+    assert said(result.state, "tool") == ["ok"]
+    assert "zed@example" not in repr(model.prompts)
+    assert given[0].text == (RAW if source == "input" else "go")
+
+
+def test_a_traced_child_of_ours_is_not_changed_in_place_by_a_rule_that_matches_its_own_output():
+    def delegate() -> str:
+        """Delegate."""
+        child = StateGraph(LLMState).add_node("n", lambda state: state).add_edge(START, "n").compile()
+        return child.invoke({"messages": "a pin"})["messages"][0].text
+
+    rule = PIIMiddleware("pin", detector="(?i)pin")
+    result = agent_with(call("delegate"), tools=[delegate], plugins=[rule]).run(
+        "go", config={"callbacks": [BaseCallbackHandler()]}
+    )
+    assert said(result.state, "tool") == ["a [REDACTED_PIN]"]

@@ -7,6 +7,7 @@ from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
 
+from schemakit.graph.execution.child_redaction import ChildRedactor, sparing_task
 from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.execution.screened_handler import Screen, screened
 from schemakit.graph.execution.task import Task
@@ -33,7 +34,8 @@ class ErrorMasker(BaseCallbackHandler):
 
 
 def hiding_secrets(config: RunnableConfig, run: GraphRun) -> RunnableConfig:
-    """The config of a task that callbacks observe. It is the same one if the run has no secret."""
+    """The config of a task that callbacks observe."""
+    config = sparing_task(config)
     manager = config.get("callbacks")
     if not (isinstance(manager, BaseCallbackManager) and run.new_mask()):
         return config
@@ -41,7 +43,8 @@ def hiding_secrets(config: RunnableConfig, run: GraphRun) -> RunnableConfig:
     screen = Screen(run.marks, run.new_mask, run.reported)
     for handlers in (manager.handlers, manager.inheritable_handlers):  # A child's knows its parents' secrets too.
         others = [each for each in handlers if not isinstance(each, ErrorMasker)]
-        handlers[:] = [masker, *(screened(each, screen) if run.marks else each for each in others)]
+        shown = (screened(each, screen) if run.marks and type(each) is not ChildRedactor else each for each in others)
+        handlers[:] = [masker, *shown]
     return {**config, "callbacks": manager}
 
 

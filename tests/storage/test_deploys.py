@@ -1,6 +1,8 @@
 """What waits in a thread while the code changes: writes, `Send`s, children, and fields that old workers lack."""
 
+from copy import deepcopy
 from dataclasses import field, make_dataclass
+from datetime import datetime
 from decimal import Decimal
 from typing import Annotated
 from uuid import UUID, uuid4
@@ -8,7 +10,7 @@ from uuid import UUID, uuid4
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Overwrite, interrupt
 from pydantic import BaseModel, Field, create_model
 
 from schemakit import LLMState, MultiAgent, Send, StateGraph, StateSchema, StoredStateError, migration
@@ -101,10 +103,47 @@ def test_a_nested_default_from_a_factory_that_never_varies_locks_no_old_worker_o
     assert [note.more for note in writing(new, saver).invoke({}, on("t"))["notes"]] == [factory()] * 2
 
 
-@pytest.mark.parametrize(("hint", "factory"), [(UUID, uuid4), (str, lambda: uuid4().hex), (Stamped, Stamped)])
-def test_a_nested_field_that_a_factory_filled_is_never_ignored(hint, factory):
+def retitled(state):
+    state.notes[0].text = "b"
+    return state
+
+
+OLD_WRITES = {
+    "nothing": lambda state: None,
+    "in place": retitled,
+    "a copy": lambda state: {"notes": Overwrite([state.notes[0].model_copy(update={"text": "b"})])},
+    "a deep copy": lambda state: {"notes": Overwrite(deepcopy(list(state.notes)))},
+}
+
+
+@pytest.mark.parametrize("write", OLD_WRITES)
+@pytest.mark.parametrize("is_old_note", [False, True])
+@pytest.mark.parametrize(("hint", "factory"), [(UUID, uuid4), (datetime, datetime.now), (Stamped, Stamped)])
+def test_an_old_worker_keeps_a_nested_default_that_varies(hint, factory, is_old_note, write):
+    old, new, saver = a_model("Note"), a_model("Note", ticket=(hint, Field(default_factory=factory))), InMemorySaver()
+    first = old if is_old_note else new
+    writing(first, saver).invoke({"notes": [first(text="a")]}, on("t"))
+    [before] = writing(new, saver).invoke({}, on("t"))["notes"]
+    for _ in range(2):
+        [seen] = writing(old, saver, OLD_WRITES[write]).invoke({}, on("t"))["notes"]
+        assert (seen, seen.model_dump(), dict(seen)) == (old(text=seen.text), *[{"text": seen.text}] * 2)
+        [after] = writing(new, saver).invoke({}, on("t"))["notes"]
+        assert (after.text, after.ticket) == (seen.text, before.ticket)
+
+
+@pytest.mark.parametrize(
+    ("hint", "factory", "change"),
+    [
+        (UUID, uuid4, lambda note: setattr(note, "ticket", uuid4())),
+        (Stamped, Stamped, lambda note: setattr(note.ticket, "ticket", uuid4())),
+        (Options, lambda: Options(), lambda note: note.ticket.tags.append("x")),
+        (list[UUID], lambda: [uuid4()], lambda note: note.ticket.clear()),
+    ],
+)
+def test_a_nested_default_that_varies_is_never_ignored_once_it_is_written(hint, factory, change):
     new, saver = a_model("Note", ticket=(hint, Field(default_factory=factory))), InMemorySaver()
-    writing(new, saver).invoke({"notes": [new(text="a")]}, on("t"))
+    change(note := new(text="a"))
+    writing(new, saver).invoke({"notes": [note]}, on("t"))
     with pytest.raises(StoredStateError, match="ticket"):
         writing(a_model("Note"), saver).invoke({}, on("t"))
 

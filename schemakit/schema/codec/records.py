@@ -4,20 +4,29 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from datetime import date, time, timedelta
+from decimal import Decimal
 from enum import Enum
 from functools import cached_property
+from pathlib import PurePath
+from types import NoneType
 from typing import Any
+from uuid import UUID
 
 from pydantic import BaseModel
 
 from schemakit.schema.codec.anything import ANY
 from schemakit.schema.codec.base import LOOSE, TAG, Misfit, Shape, tag_of, unmarked
+from schemakit.schema.codec.containers import pack, unpack
 from schemakit.schema.codec.objects import as_builtin, dump_subclass, load_held, noting_misses, strictly
 from schemakit.schema.codec.references import Instance, is_undeclared
 from schemakit.schema.internals import new_model
 from schemakit.schema.readonly import kind_of
 
 _filled: ContextVar[list[str] | None] = ContextVar("filled", default=None)
+_SKIPPED = "_schemakit_skipped"
+_NOTHING: Mapping[str, Any] = {}
+_UNCHANGING = (str, bytes, int, float, Decimal, UUID, date, time, timedelta, Enum, PurePath, NoneType)
 
 
 @contextmanager
@@ -36,7 +45,7 @@ class Record(Shape):
     """A class with fields. The subclasses below differ only in how they take a value apart and put it together.
 
     A last key `$` may hold two rows of bits, with a place in each for every stored key. The low row has a model's
-    unset fields. The high row has the fields that still hold a constant default, which a class that lacks them skips.
+    unset fields. The high row has the fields that still hold their default, which a class that lacks them skips.
     """
 
     cls: Any
@@ -92,7 +101,10 @@ class Record(Shape):
             except Misfit as misfit:
                 misfit.is_firm |= not self.lenient
                 raise misfit.at(name) from None
-        if self.defaults and (bits := self._bits(value, plain)):
+        skipped = self.skipped_in(value)
+        if skipped:
+            plain |= skipped
+        if (self.defaults or skipped) and (bits := self._bits(value, plain, skipped)):
             plain[TAG] = bits.to_bytes(bits.bit_length() // 8 + 1)
         return plain
 
@@ -100,12 +112,27 @@ class Record(Shape):
         """The fields that were set, if the value keeps track of that."""
         return None
 
-    def _bits(self, value: Any, plain: dict[str, Any]) -> int:
+    def keep_skipped(self, value: Any, skipped: dict[str, Any]) -> None:
+        """Have a value take along the stored fields that its class lacks, if it can."""
+
+    def skipped_in(self, value: Any) -> Mapping[str, Any]:
+        return _NOTHING
+
+    def is_as_made(self, value: Any, name: str, plain: Any) -> bool:
+        """Whether a field that was never set is known to hold what its `default_factory` made."""
+        return False
+
+    def _bits(self, value: Any, plain: dict[str, Any], skipped: Mapping[str, Any]) -> int:
         bits, given, constants = 0, self.given(value), self._stored_constants
         for at, name in enumerate(plain):
             if name in self.defaults and not (given and name in given):
-                is_constant = name in constants and _is_equal(constants[name], plain[name])
-                bits |= (given is not None) << at | is_constant << at + len(plain)
+                if name in constants:
+                    is_default = _is_equal(constants[name], plain[name])
+                else:
+                    is_default = self.is_as_made(value, name, plain[name])
+                bits |= (given is not None) << at | is_default << at + len(plain)
+            elif name in skipped:
+                bits |= 1 << at | 1 << at + len(plain)
         return bits
 
     @cached_property
@@ -119,14 +146,19 @@ class Record(Shape):
     def load(self, plain: Any) -> Any:
         if type(plain) is not dict or type(plain.get(TAG)) is str:
             return self.load_other(plain)
-        parts, fields = {}, self.fields
+        parts, fields, skipped = {}, self.fields, {}
         for name, part in plain.items():
             try:
                 if name in fields or not self._skips(name, plain):
                     parts[name] = (fields.get(name) or self._other(name)).load(part)
+                elif name != TAG:
+                    skipped[name] = part
             except Misfit as misfit:
                 raise misfit.at(name) from None
-        return self.assemble(parts if self.fields.keys() <= parts.keys() else self._with_defaults(parts), plain)
+        value = self.assemble(parts if self.fields.keys() <= parts.keys() else self._with_defaults(parts), plain)
+        if skipped:
+            self.keep_skipped(value, skipped)
+        return value
 
     def may_read(self, plain: Any) -> bool:
         if is_undeclared(plain):
@@ -240,6 +272,23 @@ class ModelRecord(Record):
 
     def given(self, value: BaseModel) -> Set[str]:
         return value.__pydantic_fields_set__
+
+    def keep_skipped(self, value: BaseModel, skipped: dict[str, Any]) -> None:
+        """Pydantic copies this key with the model, and leaves it out of comparisons and dumps."""
+        value.__dict__[_SKIPPED] = pack(skipped)
+
+    def skipped_in(self, value: BaseModel) -> Mapping[str, Any]:
+        return unpack(value.__dict__[_SKIPPED]) if _SKIPPED in value.__dict__ else _NOTHING
+
+    def is_as_made(self, value: BaseModel, name: str, plain: Any) -> bool:
+        """Setting a private attribute leaves no trace, and neither does changing a list in place."""
+        if name not in value.__dict__:
+            return False
+        if not isinstance(part := value.__dict__[name], BaseModel):
+            return isinstance(part, _UNCHANGING)
+        if type(plain) is not dict or type(bits := plain.get(TAG)) is not bytes:
+            return False
+        return int.from_bytes(bits) == (1 << 2 * (len(plain) - 1)) - 1  # Each of its own fields holds its default.
 
     def assemble(self, parts: dict[str, Any], plain: dict[str, Any]) -> Any:
         given = set(plain)

@@ -246,6 +246,16 @@ def test_a_graph_takes_no_more_bytes_than_on_langgraph(place, document, update, 
         assert size(saver, place, "ours") <= size(saver, place, "theirs")
 
 
+@pytest.mark.parametrize("count", [2, 4, 6])
+def test_a_few_unwritten_defaults_take_no_more_bytes_than_on_langgraph(place, count):
+    fields = dict.fromkeys(["question", "draft", "review_notes", "user_id", "status", "answer"][:count], (str, ""))
+    with bare(place) as saver:
+        for thread, kind, base in (("theirs", langgraph.StateGraph, None), ("ours", StateGraph, StateSchema)):
+            state = create_model("Small", __base__=base, count=(int, 0), **fields)
+            looping(kind(state), lambda n: {}).compile(saver).invoke({"count": 0}, on(thread))
+        assert size(saver, place, "ours") <= size(saver, place, "theirs")
+
+
 def test_thirty_unwritten_defaults_take_little_room_and_keep_their_values(place):
     words = product(["user", "order", "draft", "review", "search"], ["id", "count", "name", "status", "notes", "limit"])
     defaults = dict(zip(map("_".join, words), cycle(["", 0, None, [], False, "pending"])))

@@ -16,9 +16,10 @@ from schemakit.storage.format.compact import shortened
 from schemakit.storage.format.marks import DEFAULTS
 from schemakit.storage.format.records import APART, Link, Plain, as_patch, format_of
 
-_FEW_DEFAULTS = 4
 _ROOM = 24
 """The bytes for each field that may stay in the record. A channel of its own costs about that much in a checkpoint."""
+_ROOM_FOR_DEFAULTS = 32
+"""They seldom change, so their channel is seldom stored again."""
 
 
 class Standalone(NamedTuple):
@@ -33,7 +34,7 @@ class Standalone(NamedTuple):
 def standalone_record(checkpoint_id: str, version: int, plain: Plain, *, splits: bool) -> Standalone:
     """Unless the saver `splits` it by channel, a state that the short form would do little for stays in format 1."""
     apart: dict[str, bytes] = {}
-    if splits or len(plain.get(DEFAULTS, ())) > _FEW_DEFAULTS or plain.get(OUTBOX.name):
+    if splits or plain.get(DEFAULTS) or plain.get(OUTBOX.name):
         short = shortened(plain)
         apart = _largest(short) if splits else {}
         record = {"version": version, "state": {name: item for name, item in short.items() if name not in apart}}
@@ -48,7 +49,9 @@ def _largest(state: Plain) -> dict[str, bytes]:
     packed = {name: pack(item) for name, item in state.items()}
     names = sorted(packed, key=lambda name: len(packed[name]))
     sizes = accumulate(len(packed[name]) for name in names)
-    return {name: packed[name] for name, size in zip(names, sizes, strict=True) if size > _ROOM * len(names)}
+    apart = [name for name, size in zip(names, sizes, strict=True) if size > _ROOM * len(names)]
+    apart += [DEFAULTS] if len(packed.get(DEFAULTS, b"")) > _ROOM_FOR_DEFAULTS else ()
+    return {name: packed[name] for name in apart}
 
 
 class Apart(NamedTuple):

@@ -22,7 +22,7 @@ from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.runtime.turn import Turn
 from schemakit.agent.tools.calls import run_calls
 from schemakit.agent.tools.dispatcher import Dispatcher
-from schemakit.agent.tools.foreign import guarding
+from schemakit.agent.tools.foreign import guarding, pausing
 from schemakit.agent.tools.injection import as_traced
 from schemakit.agent.tools.permissions import allowed
 from schemakit.engine.prompts import system_message, with_system
@@ -103,7 +103,7 @@ class Loop(Answers):
             with turn.off_the_stream(), charging(turn.task), guarding(turn.task):
                 try:
                     with ungrouped():
-                        return await work(turn)
+                        return await pausing(turn, work(turn))
                 except LimitReached as reached:
                     turn.draft.record(final_output=None)
                     if self._wraps_up(turn, reached.stop):

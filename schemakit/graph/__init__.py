@@ -2,6 +2,8 @@
 
 from schemakit.graph.builder import GraphBuilder as GraphBuilder
 from schemakit.graph.calls.names import name_for_call as name_for_call
+from schemakit.graph.calls.results import StoredResult as StoredResult
+from schemakit.graph.checkpoints.answers import note_refusal as note_refusal
 from schemakit.graph.checkpoints.memory import parts_of as parts_of, pointer_in as pointer_in
 from schemakit.graph.checkpoints.reader import (
     due_nodes as due_nodes,

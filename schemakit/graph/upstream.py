@@ -6,7 +6,7 @@ Those that only save time do nothing when their names are gone.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from copy import copy
@@ -263,6 +263,10 @@ class TaskContext:
         """Those that the run was given by the ids of their pauses."""
         return self._found.get(keys.CONFIG_KEY_RESUME_MAP) or {}
 
+    def take_bare_answer(self) -> object:
+        """The answer that the run was given with no id, if no pause has taken it yet."""
+        return self._found[keys.CONFIG_KEY_SCRATCHPAD].get_null_resume(True)
+
     def drop_replayed_answer(self) -> None:
         """LangGraph gives the answer to a task's first question to a later one, if that has no answer of its own."""
         if given := self._found.get(keys.CONFIG_KEY_RESUME_MAP):
@@ -281,10 +285,43 @@ class TaskContext:
         """LangGraph stores a task's answers with its error, and would give it the last one again."""
         self.write([(keys.RESUME, self._found[keys.CONFIG_KEY_SCRATCHPAD].resume[:-1])])
 
+    def place_of(self, config: RunnableConfig | None) -> list[object] | None:
+        """Where code runs within this task, by steps and paths, since the ids of inner tasks may be new in each run.
+
+        None in a graph that is saved on a thread of its own.
+        """
+        inner, places = Surroundings(config), {}
+        if inner.saver and str(inner.configurable.get("thread_id")) != str(self._found.get("thread_id")):
+            return None
+        while config and config.get("configurable", {}).get(keys.CONFIG_KEY_TASK_ID, self.id) != self.id:
+            about, found = config["metadata"], config["configurable"]
+            places[found[keys.CONFIG_KEY_TASK_ID]] = about["langgraph_step"], repr(about["langgraph_path"])
+            config = getattr(_loop_of(found), "config", None)
+        parts = inner.configurable.get("checkpoint_ns", "").split("|")
+        return [places.get(part.partition(":")[2], part) for part in parts]
+
     def loop(self) -> PregelLoop:
-        with suppress(AttributeError, KeyError):  # A task with a timeout has no way to it.
-            return PregelLoop(self._found[keys.CONFIG_KEY_CALL].keywords["schedule_task"].__self__)
-        return PregelLoop()
+        return PregelLoop(_loop_of(self._found))
+
+
+def _loop_of(configurable: Configurable) -> Any:
+    with suppress(AttributeError, KeyError):  # A task with a timeout has no way to it.
+        return configurable[keys.CONFIG_KEY_CALL].keywords["schedule_task"].__self__
+    return None
+
+
+class _NoSave:
+    """What a loop has to wait for before its first save."""
+
+    def result(self) -> None:
+        pass
+
+    def __await__(self) -> Iterator[None]:
+        return iter(())
+
+
+# A child inherits the durability "sync". With `checkpointer=False` it would then fail to find a save to wait for.
+_loop.PregelLoop._put_checkpoint_fut = _NoSave()  # type: ignore[assignment]
 
 
 class PregelLoop:

@@ -520,3 +520,40 @@ def test_past_snapshot_is_what_the_history_gives():
     saver, expected = graph.reader(config), list(graph.get_state_history(config))[1]
     assert graph.past_snapshot(next(saver.list(expected.config)), saver) == expected
     assert expected.next == ("n",)
+
+
+def test_take_bare_answer_leaves_none_for_a_later_pause():
+    taken = []
+
+    def node(state, config):
+        context = upstream.TaskContext(config["configurable"])
+        taken.append((context.take_bare_answer(), context.take_bare_answer()))
+        interrupt("next")
+
+    graph = plain(node=node).compile(checkpointer=InMemorySaver())
+    graph.invoke({}, THREAD)
+    assert "__interrupt__" in graph.invoke(Command(resume="yes"), THREAD)
+    assert taken == [(None, None), ("yes", None)]
+
+
+def test_place_of_is_the_same_each_time_that_unsaved_graphs_run():
+    contexts, places = [], []
+    innermost = plain(note=lambda state, config: places.append(contexts[-1].place_of(config))).compile()
+    middle = plain(first=innermost, second=innermost).compile(checkpointer=False)
+
+    def node(state, config):
+        contexts.append(upstream.TaskContext(config["configurable"]))
+        middle.invoke({})
+        interrupt("again")
+
+    graph = plain(node=node).compile(checkpointer=InMemorySaver())
+    graph.invoke({}, THREAD)
+    graph.invoke(None, THREAD)
+    assert places[:2] == places[2:]
+    assert places[0] != places[1]
+
+
+def test_an_unsaved_plain_graph_has_a_save_to_wait_for(drive):
+    child = plain(node=nothing).compile(checkpointer=False)
+    drive(plain(child=child).compile(checkpointer=InMemorySaver())).invoke({}, THREAD, durability="sync")
+    assert upstream._NoSave().result() is None

@@ -59,14 +59,13 @@ def running(runnable, input, is_async=False):
 
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize("kind", ["create_agent", "graph", "ToolNode"])
-@pytest.mark.parametrize(("plugin", "said"), [(Approval, "needs approval"), (Guard, "is not allowed")])
-def test_guards_cover_the_same_function_in_langchains_own_agents(drive, pay, paid, kind, plugin, said, is_async):
+def test_guards_cover_the_same_function_in_langchains_own_agents(drive, pay, paid, kind, is_async):
     async def apay(amount: int) -> str:
         return pay(amount)
 
     wire = StructuredTool.from_function(pay, apay if is_async else None, name="wire")
-    agent = scripted(*running(*plain(kind, wire, "wire"), is_async), pay, plugins=[plugin(["pay"])])
-    assert (f"'pay' {said}" in drive(agent).run("go").output, paid) == (True, [])
+    agent = scripted(*running(*plain(kind, wire, "wire"), is_async), pay, plugins=[Guard(["pay"])])
+    assert ("'pay' is not allowed" in drive(agent).run("go").output, paid) == (True, [])
 
 
 def test_an_ancestors_guard_reaches_them_through_a_child(pay, paid):

@@ -69,8 +69,16 @@ _ANSWERS: TypeAdapter[Answer] = TypeAdapter(
 
 
 def ask(call: Call, tool: Tool) -> Answer:
-    question = {"tool": call.name, "args": simplified(call.args)}
-    return checked_answer(interrupt(question, response_schema=_answer_schema()), tool)
+    return checked_answer(interrupt(_question(call), response_schema=_answer_schema()), tool)
+
+
+def approval_for(call: Call, place: str) -> Interrupt:
+    """The pause that `ask` makes, with an id that comes from the `place` and not from the order of a task's pauses."""
+    return Interrupt.from_ns(_question(call), place, response_schema=_answer_schema())
+
+
+def _question(call: Call) -> Values:
+    return {"tool": call.name, "args": simplified(call.args)}
 
 
 def asked_at(pauses: Iterable[Interrupt], depth: int) -> set[str]:

@@ -86,7 +86,7 @@ async def _run_theirs(
             is_pair = tool.target.response_format != "content"
             if is_pair and not (isinstance(real, tuple) and len(real) == 2):
                 return real  # LangChain says what is wrong with it.
-            real = _with_artifact(call, *real) if is_pair and isinstance(real, tuple) else real
+            real = with_artifact(call, *real) if is_pair and isinstance(real, tuple) else real
             shown = _as_shown(task, call, real)
             as_shown = copy(shown) if isinstance(shown, ToolMessage) else shown
             return (shown, None) if is_pair else shown
@@ -109,10 +109,10 @@ async def _run_theirs(
     raise real  # type: ignore[misc]
 
 
-def _with_artifact(call: Call, value: object, artifact: object) -> object:
+def with_artifact(call: Call, value: object, artifact: object) -> object:
     """LangChain would turn content that is not plain JSON into its repr."""
     if isinstance(value, Update):
-        return Update(_with_artifact(call, value.content, artifact), **value.fields)
+        return Update(with_artifact(call, value.content, artifact), **value.fields)
     return value if are_commands(value) else result_for(call, value).model_copy(update={"artifact": artifact})
 
 

@@ -56,28 +56,23 @@ async def permit(mode: Mode, task: AgentTask, tool: Tool, call: Call, on_offer: 
                 raise Denied(Deny(f"{call.name!r} needs approval, so only the model can call it, and code cannot."))
             answer = _ask_once(task, call, tool)
             if isinstance(answer, Reject):
-                raise Denied(Deny(f"the user rejected this call of {call.name!r}. {answer.message}".strip()))
+                raise rejection(call, answer)
             if isinstance(answer, Edit):
                 call = replace(call, args=answer.args)
                 parsed, verdicts = tool.parse(call.args), await _verdicts(mode, task, tool, call)
     return Permit(call, parsed, next((verdict.key for verdict in verdicts if isinstance(verdict, Remember)), None))
 
 
-async def permit_unasked(mode: Mode, task: AgentTask, tool: Tool, call: Call) -> None:
-    """Raise `Denied` unless a call may run with nobody asked.
-
-    LangChain's tool node makes a reply's calls again on a resume, and gives answers to whichever asks first.
-    """
+async def needs_approval(mode: Mode, task: AgentTask, tool: Tool, call: Call) -> bool:
+    """For a call that another library makes. Raises `Denied` if it may not run at all."""
     with _off_the_stream(mode, task):
         if not await _allows(mode, task, tool, {}):
             raise Denied(Deny(f"{call.name!r} is not allowed now."))
-        if any(isinstance(verdict, Ask) for verdict in await _verdicts(mode, task, tool, call)):
-            raise Denied(
-                Deny(
-                    f"{call.name!r} needs approval, which cannot be asked from inside a create_agent or a ToolNode, "
-                    f"so it did not run. Call {call.name!r} yourself, or give it to a schemakit Agent."
-                )
-            )
+        return any(isinstance(verdict, Ask) for verdict in await _verdicts(mode, task, tool, call))
+
+
+def rejection(call: Call, answer: Reject) -> Denied:
+    return Denied(Deny(f"the user rejected this call of {call.name!r}. {answer.message}".strip()))
 
 
 async def vet(mode: Mode, task: AgentTask, call: Call, fields: Iterable[str]) -> None:

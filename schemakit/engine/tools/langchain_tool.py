@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from copy import deepcopy
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from langchain_core.messages import ToolCall
@@ -10,11 +10,14 @@ from langchain_core.runnables import RunnableConfig
 
 from schemakit.engine.replaced import is_replaced
 from schemakit.engine.tools.tool import Tool
-from schemakit.engine.tools.twins import Methods, as_usual, for_one_call, without_twin
-from schemakit.modes import SYNC, Mode, drive
+from schemakit.engine.tools.twins import Methods, as_usual, for_one_call, for_started_call, without_twin
+from schemakit.modes import ASYNC, SYNC, Mode, drive
 
 Intercept = Callable[[Awaitable[object]], Coroutine[object, object, object]]
 """Awaits a tool's function, and gives or raises what LangChain and its callbacks are to see."""
+
+Instead = Callable[[Mode, Callable[[], Awaitable[object]]], Coroutine[object, object, object]]
+"""Runs in place of a tool's function, which it may call."""
 
 
 async def invoke_tool(
@@ -45,6 +48,31 @@ async def invoke_tool(
         if getattr(theirs, "coroutine", None) or is_replaced(theirs, "_arun", "ainvoke", "arun"):
             return await mode.method(target, "invoke", call, config)
         return await mode.call(target.invoke, call, config)  # LangChain's own `ainvoke` has only a handful of threads.
+
+
+def take_over(tool: Any, edit: Callable[[Any], object], instead: Instead) -> None:
+    """From a callback that hears a tool start, change that one call: its input, and what runs once that is valid."""
+    theirs = without_twin(tool)
+    usual_run, usual_arun, usual_arguments = theirs._run, theirs._arun, theirs._to_args_and_kwargs
+
+    def arguments(input: object, call_id: str | None) -> object:
+        try:
+            return usual_arguments(edit(input), call_id)
+        except BaseException:
+            give_back()
+            raise
+
+    @wraps(usual_run)
+    def run(*args: object, **kwargs: object) -> object:
+        give_back()
+        return drive(instead(SYNC, partial(SYNC.call, usual_run, *args, **kwargs)))
+
+    @wraps(usual_arun)
+    def arun(*args: object, **kwargs: object) -> object:
+        give_back()
+        return instead(ASYNC, partial(usual_arun, *args, **kwargs))
+
+    give_back = for_started_call(tool, {"_run": run, "_arun": arun, "_to_args_and_kwargs": arguments})
 
 
 def body_of(theirs: Any) -> Callable[..., object]:

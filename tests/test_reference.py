@@ -32,6 +32,7 @@ INTERNAL = {
     "Engine": "bound_to offer resolved secrets",
     "GraphBuilder": "channels_for compile_as compile_unchecked has_fields",
     "PlanState": "plan_calls plan_phase plan_verdict",
+    "ScreenedEvents": "astream_events definition",
     "StoredGraph": "amended cache_for child_of given_saver locate on_thread reader reader_of saver_for steps values_at",
 }
 

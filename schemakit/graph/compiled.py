@@ -21,7 +21,7 @@ from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.execution.task import Task
 from schemakit.graph.snapshots import StoredGraph, levels
 from schemakit.graph.step_edit import edit_within_step
-from schemakit.graph.streams import StreamView, owned, reshaper, without_live_input
+from schemakit.graph.streams import ScreenedEvents, StreamView, owned, reshaper
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.schema.layout import Layout, Values
 from schemakit.schema.state import StateSchema
@@ -44,7 +44,7 @@ class Channels(dict[str, object]):
         return spec.channel or SimpleNamespace(UpdateType=spec.annotation, ValueType=spec.annotation)
 
 
-class CompiledGraph(StoredGraph):
+class CompiledGraph(StoredGraph, ScreenedEvents):
     """A graph that is ready to run, as `StateGraph.compile` and `agent.graph` give it.
 
     It is a LangGraph `CompiledStateGraph`, and the methods that are not described here are LangGraph's own.
@@ -164,20 +164,6 @@ class CompiledGraph(StoredGraph):
             finally:
                 await run.end(ASYNC)
         run.close()
-
-    def astream_events(self, input: object, config: RunnableConfig | None = None, **options: Any) -> Any:
-        """Run the graph, and stream LangChain's events, with no live value in them.
-
-        Args:
-            input: As for `invoke`.
-            config: As for `invoke`.
-            **options: LangGraph's options, such as `version`.
-
-        Returns:
-            The stream of events, as LangGraph gives it for that version.
-        """
-        events = super().astream_events(input, config, **options)
-        return events if options.get("version") == "v3" else without_live_input(events, self.definition)
 
     def update_state(
         self,

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import BaseMessage
+from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.constants import START
 from langgraph.types import Command, Overwrite
 from pydantic import BaseModel
@@ -100,7 +101,16 @@ class StreamView:
         return task
 
 
-async def without_live_input(events: Any, definition: GraphDefinition) -> AsyncIterator[object]:
+class ScreenedEvents(Runnable[Any, Any]):
+    """LangChain's events with no live value. It is a base after LangGraph's, whose warnings then name their caller."""
+
+    definition: GraphDefinition
+
+    def astream_events(self, input: object, config: RunnableConfig | None = None, **options: Any) -> Any:
+        return _without_live_input(super().astream_events(input, config, **options), self.definition)
+
+
+async def _without_live_input(events: Any, definition: GraphDefinition) -> AsyncIterator[object]:
     """LangChain puts the caller's own input in the first event, in place of the one that the run was given."""
     async with aclosing(events):
         first = True

@@ -431,3 +431,10 @@ def test_a_paused_subgraph_is_streamed_read_edited_and_resumed_the_same(drive, p
         return comparable([chunks, paused, history, graph.invoke(Command(resume="!"), THREAD)])
 
     assert observe(parent_kind, child_kind) == observe(langgraph.StateGraph, langgraph.StateGraph)
+
+
+def test_a_deprecated_version_of_events_is_reported_at_its_caller():
+    graph = chain(TypedDict("Empty", {"n": int}), a=nothing).compile()
+    with pytest.warns(DeprecationWarning, match="v3") as caught:
+        graph.astream_events({}, version="v3").close()
+    assert [warning.filename for warning in caught] == [__file__]

@@ -71,12 +71,11 @@ def checked_key(key: object) -> str:
     return key
 
 
-def sealed(send: types.Send, definition: GraphDefinition, author: str, serde: SerializerProtocol | None) -> types.Send:
-    """The same `Send` with no live value in it. With a `serde` it is stored, and must come back equal."""
+def sealed(send: types.Send, definition: GraphDefinition, author: str) -> types.Send:
+    """The same `Send` with no live value in it."""
     definition.check_node(send.node, author)
     arg, key = send.arg, getattr(send, "key", None)
     if isinstance(arg, Envelope):
-        _check_storable(arg.arg, send.node, definition, author, serde)
         return send
     live: list[str | Mark] = [name for name in definition.layout.live if name in arg] if type(arg) is dict else []
     if live:
@@ -85,7 +84,6 @@ def sealed(send: types.Send, definition: GraphDefinition, author: str, serde: Se
         arg = with_live(arg, {})
     elif type(arg) in definition.schemas and (names := _given_in(arg, definition)):
         arg, live = with_parts(arg, dict.fromkeys(names)), [[[name], [name]] for name in names]
-    _check_storable(arg, send.node, definition, author, serde)
     if arg is send.arg and type(send) is types.Send:
         return send
     return types.Send(send.node, Envelope(arg, key, live) if key or live else arg, timeout=send.timeout)
@@ -113,23 +111,30 @@ def sealed_all(targets: Any, definition: GraphDefinition, author: str) -> Any:
     """The same target, or targets, with no live value in any `Send`."""
     if isinstance(targets, list | tuple):
         return type(targets)(sealed_all(target, definition, author) for target in targets)
-    return sealed(targets, definition, author, None) if isinstance(targets, types.Send) else targets
+    return sealed(targets, definition, author) if isinstance(targets, types.Send) else targets
 
 
 def _given_in(state: object, definition: GraphDefinition) -> list[str]:
     return [name for name, spec in definition.layout.live.items() if not spec.owner and hasattr(state, name)]
 
 
-def _check_storable(
-    arg: object, node: str, definition: GraphDefinition, author: str, serde: SerializerProtocol | None
+def refuse_unstorable(
+    sends: Iterable[types.Send], definition: GraphDefinition, author: str, serde: SerializerProtocol
 ) -> None:
-    if serde and type(arg := definition.without_untracked(arg)) is not str:
+    """Each argument must come back from storage. What one shares with the one before it is checked once."""
+    last: Mapping[object, object] = {}
+    for send in sends:
+        arg = definition.without_untracked(send.arg.arg if type(send.arg) is Envelope else send.arg)
+        if type(arg) is dict:
+            arg, last = {name: value for name, value in arg.items() if last.get(name, last) is not value}, arg
+        if type(arg) is str:
+            continue
         try:
             check_size(arg)
             with keeping(serde):
                 definition.payloads.load(definition.payloads.dump(arg))
         except Misfit as misfit:
-            raise UpdateError(f"{author} sent {node!r} an argument that cannot be stored: {misfit}.") from None
+            raise UpdateError(f"{author} sent {send.node!r} an argument that cannot be stored: {misfit}.") from None
 
 
 def with_live(state: StateSchema, live: Mapping[str, object]) -> StateSchema:

@@ -8,15 +8,17 @@ from typing import Annotated, Any, get_args
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
-from langgraph.constants import END
+from langgraph.constants import END, START
 from langgraph.graph import StateGraph as LangGraph
 from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
+from langgraph.types import Command, Send, interrupt
 from pydantic import SecretStr
 from typing_extensions import TypedDict
 
 from schemakit import StateGraph, UpdateError
 from schemakit.schema.codec.anything import Anything, Message
 from schemakit.schema.lending.copies import attributes_of
+from schemakit.schema.lending.loan import Replicas
 from schemakit.schema.validators import checker
 from schemakit.writes.live_marks import LiveMarks
 from tests.graph.support import THREAD, chain, counting_calls, fan, nothing, saved, writes
@@ -170,3 +172,44 @@ def test_an_unchanged_dataclass_is_compared_without_a_copy():
         return calls.total()
 
     assert 0 < copies(1) == copies(6)
+
+
+def sending(arguments, work):
+    builder = StateGraph(Desk).add_node("work", work)
+    return saved(builder.add_conditional_edges(START, lambda state: [Send("work", each) for each in arguments(state)]))
+
+
+def test_what_sends_share_is_checked_and_converted_once():
+    def conversions(tasks):
+        graph = sending(lambda state: [{**state, "left": at} for at in range(tasks)], nothing)
+        with counting_calls(Anything.dump, Anything.load) as calls:
+            graph.invoke({"rows": desk(50)["rows"]}, THREAD, durability="sync")
+        return calls.total()
+
+    assert 0 < conversions(12) - conversions(2) < 100
+
+
+def test_sends_that_share_a_value_each_resume_with_their_own_argument():
+    shared, seen = [{"at": [0]}], []
+    arguments = [{"rows": shared, "n": 1}, {"rows": shared, "n": True}, {"rows": [*shared, 2]}, {"n": 1.0}, [shared]]
+
+    def work(argument):
+        interrupt("Go on?")
+        seen.append(repr(argument))
+
+    graph = sending(lambda state: arguments, work)
+    pauses = graph.invoke({"left": 0}, THREAD)["__interrupt__"]
+    graph.invoke(Command(resume={pause.id: "yes" for pause in pauses}), THREAD)
+    assert sorted(seen) == sorted(map(repr, arguments))
+
+
+def test_a_later_send_is_refused_for_what_it_alone_holds():
+    graph = sending(lambda state: [{**state, "left": 1}, {**state, "left": object()}], nothing)
+    with pytest.raises(UpdateError, match="cannot be stored: left"):
+        graph.invoke(desk(2), THREAD)
+
+
+def test_a_router_copies_no_field_for_a_handler_that_reads_none():
+    with counting_calls(Replicas.show) as calls:
+        loop(lambda state: {}).compile().invoke({"left": 4, **desk(5)}, {"callbacks": [BaseCallbackHandler()]})
+    assert calls.total() < 12

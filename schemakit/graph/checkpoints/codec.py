@@ -13,9 +13,10 @@ from schemakit.graph.channels import RunInput
 from schemakit.graph.checkpoints.sent_states import migrated_send, versions_in
 from schemakit.graph.definition import GraphDefinition
 from schemakit.graph.sends import Envelope
+from schemakit.schema.codec.base import Shape
 from schemakit.schema.layout import Values
 from schemakit.storage.format.call_start import CALLED_WITH
-from schemakit.storage.format.payloads import dump_payload, load_payload
+from schemakit.storage.format.payloads import Series, dump_payload, load_payload
 from schemakit.storage.format.records import STATE, Link
 from schemakit.storage.format.steps import STEP, load_batches
 from schemakit.storage.format.writes import dump_batch
@@ -28,6 +29,7 @@ class Codec:
 
     def __init__(self, definition: GraphDefinition, mask: Callable[[str], str] = str) -> None:
         self.definition, self.mask = definition, mask
+        self._sent = Series(definition.payloads)
 
     def dump(self, channel: str, value: object, link: Link | None, known: Values = EMPTY) -> object:
         """`known` holds values whose form is in the link."""
@@ -69,9 +71,9 @@ class Codec:
     def _dump_send(self, send: Send) -> object:
         given, storable = send.arg, self.definition.without_untracked
         if isinstance(given, Envelope):
-            arg = self._dump_payload([storable(given.arg), given.key, given.live]) | {"envelope": True}
+            arg = self._dump_payload([storable(given.arg), given.key, given.live], self._sent) | {"envelope": True}
         else:
-            arg = self._dump_payload(storable(given))
+            arg = self._dump_payload(storable(given), self._sent)
         stored = {"to": send.node, "arg": arg} | versions_in(self.definition, arg)
         return stored | ({"timeout": asdict(send.timeout)} if send.timeout else {})
 
@@ -87,9 +89,9 @@ class Codec:
             pause = Interrupt(pause["value"], pause["id"], response_schema=pause.get("response_schema"))
         return _with_value(pause, self._load_payload(pause.value))
 
-    def _dump_payload(self, value: object) -> Any:
+    def _dump_payload(self, value: object, shape: Shape | None = None) -> Any:
         is_plain_text = type(value) is str and value.isascii() and "\0" not in value
-        return value if is_plain_text else dump_payload(self.definition.payloads, value)
+        return value if is_plain_text else dump_payload(shape or self.definition.payloads, value)
 
     def _load_payload(self, value: object) -> Any:
         return load_payload(self.definition.payloads, value) if isinstance(value, dict) else value

@@ -42,7 +42,7 @@ class Router(Body):
         around = Surroundings(config)
         if self._traced and is_observed(config):
             shown = self.view.shown(_values(around), around.run.watched.show)
-            if self.edge.is_open and isinstance(input, dict) and isinstance(shown, dict):
+            if self.edge.is_open and isinstance(input, dict) and isinstance(shown, dict) and input.keys() - shown:
                 shown = {**input, **shown}
             targets = await mode.method(self._traced, "invoke", shown, config)
         else:

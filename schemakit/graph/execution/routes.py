@@ -9,20 +9,32 @@ from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.sends import Envelope, sealed, without_live
 from schemakit.schema.lending.copies import clone
 
+Copies = dict[int, tuple[object, object]]
+"""By id, each value that has been copied, and its copy."""
 
-def detached(targets: Any, run: GraphRun, author: str) -> Any:
+
+def detached(targets: Any, run: GraphRun, author: str, copies: Copies | None = None) -> Any:
     """The same targets, with a copy of each `Send`'s argument that no later change can reach."""
     if type(targets) is str:
         return targets
+    copies = {} if copies is None else copies
     if isinstance(targets, list | tuple):
-        return type(targets)(detached(target, run, author) for target in targets)
+        return type(targets)(detached(target, run, author, copies) for target in targets)
     if not isinstance(targets, Send):
         return targets
-    send, stored = sealed(targets, run.definition, author, None), run.saver is not None
+    send, stored = sealed(targets, run.definition, author), run.saver is not None
     send = run.reported(without_live(send, run.marks) if run.marks else send)
     arg = send.arg.arg if type(send.arg) is Envelope else send.arg
-    if (run.layout.is_plain and not stored) or (twin := clone(arg, objects=stored)) is arg:
+    if (run.layout.is_plain and not stored) or (twin := _copy_of(arg, copies, objects=stored)) is arg:
         return send
     if run.layout.is_plain:  # As in LangGraph, the task is given the very objects.
         run.sent[id(twin)] = twin, arg
     return Send(send.node, replace(send.arg, arg=twin) if type(send.arg) is Envelope else twin, timeout=send.timeout)
+
+
+def _copy_of(arg: object, copies: Copies, *, objects: bool) -> object:
+    """A value that several arguments share, as those made by `{**state}` do, is copied once."""
+    if type(arg) is not dict:
+        return clone(arg, objects=objects)
+    copies |= {id(value): (value, clone(value, objects=objects)) for value in arg.values() if id(value) not in copies}
+    return {name: copies[id(value)][1] for name, value in arg.items()}

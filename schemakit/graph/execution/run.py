@@ -25,7 +25,7 @@ from schemakit.graph.definition import GraphDefinition, Opened
 from schemakit.graph.execution.input import Inheritance, answers_in, is_by_id
 from schemakit.graph.execution.privacy import Privacy
 from schemakit.graph.execution.superstep import Superstep, TaskPath, commons_at
-from schemakit.graph.sends import refuse_repeated_keys, sealed
+from schemakit.graph.sends import refuse_repeated_keys, refuse_unstorable, sealed
 from schemakit.graph.streams import StreamView
 from schemakit.graph.upstream import PregelLoop, Surroundings, TaskContext, with_message_ids
 from schemakit.modes import Mode
@@ -152,9 +152,9 @@ class GraphRun(Privacy):
         run_id = None if self.around.in_task or self._command else self.around.configurable.get("run_id")
         identify = partial(_identified, run_id)
         self.workspace = Workspace(self.live, serde, pool, self.redaction(), identify, self.watch_reports())
-        for send in targets_of(self._command) if self._command else ():
-            if isinstance(send, Send):
-                sealed(send, self.definition, INPUT, serde)
+        if self._command and serde:
+            sends = (target for target in targets_of(self._command) if isinstance(target, Send))
+            refuse_unstorable(sends, self.definition, INPUT, serde)
         if not isinstance(saver, BaseCheckpointSaver):
             self.on_open(self.opened)
         elif edits:
@@ -291,7 +291,7 @@ class GraphRun(Privacy):
         targets = [target for target in targets_of(command) if target != END]
         for name in (target for target in targets if isinstance(target, str)):
             self.definition.check_node(name, INPUT)
-        goto = [sealed(t, self.definition, INPUT, None) if isinstance(t, Send) else t for t in targets]
+        goto = [sealed(t, self.definition, INPUT) if isinstance(t, Send) else t for t in targets]
         refuse_repeated_keys(target for target in goto if isinstance(target, Send))
         if not (command.update or goto):  # A jump may start a thread, which then needs its defaults.
             return replace(command, goto=goto, update=None)

@@ -23,7 +23,7 @@ from schemakit.graph.execution.open_calls import OpenCalls
 from schemakit.graph.execution.returns import Given, returned_writes
 from schemakit.graph.execution.routes import detached
 from schemakit.graph.execution.run import GraphRun
-from schemakit.graph.sends import Envelope, arrived, refuse_repeated_keys, sealed
+from schemakit.graph.sends import Envelope, arrived, refuse_repeated_keys, refuse_unstorable, sealed
 from schemakit.graph.upstream import Surroundings, TaskContext, Write, keep_the_pause, node_started_by
 from schemakit.graph.views import View
 from schemakit.modes import Mode
@@ -229,12 +229,14 @@ class Task:
         author, checked, sends = self.draft.author, [], []
         for channel, value in writes:
             if channel == TASKS:
-                sends.append(value := sealed(value, self.definition, author, self.run.workspace.serde or None))
+                sends.append(value := sealed(value, self.definition, author))
             elif node := node_started_by(channel):
                 self.definition.check_node(node, author)
             checked.append((channel, value))
         if len(sends) > 1:
             refuse_repeated_keys(sends)
+        if sends and (serde := self.run.workspace.serde):
+            refuse_unstorable(sends, self.definition, author, serde)
         return checked
 
     def commit(self) -> None:

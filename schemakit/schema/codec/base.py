@@ -68,7 +68,11 @@ class Shape:
 
     def keeps(self, values: Collection[Any]) -> bool:
         """Whether there are many, of one type and each its own stored form, as in an embedding. This runs in C."""
-        if len(values) < _MANY or len(kinds := set(map(type, values))) > 1 or not kinds <= self.as_is:
+        if (
+            len(values) < _MANY
+            or type(next(iter(values))) not in self.as_is
+            or len(kinds := set(map(type, values))) > 1
+        ):
             return False
         if int in kinds:
             return bool(min(values) >= -(2**63) and max(values) < 2**63)

@@ -78,7 +78,7 @@ class Items(Shape):
 
     def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
         if kind_of(value) is kind_of(old) is self.kind and type(old_plain) is list and len(old) == len(old_plain):
-            if self.kind is list:
+            if self.kind is list and not self.item.keeps(value):
                 return _reconverted(self.item.dump, value, old, old_plain, self.item.redump)
             if self.kind is set and (old <= value if self.item.exact else {*map(id, old)} <= {*map(id, value)}):
                 return old_plain + self.dump(value - old)

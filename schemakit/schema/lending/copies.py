@@ -149,7 +149,7 @@ _WAYS: dict[Structure, Callable[[Any, bool], Any]] = {
     "model": _copy_model,
     "dict": _copy_dict,
     "list": _copy_list,
-    "set": lambda value, objects: copy(value),
+    "set": lambda value, objects: value.copy() if kind_of(value) is set else copy(value),
     "tuple": lambda value, objects: tuple.__new__(type(value), _copy_items(value, objects)),
     "record": _copy_record,
     "object": _copy_object,

@@ -7,7 +7,7 @@ from zlib import crc32
 
 from schemakit.errors import StoredStateError, UpdateError
 from schemakit.schema.codec.anything import ANY, Anything, simplified
-from schemakit.schema.codec.base import LOOSE, TAG, LiveMisfit, Misfit, tag_of
+from schemakit.schema.codec.base import LOOSE, TAG, LiveMisfit, Misfit, Shape, tag_of
 from schemakit.schema.codec.classes import all_classes
 from schemakit.schema.codec.containers import pack, unpack
 from schemakit.schema.codec.infer import Inference
@@ -18,7 +18,19 @@ MARK = "$schemakit"
 _REFERENCE = pack(TAG) + pack(INSTANCE)
 
 
-def dump_payload(declared: Anything, value: Any) -> Any:
+class Series(Shape):
+    """Converts one value after another, and only once what each shares with the last. None of them may change."""
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+        self._last: tuple[object, object] = None, None
+
+    def dump(self, value: Any) -> Any:
+        self._last = value, (plain := self._shape.redump(value, *self._last))
+        return plain
+
+
+def dump_payload(declared: Shape, value: Any) -> Any:
     """A value of a class that the graph does not declare is stored twice: with references, and as plain data."""
     try:
         with keeping(False):

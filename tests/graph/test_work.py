@@ -15,12 +15,12 @@ from langgraph.types import Command, Send, interrupt
 from pydantic import SecretStr
 from typing_extensions import TypedDict
 
-from schemakit import StateGraph, UpdateError
+from schemakit import StateGraph, StateSchema, UpdateError
 from schemakit.schema.codec.anything import Anything, Message
 from schemakit.schema.lending.copies import attributes_of
 from schemakit.schema.lending.loan import Replicas
 from schemakit.schema.validators import checker
-from schemakit.writes.live_marks import LiveMarks
+from schemakit.writes.live_marks import LiveMarks, parts_in
 from tests.graph.support import THREAD, chain, counting_calls, fan, nothing, saved, writes
 from tests.storage.support import noise, sql
 
@@ -213,3 +213,25 @@ def test_a_router_copies_no_field_for_a_handler_that_reads_none():
     with counting_calls(Replicas.show) as calls:
         loop(lambda state: {}).compile().invoke({"left": 4, **desk(5)}, {"callbacks": [BaseCallbackHandler()]})
     assert calls.total() < 12
+
+
+@pytest.mark.parametrize("base", [TypedDict, StateSchema], ids=["TypedDict", "StateSchema"])
+def test_a_state_that_callbacks_are_shown_is_not_searched_for_live_values(base):
+    class Account(base):
+        rows: list[dict[str, Any]]
+        key: SecretStr
+
+    class Listener(BaseCallbackHandler):
+        def on_chain_start(self, serialized, inputs, **details):
+            seen.append(repr(dict(inputs)))
+
+    def searches(size):
+        graph = chain(Account, a=nothing, b=nothing).compile()
+        with counting_calls(parts_in) as calls:
+            graph.invoke({"rows": desk(size)["rows"]}, {"callbacks": [Listener()]}, context={"key": "sk-live-4242"})
+        return calls.total()
+
+    seen = []
+    assert searches(50) == searches(5)
+    assert len(seen) == 6
+    assert not any("sk-live" in each or "SecretStr" in each for each in seen)

@@ -40,7 +40,7 @@ def hiding_secrets(config: RunnableConfig, run: GraphRun) -> RunnableConfig:
     if not (isinstance(manager, BaseCallbackManager) and run.new_mask()):
         return config
     manager, masker = manager.copy(), ErrorMasker(run.new_mask)
-    screen = Screen(run.marks, run.new_mask, run.reported)
+    screen = Screen(run.marks, run.new_mask, run.reported, run.watched.show)
     for handlers in (manager.handlers, manager.inheritable_handlers):  # A child's knows its parents' secrets too.
         others = [each for each in handlers if not isinstance(each, ErrorMasker)]
         shown = (screened(each, screen) if run.marks and type(each) is not ChildRedactor else each for each in others)

@@ -9,6 +9,8 @@ from uuid import UUID
 
 from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler
 
+from schemakit.schema.lending.loan import LazyValues, Lend
+from schemakit.schema.state import StateSchema, lent_from
 from schemakit.writes.live_marks import LiveMarks
 from schemakit.writes.mask import Mask
 from schemakit.writes.masked_errors import masked_error
@@ -26,11 +28,14 @@ class Screen(NamedTuple):
     marks: LiveMarks
     new_mask: Callable[[], Mask]
     reported: Callable[[object], object]
+    show: Lend
+    """Lends the run's own state to callbacks. That holds only what is stored and streamed, and is not searched."""
 
     def shown(self, value: object) -> object:
         if isinstance(value, BaseException):
             return masked_error(value, self.new_mask())
-        return self.reported(self.marks.taken(value)[0])
+        lend = lent_from(value) if isinstance(value, StateSchema) else type(value) is LazyValues and value.lend
+        return value if lend == self.show else self.reported(self.marks.taken(value)[0])
 
 
 class ScreenedHandler:

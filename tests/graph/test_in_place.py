@@ -229,6 +229,30 @@ def test_a_retry_beside_a_running_sibling_says_what_it_could_not_undo(caplog):
     assert "is retried, and finds 'lines' changed in place" in caplog.text
 
 
+@pytest.mark.parametrize("edits", [False, True], ids=["an idle sibling", "one that edits another field"])
+def test_a_retry_leaves_no_trace_once_its_siblings_have_ended(edits):
+    started, ended, attempts = threading.Event(), threading.Event(), []
+
+    def flaky(state):
+        started.set()
+        ended.wait(10)
+        attempts.append(len(attempts))
+        state["mine"].append(attempts[-1])
+        if len(attempts) == 1:
+            raise ConnectionError
+
+    def quick(state):
+        started.wait(10)
+        state["theirs"].extend(["kept"] * edits)
+
+    builder = fan(TypedDict("Pair", {"mine": list, "theirs": list}), quick=quick)
+    builder.add_node(flaky, retry_policy=RetryPolicy(initial_interval=0, jitter=False))
+    graph = saved(builder.add_edge(START, "flaky"))
+    for _ in graph.stream({"mine": [], "theirs": []}, THREAD):
+        ended.set()
+    assert graph.get_state(THREAD).values == {"mine": [1], "theirs": ["kept"] * edits}
+
+
 class Merging(PlainMessages):
     marks: Annotated[dict, operator.or_]
     free: dict

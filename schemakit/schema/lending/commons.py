@@ -32,8 +32,8 @@ class Commons:
         """The fields with changes that a task has left behind as it ended."""
         self.disputed: dict[Hashable, list[str]] = {}
         """For each task that has failed or paused beside others, the fields that had been changed by then."""
-        self.is_mixed = False
-        """Whether several tasks have held the copies since these were last known to be unchanged."""
+        self.mixed: set[str] = set()
+        """The fields with changes that several tasks could have made."""
 
     def replica_of(self, name: str) -> Replica:
         original = self.edited.get(name, self.base.get(name, self.defaults.get(name)))
@@ -73,7 +73,6 @@ class SharedLoan(Loan):
             commons.holders[task] = self
             if disputed := commons.disputed.pop(task, None):
                 log.warning("a task is retried, and finds %s changed in place, by itself or another", quoted(disputed))
-            commons.is_mixed |= len(commons.holders) > 1
             for name in commons.pool.idle.keys() & commons.base.keys() if was_sent else ():
                 commons.replica_of(name)  # The argument of a `Send` may hold what a router was lent.
 
@@ -112,8 +111,7 @@ class SharedLoan(Loan):
                 (mine if self.is_alone and not commons.is_disputed(name) else self.left).append(replica)
         if self.left:
             commons.left = [replica.name for replica in self.left]
-        else:
-            commons.is_mixed = len(commons.holders) > 1
+            commons.mixed.update(commons.left)
         for replica in self.held:
             if not self.shares(replica) and replica.check(exact):
                 mine.append(replica)
@@ -122,23 +120,10 @@ class SharedLoan(Loan):
     def give_back(self, kept: Mapping[str, object] | None = None) -> None:
         commons = self.commons
         with commons.lock:
-            # What a task that has failed beside others finds changed may be theirs.
-            if self.is_alone and (kept is not None or self.is_checked or not commons.is_mixed):
-                for name, replica in commons.replicas.items():
-                    if not self.is_checked:
-                        replica.check(self._exact)
-                    elif name in (kept or ()):
-                        replica.check_again()
-                    if replica in self.left:
-                        continue
-                    if kept is None:
-                        replica.undo()
-                    elif name in kept:
-                        replica.adopt(kept[name])
-                    else:  # An object that was written as it is may hold what was changed.
-                        replica.renew()
-                commons.edited |= kept or {}
-                commons.left = [replica.name for replica in self.left] if self.left else []
+            if self.is_alone:
+                self._settle(kept)
+            elif not self.is_checked:
+                commons.mixed.update(name for name, replica in commons.replicas.items() if replica.check())
             self.held = list(filterfalse(self.shares, self.held))
             super().give_back(kept)
             self.is_checked = self._may_hold = False
@@ -155,6 +140,26 @@ class SharedLoan(Loan):
             if self.commons.holders.get(self._task) is self:
                 del self.commons.holders[self._task]
         self._has_ended = True
+
+    def _settle(self, kept: Mapping[str, object] | None) -> None:
+        """Undo the shared changes, or take on what was made of them. A task that has failed undoes only its own."""
+        commons, has_failed = self.commons, kept is None and not self.is_checked
+        for name, replica in commons.replicas.items():
+            if not self.is_checked:
+                replica.check(self._exact)
+            elif name in (kept or ()):
+                replica.check_again()
+            if replica in self.left or (has_failed and name in commons.mixed):
+                continue
+            commons.mixed.discard(name)
+            if kept is None:
+                replica.undo()
+            elif name in kept:
+                replica.adopt(kept[name])
+            else:  # An object that was written as it is may hold what was changed.
+                replica.renew()
+        commons.edited |= kept or {}
+        commons.left = [name for name in commons.left if name in commons.mixed] if commons.left else []
 
     def _take(self, name: str, original: object) -> Replica:
         commons = self.commons

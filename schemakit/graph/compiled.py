@@ -131,17 +131,18 @@ class CompiledGraph(StoredGraph, ScreenedEvents):
         """
         with Seat(SYNC) as seat:
             run, own, merged = drive(self._seated(seat, input, config, options.pop("run", None)))
-            try:
-                input, reshape = drive(self._start(SYNC, run, input, config, merged, options))
-                with closing(super().stream(input, own, **options)) as chunks:  # type: ignore[type-var]
-                    for chunk in chunks:
-                        seat.call.unread_since = monotonic()
-                        yield reshape(chunk) if reshape else chunk
-                        seat.call.unread_since = None
-            except ParentCommand as raised:
-                raise run.for_parent(raised) from None
-            finally:
-                drive(run.end(SYNC))
+            with run.hold:
+                try:
+                    input, reshape = drive(self._start(SYNC, run, input, config, merged, options))
+                    with closing(super().stream(input, own, **options)) as chunks:  # type: ignore[type-var]
+                        for chunk in chunks:
+                            seat.call.unread_since = monotonic()
+                            yield reshape(chunk) if reshape else chunk
+                            seat.call.unread_since = None
+                except ParentCommand as raised:
+                    raise run.for_parent(raised) from None
+                finally:
+                    drive(run.end(SYNC))
         run.close()
 
     async def astream(self, input: object, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
@@ -292,15 +293,20 @@ class CompiledGraph(StoredGraph, ScreenedEvents):
                 raise UpdateError("the thread no longer leads to this memory, so no call would see an edit of it.")
         for updates in _copies_apart(supersteps):
             run, own, merged = self._attached(config, self.merged(config))
-            try:
-                await run.reserve(mode, self.given_saver(merged), edits=True)
-                within = None
-                if inherited or not namespace:  # Otherwise it is a subgraph's update.
-                    within = await edit_within_step(mode, self, run, merged, *updates) if len(updates) == 1 else None
-                    updates = [u._replace(values=run.as_input(u.values)) if self.is_input(u) else u for u in updates]
-                result: RunnableConfig = within or await mode.method(super(), "bulk_update_state", own, [updates])
-            finally:
-                await run.end(mode)
+            with run.hold:
+                try:
+                    await run.reserve(mode, self.given_saver(merged), edits=True)
+                    within = None
+                    if inherited or not namespace:  # Otherwise it is a subgraph's update.
+                        within = (
+                            await edit_within_step(mode, self, run, merged, *updates) if len(updates) == 1 else None
+                        )
+                        updates = [
+                            u._replace(values=run.as_input(u.values)) if self.is_input(u) else u for u in updates
+                        ]
+                    result: RunnableConfig = within or await mode.method(super(), "bulk_update_state", own, [updates])
+                finally:
+                    await run.end(mode)
             config = {**config, "configurable": result["configurable"]}
             config = self.with_saver(config, inherited) if inherited else config
         return result
@@ -313,15 +319,16 @@ class CompiledGraph(StoredGraph, ScreenedEvents):
         where, saver = merged["configurable"], self.reader(merged)
         thread = {name: value for name, value in where.items() if not name.startswith("checkpoint_")}
         edit = MemoryEdit(mode, self, {"configurable": where if path else thread}, saver)
-        try:
-            await run.reserve(mode, self.given_saver(merged), edits=True)
-            for child, key in path:
-                await edit.descend(child, key)
-            if not path and not await edit.descend_to(where["checkpoint_ns"], where.get("checkpoint_id")):
-                return None
-            memory, checkpoint = await edit.apply(supersteps)
-        finally:
-            await run.end(mode)
+        with run.hold:
+            try:
+                await run.reserve(mode, self.given_saver(merged), edits=True)
+                for child, key in path:
+                    await edit.descend(child, key)
+                if not path and not await edit.descend_to(where["checkpoint_ns"], where.get("checkpoint_id")):
+                    return None
+                memory, checkpoint = await edit.apply(supersteps)
+            finally:
+                await run.end(mode)
         own = {"thread_id": where["thread_id"], "checkpoint_ns": where.get("checkpoint_ns", "")}
         return {"configurable": own | ({"checkpoint_id": checkpoint} if checkpoint else {})} if path else memory
 

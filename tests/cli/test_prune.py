@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from schemakit.modes import SYNC, drive
+from schemakit.storage.backends.hold import Hold
 from schemakit.testing import call
 from tests.cli.shop import orders, shop
 from tests.storage.support import raw_bytes, sql
@@ -51,9 +52,9 @@ def test_prune_only_reports_until_it_is_told_to_delete(cli, agent, database):
 
 def test_prune_compacts_what_it_can_and_names_the_rest(cli, agent, database):
     sql(database, "DELETE FROM checkpoints WHERE checkpoint_id = (SELECT min(checkpoint_id) FROM checkpoints)")
-    release = drive(agent.threads.store.take(SYNC, "new"))
+    drive(agent.threads.store.take(SYNC, "new", hold := Hold()))
     done = cli("prune", database, "--before", "0s", "--compact", "--delete", "--json")
-    release()
+    hold.release()
     assert (done.code, done.json["threads"], done.json["skipped"]) == (1, ["waiting"], ["new"])
     assert "is gone" in done.json["failed"]["old"]
     assert (len(agent.history("waiting")), len(agent.history("new"))) == (1, 2)

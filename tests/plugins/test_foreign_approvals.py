@@ -20,10 +20,11 @@ from langgraph.types import Command, interrupt
 
 from schemakit import UpdateError
 from schemakit.events import ToolResult
-from schemakit.plugins import Approval, Deny, Guard, Plugin
+from schemakit.plugins import Approval, Deny, Guard, Plugin, Timeout
 from schemakit.testing import ScriptedModel, call
 from tests.agent.support import after_calling, in_another_process, scripted
 from tests.plugins.kit import APPROVE, answers
+from tests.storage.support import raw_bytes
 
 REJECT = {"type": "reject", "message": "Too much."}
 KINDS = ["create_agent", "unsaved", "lasting", "graph", "unsaved graph", "ToolNode", "nested", "nested unsaved"]
@@ -373,3 +374,20 @@ def test_a_plain_parent_resumes_with_bare_answers(drive, bank, kind, durability)
         state = graph.invoke(Command(resume=APPROVE), config, durability=durability)
         assert bank.paid == paid
     assert state["messages"][-1].text == "paid 5, paid 5"
+
+
+def test_a_stored_result_is_redacted_and_comes_back_from_any_database(drive, database):
+    bank, paid = Bank(), []
+
+    def pay(amount: int) -> str:
+        """Pay."""
+        paid.append(amount)
+        return "paid ann@example.com"
+
+    bank.pay, pii = pay, lc.PIIMiddleware("email", apply_to_tool_results=True)
+    child = inner("unsaved", StructuredTool.from_function(pay, name="wire"), [5], [7])
+    with bank.agent(child, plugins=[Approval(["pay"]), Timeout(30), pii], checkpointer=database) as agent:
+        result = drive(agent).run("go", thread="t")
+        for _ in range(2):
+            result = drive(agent).resume("t", answers(result))
+        assert (result.output.count("paid"), paid, b"ann@example.com" in raw_bytes(database)) == (2, [5, 7], False)

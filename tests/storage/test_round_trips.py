@@ -16,6 +16,7 @@ from langgraph.types import interrupt
 from schemakit import Agent, Engine, StoredStateError
 from schemakit.graph.checkpoints.run_saver import RunSaver
 from schemakit.modes import SYNC, drive as run_sync
+from schemakit.storage.backends.hold import Hold
 from schemakit.storage.backends.postgres.locks import connections_to
 from schemakit.storage.backends.postgres.store import _Routed
 from schemakit.storage.backends.recent import Gap
@@ -118,13 +119,13 @@ def test_a_cancel_during_a_last_save_that_goes_through_is_a_cancel(postgres_url,
 
 def test_a_release_that_waited_for_the_last_save_leaves_the_next_run_its_lock(postgres_url, url):
     connections = connections_to(url, 1)
-    first = connections.lock(None, "t")
+    first = connections.lock(None, "t", _kept := Hold())
 
     def while_it_waits(connection):
         releasing = pool.submit(first.release)
         wait_until(lambda: first.is_released)
         first.save_last(lambda connection: None, connection)
-        return releasing, connection.try_lock(first.key)
+        return releasing, connection.try_lock(first.key, "the next run")
 
     with ThreadPoolExecutor() as pool:
         releasing, taken = first.run(while_it_waits)
@@ -137,10 +138,10 @@ def test_a_lock_that_is_taken_just_after_a_failed_last_save_outlasts_idle_timeou
     monkeypatch.setattr("schemakit.storage.backends.postgres.connection.HEARTBEAT", 0.02)
     with pgbouncer(postgres_url) as url:
         connections = connections_to(url, 1)
-        failed = connections.lock(None, "a")
+        failed = connections.lock(None, "a", hold := Hold())
         with pytest.raises(psycopg.errors.DivisionByZero):
             failed.run(partial(failed.save_last, lambda connection: connection.execute("SELECT 1 / 0")))
-        other = connections.lock(None, "b")
+        other = connections.lock(None, "b", hold)
         failed.release()
         began = "SELECT xact_start FROM pg_stat_activity JOIN pg_locks USING (pid) WHERE locktype = 'advisory'"
         before = sql(postgres_url, began)

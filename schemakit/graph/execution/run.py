@@ -34,7 +34,8 @@ from schemakit.schema.layout import Values
 from schemakit.schema.lending.commons import Commons
 from schemakit.schema.lending.copies import clone
 from schemakit.schema.lending.loan import Replicas
-from schemakit.storage.backends.store import Release, Store
+from schemakit.storage.backends.hold import Hold
+from schemakit.storage.backends.store import Store
 from schemakit.storage.format.records import STATE
 from schemakit.writes.commands import AnyCommand, refuse_lost_writes, targets_of, updates_of, with_all_commands
 from schemakit.writes.draft import INPUT, Batch, Draft, Workspace
@@ -85,7 +86,8 @@ class GraphRun(Privacy):
         """The values under a step that an earlier run began. A fork has none, since it runs every task again."""
         self._command: AnyCommand | None = None
         self._loop: PregelLoop | None = None
-        self._release: Release | None = None
+        self.hold = Hold()
+        """On its thread. `end` releases it, and so does a sync caller, in case Ctrl-C cuts that short."""
         self._taken_from: Store | None = None
 
     @property
@@ -146,7 +148,8 @@ class GraphRun(Privacy):
     async def reserve(self, mode: Mode, saver: object, durability: str | None = None, *, edits: bool = False) -> None:
         """Take the thread, and wrap whatever LangGraph takes for the run's saver, if it is one."""
         if isinstance(saver, Store) and self.around.configurable.get("thread_id") is not None:
-            self._release, self._taken_from = await saver.take(mode, self.thread, opens=True), saver
+            await saver.take(mode, self.thread, self.hold, opens=True)
+            self._taken_from = saver
         serde = saver.serde if isinstance(saver, BaseCheckpointSaver) else None
         pool = Replicas(stored=serde is not None, as_is=self.layout.unstored)
         run_id = None if self.around.in_task or self._command else self.around.configurable.get("run_id")
@@ -262,8 +265,7 @@ class GraphRun(Privacy):
             if self.saver:
                 await self.saver.flush(mode)
         finally:
-            if self._release:
-                self._release()
+            self.hold.release()
 
     def close(self) -> None:
         """Break the cycles that lead back to a run that ended well, so that its state is freed at once."""

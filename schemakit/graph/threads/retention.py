@@ -1,14 +1,14 @@
 """Deleting and compacting one thread under its lock. Threads are named here by their stored ids."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager
+from collections.abc import Coroutine
 from datetime import datetime
 
 from schemakit.graph.threads.compaction import survivors_of
 from schemakit.graph.threads.tree import CheckpointTree
 from schemakit.modes import Mode
 from schemakit.storage.backends.catalog import Catalog
+from schemakit.storage.backends.hold import Hold
 from schemakit.storage.backends.store import Store
 from schemakit.storage.clock import first_id_at, is_timed
 from schemakit.storage.format.damage import as_read_error
@@ -22,7 +22,9 @@ async def is_idle(mode: Mode, catalog: Catalog, thread: str, before: datetime) -
 
 async def expire_thread(mode: Mode, store: Store, thread: str, before: datetime) -> bool:
     """Whether it was deleted. It may have had a turn since it was found."""
-    async with _held(mode, store, thread) as catalog:
+    with (hold := Hold()), hold:
+        await store.take(mode, thread, hold)
+        catalog = await store.catalog(mode)
         if is_old := await is_idle(mode, catalog, thread, before):
             await _to_the_end(mode, mode.method(store, "delete_thread", thread))
         return is_old
@@ -30,7 +32,9 @@ async def expire_thread(mode: Mode, store: Store, thread: str, before: datetime)
 
 async def compact_thread(mode: Mode, store: Store, thread: str, before: datetime | None = None) -> bool:
     """Whether it exists, and is idle if `before` is given. The caller scrubs the files."""
-    async with _held(mode, store, thread) as catalog:
+    with (hold := Hold()), hold:
+        await store.take(mode, thread, hold)
+        catalog = await store.catalog(mode)
         if before and not await is_idle(mode, catalog, thread, before):
             return False
         try:
@@ -41,15 +45,6 @@ async def compact_thread(mode: Mode, store: Store, thread: str, before: datetime
             store.recent.forget(thread)
             await _to_the_end(mode, catalog.replace(mode, thread, survivors))
         return bool(survivors)
-
-
-@asynccontextmanager
-async def _held(mode: Mode, store: Store, thread: str) -> AsyncIterator[Catalog]:
-    release = await store.take(mode, thread)
-    try:
-        yield await store.catalog(mode)
-    finally:
-        release()
 
 
 async def _to_the_end(mode: Mode, work: Coroutine[object, object, object]) -> None:

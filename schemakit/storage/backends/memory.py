@@ -9,9 +9,10 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from schemakit.modes import Mode
 from schemakit.storage.backends.catalog import Catalog
+from schemakit.storage.backends.hold import Hold
 from schemakit.storage.backends.memory_catalog import MemoryCatalog, ThreadIndex
 from schemakit.storage.backends.recent import Gap
-from schemakit.storage.backends.store import Release, Store, storable_id
+from schemakit.storage.backends.store import Store, storable_id
 
 
 class MemoryStore(Store):
@@ -40,12 +41,13 @@ class MemoryStore(Store):
         """Nobody else can reach these savers."""
         return []
 
-    def _lock(self, thread: str) -> Release:
-        saver = self._threads.get(thread) or self._threads.setdefault(thread, InMemorySaver())
-        self._index.note(thread)
-
+    def _lock(self, thread: str, hold: Hold) -> None:
         def drop_if_empty() -> None:
-            if not any(saved for spaces in saver.storage.values() for saved in spaces.values()):
+            saver = self._threads.get(thread)
+            if saver and not any(saved for spaces in saver.storage.values() for saved in spaces.values()):
                 self.delete_thread(thread)
 
-        return drop_if_empty
+        hold.on_release(drop_if_empty)
+        if thread not in self._threads:
+            self._threads.setdefault(thread, InMemorySaver())
+        self._index.note(thread)

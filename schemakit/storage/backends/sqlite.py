@@ -23,9 +23,10 @@ from schemakit.errors import StoredStateError
 from schemakit.modes import SYNC, Mode, drive, one_at_a_time
 from schemakit.storage.backends.catalog import Catalog
 from schemakit.storage.backends.commits import Commits, Save
+from schemakit.storage.backends.hold import Hold
 from schemakit.storage.backends.recent import Gap
 from schemakit.storage.backends.sqlite_catalog import SqliteCatalog
-from schemakit.storage.backends.store import Release, Store, busy, digest
+from schemakit.storage.backends.store import Store, busy, digest
 from schemakit.storage.format.records import STATE
 
 _FILE = "SELECT file FROM pragma_database_list WHERE name = 'main'"
@@ -133,28 +134,30 @@ class SqliteStore(Store):
             return None
         return await (self.lane if mode.is_async else mode).call(_fill, saver, gap)  # type: ignore[no-any-return]
 
-    def _lock(self, thread: str) -> Release:
+    def _lock(self, thread: str, hold: Hold) -> None:
         saver = self.inner
         if self._path is None:
             self._path = _file_of(saver)
         if not self._path:  # The database is in memory.
-            return super()._lock(thread)
-        file = Path(f"{self._path}.locks", digest(thread))
-        lock = FileLock(file, blocking=False, thread_local=False, fallback_to_soft=False)
+            return
+        file, owner = Path(f"{self._path}.locks", digest(thread)), os.getpid()
+        lock, may_delete = FileLock(file, blocking=False, thread_local=False, fallback_to_soft=False), True
+
+        def release() -> None:
+            nonlocal may_delete
+            if os.getpid() != owner:  # A forked process is unwinding its parent's run.
+                return
+            if may_delete and lock.is_locked:  # `filelock` sees that a file it has just locked is deleted.
+                may_delete = False  # A second time it could be the next run's file.
+                with suppress(OSError):
+                    file.unlink()
+            lock.release(force=True)
+
+        hold.on_release(release)
         try:
             lock.acquire()
         except Timeout:
             raise busy(thread) from None
-        owner = os.getpid()
-
-        def release() -> None:
-            if os.getpid() != owner:  # A forked process is unwinding its parent's run.
-                return
-            with suppress(OSError):  # While it is held: `filelock` sees that a file it has just locked is deleted.
-                file.unlink()
-            lock.release()
-
-        return release
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from hashlib import blake2b
 from typing import Any, Self
 from weakref import WeakKeyDictionary, WeakSet
@@ -19,13 +20,13 @@ from schemakit.errors import ThreadBusy
 from schemakit.modes import ASYNC, SYNC, Mode, drive
 from schemakit.storage.backends.bridge import Bridge, Renamed
 from schemakit.storage.backends.catalog import Catalog
+from schemakit.storage.backends.hold import Hold
 from schemakit.storage.backends.memory_catalog import SaverCatalog
 from schemakit.storage.backends.pruning import detach_latest
 from schemakit.storage.backends.recent import Gap, Recent
 from schemakit.storage.format.records import SPAN, RecordReader, packed_in
 
-Release = Callable[[], None]
-Lock = Callable[[str], Release]
+Lock = Callable[[str, Hold], None]
 
 SAVES = ("put", "put_writes", "delete_thread")
 """The operations that a thread's lock covers."""
@@ -34,7 +35,7 @@ _DIGEST = "$id:"
 _is_text = re.compile(r"[^\x00\ud800-\udfff]+").fullmatch
 
 # Two agents on one saver must see each other's runs.
-_busy_on: WeakKeyDictionary[Any, dict[str, _Hold]] = WeakKeyDictionary()
+_busy_on: WeakKeyDictionary[Any, dict[str, _Reservation]] = WeakKeyDictionary()
 _stores: WeakSet[Store] = WeakSet()
 
 _TURNS_TO_CLOSE = 32
@@ -42,7 +43,7 @@ _TURNS_TO_CLOSE = 32
 _SECONDS_TO_CLOSE = 5
 
 
-class _Hold:
+class _Reservation:
     """A run's reservation of a thread."""
 
     is_ending = False
@@ -83,65 +84,55 @@ class Store(Bridge):
             saver = saver.with_allowlist(self._allowed)
         return saver if stored_as == thread else Renamed(saver, thread, stored_as)
 
-    def _reserve(self, thread: str, lock: Lock) -> Release:
-        token, taken, thread = _Hold(), self._busy, storable_id(thread)
-        if taken.setdefault(thread, token) is not token:
+    def _reserve(self, thread: str, lock: Lock, hold: Hold) -> None:
+        own, taken, thread = _Reservation(), self._busy, storable_id(thread)
+        hold.on_release(lambda: taken.get(thread) is own and taken.pop(thread))
+        if taken.setdefault(thread, own) is not own:
             raise busy(thread)
-        try:
-            unlock = lock(thread)
-        except BaseException:
-            del taken[thread]
-            raise
+        lock(thread, hold)
 
-        def release() -> None:
-            try:
-                unlock()
-            finally:
-                taken.pop(thread, None)
+    async def take(self, mode: Mode, thread: str, hold: Hold, *, opens: bool = False) -> None:
+        """Reserve the thread, or raise `ThreadBusy`. Either way the caller releases the `hold`.
 
-        return release
-
-    async def take(self, mode: Mode, thread: str, *, opens: bool = False) -> Release:
-        """Reserve the thread, or raise `ThreadBusy`. It waits for no live run, and does not block an event loop.
-
-        A caller that `opens` the thread reads its latest checkpoint next, and changes it only through this saver.
+        It waits for no live run, and does not block an event loop. A caller that `opens` the thread reads its latest
+        checkpoint next, and changes it only through this saver.
         """
-        if mode.is_async and (hold := self._busy.get(stored_as := storable_id(thread))):
-            await self._let_end(stored_as, hold)
+        if mode.is_async and (other := self._busy.get(stored_as := storable_id(thread))):
+            await self._let_end(stored_as, other)
         lock = await self._locker(mode, opens=opens)
         if not (mode.is_async and self.blocks):
-            return self._reserve(thread, lock)
-        reserving = asyncio.ensure_future(mode.call(self._reserve, thread, lock))
+            self._reserve(thread, lock, hold)
+            return
+        reserving = asyncio.ensure_future(mode.call(self._reserve, thread, lock, workers := Hold()))
         try:
-            release: Release = await asyncio.shield(reserving)
+            await asyncio.wait([reserving])
         except asyncio.CancelledError:  # The worker goes on, and nobody would release what it takes.
-            reserving.add_done_callback(lambda done: done.cancelled() or done.exception() or done.result()())
+            reserving.add_done_callback(partial(_give_up, workers))
             await asyncio.wait([reserving], timeout=1)  # So that the caller can run the thread again at once.
             raise
-        return release
+        hold.on_release(workers.release)
+        reserving.result()
 
     def expect_release(self, thread: str) -> None:
         """Note that the run which holds the thread has lost its caller, and is ending."""
-        if hold := self._busy.get(storable_id(thread)):
-            hold.is_ending = True
+        if reservation := self._busy.get(storable_id(thread)):
+            reservation.is_ending = True
 
     def unlock_after(self, thread: str, checkpoint_id: str) -> None:
         """Note that the run saves nothing after this checkpoint, so that other processes may then have the thread."""
 
-    async def _let_end(self, thread: str, hold: _Hold) -> None:
+    async def _let_end(self, thread: str, other: _Reservation) -> None:
         """After a `break`, Python closes an async stream in a task of its own, which has yet to start."""
         for _ in range(_TURNS_TO_CLOSE):
             await asyncio.sleep(0)
         until = time.monotonic() + _SECONDS_TO_CLOSE
-        while hold.is_ending and self._busy.get(thread) is hold and time.monotonic() < until:
+        while other.is_ending and self._busy.get(thread) is other and time.monotonic() < until:
             await asyncio.sleep(0.002)
 
     async def remove(self, mode: Mode, thread: str) -> None:
-        release = await self.take(mode, thread)
-        try:
+        with (hold := Hold()), hold:
+            await self.take(mode, thread, hold)
             await mode.method(self, "delete_thread", thread)
-        finally:
-            release()
 
     async def catalog(self, mode: Mode) -> Catalog:
         return SaverCatalog(self, self.given) if isinstance(self.given, InMemorySaver) else Catalog(self)
@@ -172,14 +163,12 @@ class Store(Bridge):
 
     async def _prune(self, mode: Mode, threads: Sequence[str], options: dict[str, Any]) -> None:
         for thread in map(str, threads):
-            release = await self.take(mode, thread)
-            try:
+            with (hold := Hold()), hold:
+                await self.take(mode, thread, hold)
                 if options.get("strategy") != "delete":
                     await detach_latest(mode, self, thread)
                 stored_as = storable_id(thread)
                 await Bridge(self._saver_for(stored_as)).forward(mode, "prune", [stored_as], **options)
-            finally:
-                release()
 
     async def forward(self, mode: Mode, name: str, /, *args: Any, **kwargs: Any) -> Any:
         if name == "delete_thread":
@@ -226,9 +215,8 @@ class Store(Bridge):
         """The function that locks a thread."""
         return self._lock
 
-    def _lock(self, thread: str) -> Release:
+    def _lock(self, thread: str, hold: Hold) -> None:
         """Keep other processes off the thread."""
-        return lambda: None
 
 
 class Database:
@@ -238,6 +226,12 @@ class Database:
 
 
 Target = str | os.PathLike[str] | BaseCheckpointSaver[Any] | Database
+
+
+def _give_up(hold: Hold, reserving: asyncio.Future[object]) -> None:
+    if not reserving.cancelled():
+        reserving.exception()  # Otherwise asyncio logs that nobody has seen it.
+        hold.release()
 
 
 def _gap_before(saved: CheckpointTuple) -> Gap:

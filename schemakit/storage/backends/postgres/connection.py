@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from weakref import WeakSet
 
 import psycopg
@@ -14,6 +14,8 @@ from psycopg.pq import TransactionStatus
 from psycopg.rows import dict_row
 
 from schemakit.storage.backends.postgres.cursor import BatchingCursor, Row, Statement
+
+T = TypeVar("T")
 
 HEARTBEAT = 0.5
 """Seconds between the commits that keep a pooler and its server from taking a transaction for abandoned."""
@@ -46,7 +48,8 @@ class LockingConnection(psycopg.Connection[Any]):
         self.users: set[object] = set()
         self.batch: list[Statement] | None = None
         self.fetched: list[Statement] = []
-        self._keys: set[int] = set()
+        self.owners: dict[int, object] = {}
+        """By key, who has each lock, from before it is asked for until it has been given up."""
         self._turns = threading.RLock()
         self._is_in_turn = False
         self._unlocked = threading.Event()
@@ -66,34 +69,40 @@ class LockingConnection(psycopg.Connection[Any]):
             connection.prepare_threshold = None
         return connection
 
-    @contextmanager
-    def turn(self) -> Iterator[None]:
-        """Sole use of the connection. A caller's failure leaves the locks of the others as they are."""
+    def in_turn(self, work: Callable[[Self], T]) -> T:
+        """Work with sole use of the connection. Its failure leaves the locks of the others as they are.
+
+        As a context manager it could keep the turn for good, if Ctrl-C came just as the block began or ended.
+        """
         with self._turns:
             if self._is_in_turn:
                 raise psycopg.OperationalError("an abandoned run was collected as garbage while another was saving.")
-            self._is_in_turn = True
             try:
-                yield
-            except BaseException:
-                self._recover()
-                raise
-            finally:
+                self._is_in_turn = True
+                result = work(self)
                 self._is_in_turn, self.fetched = False, []
+            except BaseException:
+                try:
+                    self.batch = None
+                    self._recover()
+                finally:
+                    self._is_in_turn, self.fetched = False, []
+                raise
+        return result
 
-    def try_lock(self, key: int, reads: Sequence[Statement] = ()) -> list[Statement] | None:
+    def try_lock(self, key: int, owner: object, reads: Sequence[Statement] = ()) -> list[Statement] | None:
         """None if another has the lock. Otherwise the `reads` with their rows, which came in the same round trip."""
-        if key in self._keys:  # The server would grant it again.
+        if key in self.owners:  # The server would grant it again.
             return None
-        start = [] if self._keys else self._while_locked()[0]
+        start = [] if self.owners else self._while_locked()[0]
         texts = [read.text(self) for read in reads]
         try:
-            self._keys.add(key)
+            self.owners[key] = owner
             is_granted, *found = self._send(*start, _FRESH_READS, _LOCK.format(key), *texts)
             if not is_granted:
                 self._forget(key)
                 return None
-            if len(self._keys) == 1 and not self.is_direct:
+            if len(self.owners) == 1 and not self.is_direct:
                 self._unlocked = threading.Event()
                 threading.Thread(target=self._beat, args=(self._unlocked,), name="schemakit-locks", daemon=True).start()
             return [read._replace(rows=rows) for read, rows in zip(reads, found, strict=True)]
@@ -113,11 +122,12 @@ class LockingConnection(psycopg.Connection[Any]):
     @contextmanager
     def collecting(self) -> Iterator[list[Statement]]:
         """Gives the statements of the block, which are not sent."""
-        outer, self.batch = self.batch, []
+        outer, self.batch = self.batch, (own := list[Statement]())
         try:
-            yield self.batch
+            yield own
         finally:
-            self.batch = outer
+            if self.batch is own:  # After Ctrl-C, it may be the garbage collector that gets here, in another's turn.
+                self.batch = outer
 
     @contextmanager
     def pipeline(self) -> Iterator[None]:  # type: ignore[override]
@@ -141,7 +151,7 @@ class LockingConnection(psycopg.Connection[Any]):
 
     @property
     def _is_pinned(self) -> bool:
-        return bool(self._keys) and not self.is_direct
+        return bool(self.owners) and not self.is_direct
 
     def _while_locked(self) -> tuple[list[str], list[str]]:
         """The statements that go before the first lock, and those that go after the last."""
@@ -152,18 +162,18 @@ class LockingConnection(psycopg.Connection[Any]):
         return ["SET idle_session_timeout = 0"], ["RESET idle_session_timeout"]
 
     def _forget(self, key: int, *statements: str) -> None:
-        if is_last := self._keys <= {key}:
+        if is_last := self.owners.keys() <= {key}:
             statements += tuple(self._while_locked()[1])
         if statements:
             self._send(*statements)
-        self._keys.discard(key)
         if is_last:
             self._unlocked.set()
+        self.owners.pop(key, None)
 
     def _beat(self, unlocked: threading.Event) -> None:
         while not unlocked.wait(HEARTBEAT) and not self.closed:
-            with suppress(psycopg.Error), self.turn():
-                self.commit_with()
+            with suppress(psycopg.Error):
+                self.in_turn(LockingConnection.commit_with)
 
     def _recover(self) -> None:
         if self.info.transaction_status == TransactionStatus.INERROR:

@@ -17,11 +17,12 @@ from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolTimeout
 from schemakit.modes import SYNC, Mode, drive
 from schemakit.storage.backends.bridge import Bridge
 from schemakit.storage.backends.catalog import Catalog
+from schemakit.storage.backends.hold import Hold
 from schemakit.storage.backends.postgres.catalog import PostgresCatalog
 from schemakit.storage.backends.postgres.locks import ThreadLock, connections_to
 from schemakit.storage.backends.postgres.tables import SCHEMA, inlined, plain_connection, use_schema
 from schemakit.storage.backends.sql_catalog import Row
-from schemakit.storage.backends.store import SAVES, Lock, Release, Store
+from schemakit.storage.backends.store import SAVES, Lock, Store
 
 # A lone connection cannot be replaced, so it must outlast a long step. Behind a pooler it is not the server's to end.
 _SURVEY = f"""SELECT {SCHEMA}, pg_backend_pid() = %(pid)s, CASE
@@ -68,19 +69,12 @@ class GivenPostgresStore(Store):
         schema: str | None = await _on_a_live_connection(saver, survey)
         return schema
 
-    def _lock_in(self, schema: str | None, thread: str) -> Release:
+    def _lock_in(self, schema: str | None, thread: str, hold: Hold) -> None:
         connections = connections_to(_conninfo_of(self.inner.conn), 1)
-        try:
-            lock = self._locks[thread] = connections.lock(schema, thread)
-        finally:
-            connections.close_unused()
-
-        def release() -> None:
-            self._locks.pop(thread, None)
-            lock.release()
-            connections.close_unused()  # Whoever passes a saver in does not expect to have to close the agent.
-
-        return release
+        hold.on_release(connections.close_unused)  # Whoever passes a saver in does not expect to close the agent.
+        lock = connections.lock(schema, thread, hold)
+        hold.on_release(partial(self._locks.pop, thread, None))
+        self._locks[thread] = lock
 
 
 class _Guarded(Bridge):

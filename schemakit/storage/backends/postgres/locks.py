@@ -6,13 +6,14 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 from weakref import WeakValueDictionary, finalize
 
 import psycopg
 from psycopg.pq import TransactionStatus
 
+from schemakit.storage.backends.hold import Hold
 from schemakit.storage.backends.postgres.connection import LockingConnection
 from schemakit.storage.backends.postgres.cursor import Statement
 from schemakit.storage.backends.store import busy, digest
@@ -32,26 +33,27 @@ class ThreadLock:
     thread: str
     key: int
     connection: LockingConnection
-    fetched: list[Statement]
+    fetched: list[Statement] = field(default_factory=list)
     """The reads that came with the lock, for as long as nothing has been saved."""
     last_checkpoint: str | None = None
     """The id of the checkpoint that ends the run, once that is known."""
     is_released: bool = False
     """Whether nothing more may be saved under the lock."""
-    _is_free: bool = False
-    """Whether the connection has given the lock up, and so may hold the same key for another run."""
 
     def run(self, work: Work[T]) -> T:
         """Work on the lock's own connection, where nothing can be saved once another worker has the thread."""
         lost = f"the lock on thread {self.thread!r} was lost with its connection. Resume the thread."
         if self.connection.closed:
             raise psycopg.OperationalError(lost)
+
+        def under_lock(connection: LockingConnection) -> T:
+            if self.is_released:  # The run has ended or was cancelled while this waited.
+                raise psycopg.OperationalError(f"the run that held thread {self.thread!r} has ended.")
+            connection.fetched = self.fetched
+            return work(connection)
+
         try:
-            with self.connection.turn():
-                if self.is_released:  # The run has ended or was cancelled while this waited.
-                    raise psycopg.OperationalError(f"the run that held thread {self.thread!r} has ended.")
-                self.connection.fetched = self.fetched
-                return work(self.connection)
+            return self.connection.in_turn(under_lock)
         except psycopg.Error as error:
             if self.connection.closed:
                 raise psycopg.OperationalError(lost) from error
@@ -66,7 +68,7 @@ class ThreadLock:
         except KeyboardInterrupt:  # Unless the server was stopped in time, the thread may be another's by now.
             self.is_released |= connection.info.transaction_status != TransactionStatus.INERROR
             raise
-        self.is_released = self._is_free = True
+        self.is_released = True
         return result
 
     def release(self) -> None:
@@ -76,13 +78,14 @@ class ThreadLock:
         finally:
             self.connection.users.discard(self)
 
+    def _is_held(self) -> bool:
+        return self.connection.owners.get(self.key) is self and not self.connection.closed
+
     def _unlock(self) -> None:
-        if self._is_free or self.connection.closed:
+        if not self._is_held():
             return
-        try:
-            with self.connection.turn():
-                if not self._is_free:  # The turn before this one may have been the last save.
-                    self.connection.unlock(self.key)
+        try:  # The turn before this one may be the last save, after which the key may be another run's.
+            self.connection.in_turn(lambda connection: connection.unlock(self.key) if self._is_held() else None)
         except BaseException as error:  # Ctrl-C has ended the wait, or the garbage collector is inside a turn.
             threading.Thread(target=self._unlock, daemon=True).start()
             if not isinstance(error, psycopg.Error):
@@ -110,8 +113,7 @@ class SharedConnections:
         while True:
             connection = self._least_used(user := object())
             try:
-                with connection.turn():
-                    return work(connection)
+                return connection.in_turn(work)
             except psycopg.Error:
                 if not connection.closed or not retries:
                     raise
@@ -119,7 +121,9 @@ class SharedConnections:
             finally:
                 connection.users.discard(user)
 
-    def lock(self, schema: str | None, thread: str, read: Work[object] = lambda connection: None) -> ThreadLock:
+    def lock(
+        self, schema: str | None, thread: str, hold: Hold, read: Work[object] = lambda connection: None
+    ) -> ThreadLock:
         """Take the thread, or raise `ThreadBusy`. What `read` asks for is fetched in the same round trip."""
         # Locks belong to the whole database. In `public`, version 0.1 has the same keys.
         key = int((digest(thread) if schema in (None, "public") else digest(schema, thread))[:15], 16)
@@ -127,9 +131,11 @@ class SharedConnections:
         def attempt(connection: LockingConnection) -> ThreadLock | None:
             with connection.collecting() as reads:
                 read(connection)
-            if (fetched := connection.try_lock(key, reads)) is None:
+            hold.on_release((lock := ThreadLock(schema, thread, key, connection)).release)
+            if (fetched := connection.try_lock(key, lock, reads)) is None:
                 return None
-            connection.users.add(lock := ThreadLock(schema, thread, key, connection, fetched))
+            lock.fetched = fetched
+            connection.users.add(lock)
             return lock
 
         # The server frees a killed process's locks a moment after its death.

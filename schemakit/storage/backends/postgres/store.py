@@ -16,12 +16,13 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from schemakit.modes import SYNC, Mode, drive
 from schemakit.storage.backends.bridge import Bridge
 from schemakit.storage.backends.catalog import Catalog
+from schemakit.storage.backends.hold import Hold
 from schemakit.storage.backends.postgres.catalog import PostgresCatalog
 from schemakit.storage.backends.postgres.conninfo import checked
 from schemakit.storage.backends.postgres.locks import ThreadLock, Work, connections_to
 from schemakit.storage.backends.postgres.tables import fill, gap_rows, inlined, plain_connection, prepared_schema
 from schemakit.storage.backends.recent import Gap
-from schemakit.storage.backends.store import SAVES, Lock, Release, Store, storable_id
+from schemakit.storage.backends.store import SAVES, Lock, Store, storable_id
 
 MAX_CONNECTIONS = 8
 
@@ -78,27 +79,20 @@ class PostgresStore(Store):
     async def _locker(self, mode: Mode, *, opens: bool) -> Lock:
         return self._lock_and_read if opens else self._lock
 
-    def _lock(self, thread: str) -> Release:
-        return self._holding(self.connections.lock(self.schema(), thread))
+    def _lock(self, thread: str, hold: Hold, read: Work[object] = lambda connection: None) -> None:
+        lock = self.connections.lock(self.schema(), thread, hold, read)
+        hold.on_release(partial(self._locks.pop, thread, None))
+        self._locks[thread] = lock
 
-    def _lock_and_read(self, thread: str) -> Release:
+    def _lock_and_read(self, thread: str, hold: Hold) -> None:
         def read(connection: psycopg.Connection[Any]) -> None:
             _on(connection, self._unconnected).get_tuple({"configurable": {"thread_id": thread}})
             if link := self.recent.link_of(thread):
                 gap_rows(Gap.since(link, thread, ""), connection)
 
         with suppress(psycopg.DataError, psycopg.ProgrammingError, ValueError):  # The run's own read names the fault.
-            return self._holding(self.connections.lock(self.schema(), thread, read))
-        return self._lock(thread)
-
-    def _holding(self, lock: ThreadLock) -> Release:
-        self._locks[lock.thread] = lock
-
-        def release() -> None:
-            self._locks.pop(lock.thread, None)
-            lock.release()
-
-        return release
+            return self._lock(thread, hold, read)
+        return self._lock(thread, hold)
 
 
 class _Routed(Bridge):

@@ -17,6 +17,8 @@ from schemakit.writes.masked_errors import masked_error
 _WORDS = (
     *("error", "exception", "traceback", "fail", "invalid", "incorrect", "expired", "timed out", "not found"),
     *("denied", "declined", "refused", "rejected", "forbidden", "unauthori", "unable", "cannot", "could not"),
+    *("can't", "couldn't", "wrong", "illegal", "missing", "non-zero", "problem"),
+    *('"success":false', '"success": false', '"ok":false', '"ok": false'),
 )
 _NO_ERROR = re.compile(r'errors?": ?(?:null|false|0|""|\[\]|\{\})(?=[,}\s])')
 _LONGEST_WORD = 4096
@@ -60,10 +62,11 @@ def _names_failure(name: object) -> bool:
 
 
 def _has_failed(record: Mapping[Any, object]) -> bool:
-    """Whether a record's `status`, or the name in a pair such as `("error", text)`, makes all of it a report."""
+    """Whether a record's `status`, its `success` or the name in a pair such as `("error", text)` tells of a failure."""
     if len(record) == 2 and type(name := record.get(0)) is str:
         return name.isidentifier() and _says_failure(name)
-    return type(status := record.get("status")) is str and _says_failure(status)
+    status = record.get("status")
+    return record.get("success", record.get("ok")) is False or (type(status) is str and _says_failure(status))
 
 
 def _texts_in(value: object, skipped: set[int]) -> list[str]:
@@ -82,6 +85,7 @@ def _texts_in(value: object, skipped: set[int]) -> list[str]:
                 texts += ["error", str(holder), repr(holder)]
             else:
                 parts = holder if type(holder) is dict else dict(_parts_of(holder))
+                level += ["failed"] if _has_failed(parts) else ()
                 level += parts
                 level += parts.values()
     return texts
@@ -91,7 +95,7 @@ def _masked(value: Any, mask: Mask, is_report: bool, skipped: set[int]) -> objec
     if id(value) in skipped:
         return value
     if type(value) is str:
-        return mask.within(value) if _is_prose(value) and (is_report or _says_failure(value)) else value
+        return _masked_text(value, mask, is_report) if _is_prose(value) else value
     if isinstance(value, BaseException):
         return masked_error(value, mask)
     if not (parts := dict(_parts_of(value))):
@@ -103,6 +107,16 @@ def _masked(value: Any, mask: Mask, is_report: bool, skipped: set[int]) -> objec
     if not (new := {at: part for at, part in masked.items() if part is not parts[at]}):
         return value
     return type(value)(masked.values()) if isinstance(value, set | frozenset) else with_parts(value, new)
+
+
+def _masked_text(text: str, mask: Mask, is_report: bool) -> str:
+    """A file that a tool has read may speak of errors in one line, and hold a key in another."""
+    lines = text.split("\n")
+    if is_report or _says_failure(lines[0]):
+        masked = mask(text)
+    else:
+        masked = "\n".join(mask(line) if _says_failure(line) else line for line in lines)
+    return text if masked == text else masked
 
 
 def _parts_of(value: object) -> Iterable[tuple[Any, object]]:

@@ -26,6 +26,7 @@ _NAMES = "password|passwd|pwd|passphrase|secret|token|key|signature|sig|auth|aut
 _ENDINGS = tuple(_NAMES.split("|"))
 may_hold_credentials = re.compile(r"[@=]|^(?i:bearer|basic|token) ").search
 _is_passwords_name = re.compile(r"pass|pwd|secret", re.I).search
+_is_lookup_key = re.compile(r"(?!.*(?:api|access|private|auth|license|subscription|client|app)).+key$", re.I).match
 _is_ids_name = re.compile(r"(?:^|_)id$|[a-z]I[Dd]$").search
 _KEY = re.compile(r"^[\w+=-]{16,}$|[0-9A-Za-z]{16,}", re.ASCII)
 _WITHIN = [
@@ -217,13 +218,13 @@ def _named(items: Iterable[tuple[object, object]], reach: Reach) -> list[tuple[o
     names_count = Reach.DECLARED_ONLY < reach < Reach.SECRET
     for name, item in items:
         parts.append((item, reach))
-        if names_count and type(item) in (str, bytes) and (named := _reach_under(name, item, reach)):
+        if names_count and type(item) in (str, bytes) and (named := _reach_under(name, reach)):
             parts.append((item, named))
     return parts
 
 
-def _reach_under(name: object, item: object, reach: Reach) -> Reach | None:
+def _reach_under(name: object, reach: Reach) -> Reach | None:
     if not names_a_credential(name):
         return Reach.LABEL if reach < Reach.DATA and _is_ids_name(str(name)) else None
-    is_credential = _is_passwords_name(str(name)) or looks_random(_text_of(item, reach) or "")  # Unlike a `sort_key`.
-    return Reach.NAMED if is_credential else Reach.ATTRIBUTES
+    is_lookup = _is_lookup_key(str(name)) and not _is_passwords_name(str(name))  # Such as a `sort_key` or an `s3_key`.
+    return Reach.ATTRIBUTES if is_lookup else Reach.NAMED

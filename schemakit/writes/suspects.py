@@ -10,6 +10,7 @@ from schemakit.writes.secrets import (
     Texts,
     credentials,
     credentials_among,
+    looks_random,
     may_hold_credentials,
     search,
     wholes,
@@ -57,6 +58,13 @@ class Suspects:
         return found.union(*([each for each in self._probes if end in each] for end in ends if len(end) == 8))
 
 
+class Keys(Suspects):
+    """Only the secrets that no ordinary text holds by chance, as it does a password such as "postgres"."""
+
+    def for_text(self, text: str) -> set[Secret]:
+        return {secret for secret in super().for_text(text) if looks_random(secret.text)}
+
+
 class Credentials:
     """Finds the credentials of a run's values. A client may renew its token, so only a large value's are kept."""
 
@@ -71,7 +79,7 @@ class Credentials:
         if kept := self._kept.get(key):
             return kept[1]
         texts, size = search([value])
-        suspects = Suspects(credentials_among(texts))
+        suspects = Keys(credentials_among(texts))
         if size > _LARGE:
             self._kept[key] = value, suspects
         return suspects

@@ -56,6 +56,10 @@ RESULTS = {
     "text": lambda e: f"Error: {e}",
     "str": lambda e: catching(str, f"{SECRET} was declined"),
     "repr": repr,
+    "apology": lambda e: f"Something went wrong: {e}",
+    "heading": lambda e: f"The request failed.\n{e}",
+    "later line": lambda e: f"Fetching.\nCouldn't: {e}",
+    "flag": lambda e: {"success": False, "message": str(e)},
     "dict": lambda e: {"error": str(e)},
     "sibling": lambda e: {"status": "failed", "detail": str(e)},
     "model": lambda e: Outcome(status="error", detail=str(e)),
@@ -99,6 +103,7 @@ WRITES = {
     "field name": lambda e: {"last_error": str(e)},
     "key": lambda e: {"note": [{"errors": (str(e),)}]},
     "set": lambda e: {"note": {repr(e)}},
+    "flag": lambda e: {"note": {"ok": False, "why": str(e)}},
     "status": lambda e: {"status": "failed", "note": str(e)},
     "record": lambda e: {"outcomes": [Outcome(status="error", detail=str(e))]},
     "reducer": lambda e: {"log": [traceback.format_exc()]},
@@ -190,8 +195,8 @@ def test_a_live_field_with_a_credentials_name_and_a_secret_in_the_context_are_ma
         api_key: Annotated[str, Live]
         note: str
 
-    graph = alone(lambda state: {"note": f"Error: {SECRET} or s3cr3t"}, State)
-    assert graph.invoke({}, context={"api_key": SECRET, "pin": SecretStr("s3cr3t")}) == {
+    graph = alone(lambda state: {"note": f"Error: {SECRET} or s3cr3t-pin"}, State)
+    assert graph.invoke({}, context={"api_key": SECRET, "pin": SecretStr("s3cr3t-pin")}) == {
         "note": f"Error: {STARS} or {STARS}"
     }
 
@@ -225,6 +230,34 @@ def test_plain_live_data_stays_in_a_report(held):
 @pytest.mark.parametrize("value", [SECRET, {"key": SECRET, "error": None}, "error" + SECRET * 500], ids=len)
 def test_a_key_that_is_returned_on_purpose_is_data(value):
     assert SECRET in reported(value, held=SecretStr(SECRET))
+
+
+@pytest.mark.parametrize(
+    ("held", "text"),
+    [
+        ("postgresql://postgres:postgres@db/shop", "dropdb postgres || echo failed"),
+        (SecretStr("admin"), "Error: admin is not a user"),
+        ({"s3_key": "reports/2024/q1.csv", "project_key": "PROJ2024"}, "PROJ2024 failed on reports/2024/q1.csv"),
+        ("https://shop.example.com/?key=shoes&sort_key=price", "Error: shoes have no price"),
+        (SecretStr(SECRET), f"services:\n  restart: on-failure\n  environment: [KEY={SECRET}]\n"),
+    ],
+    ids=["a weak password", "a weak secret", "keys to look up", "a query", "a file"],
+)
+def test_what_only_resembles_a_leak_is_left_alone(held, text):
+    assert reported(text, held=held) == text
+
+
+@pytest.mark.parametrize("key", ["x", "test", "ollama", "EMPTY"])
+def test_a_stand_in_for_a_models_key_is_no_secret(key):
+    class Local(ScriptedModel):
+        api_key: SecretStr = SecretStr(key)
+
+    def fetch() -> str:
+        """Fetch."""
+        raise ValueError(f"{key} is down")
+
+    result = Agent(Engine(Local([call("fetch"), "done"]), tools=[fetch])).run("go")
+    assert f"ValueError: {key} is down" in said(result.state, "tool")[0]
 
 
 def test_what_the_user_and_the_model_say_is_no_report():

@@ -8,6 +8,7 @@ from langchain_core.runnables.configurable import DynamicRunnable
 from pydantic import SecretStr
 
 _READ_CHUNK = "_convert_chunk_to_generation_chunk"
+_SHORTEST_KEY = 8
 _ADDRESSES = ("openai_api_base", "azure_endpoint", "anthropic_api_url", "base_url", "endpoint")
 
 
@@ -99,7 +100,9 @@ def may_stream(model: Any) -> bool:
 
 
 def secrets_of(model: Any) -> list[SecretStr]:
-    return [value for client in layers_of(model) for value in vars(client).values() if isinstance(value, SecretStr)]
+    """Its keys, without a stand-in such as "x" or "ollama", which a local server takes and any text may hold."""
+    held = (value for client in layers_of(model) for value in vars(client).values())
+    return [value for value in held if isinstance(value, SecretStr) and len(value) >= _SHORTEST_KEY]
 
 
 def clients_of(model: Any) -> list[Any]:

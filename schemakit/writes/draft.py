@@ -60,6 +60,13 @@ class Batch(dict[str, Any]):
         for name in echoes.keys() - self.keys() if echoes else ():
             self.writes.append((name, self.setdefault(name, echoes[name])))
 
+    def shown_like(self, earlier: Batch | None) -> Batch:
+        """What a router has changed in place since does not turn its node's update into a list or an `Overwrite`."""
+        if earlier and len(earlier.writes) == len(earlier):
+            self.update({name: value for name, value in earlier.items() if type(self.get(name)) is Overwrite})
+            self.writes = list(self.items())
+        return self
+
     def __reduce__(self) -> Any:
         return dict, (dict(self),)
 

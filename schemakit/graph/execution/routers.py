@@ -7,7 +7,7 @@ from langgraph.config import get_config
 
 from schemakit.context import is_observed, isolated
 from schemakit.graph.execution.body import Body
-from schemakit.graph.execution.routes import detached
+from schemakit.graph.execution.routes import detached, has_sends
 from schemakit.graph.execution.task import Task
 from schemakit.graph.sends import sealed_all
 from schemakit.graph.upstream import ConditionalEdge, Surroundings, TaskContext, functions_of, with_functions
@@ -64,7 +64,7 @@ class Router(Body):
         if not around.in_own_task:
             return sealed_all(targets, around.run.definition, self.author)
         targets = detached(targets, around.run, self.author)
-        around.task.settle()
+        around.task.settle(sends=has_sends(targets))
         return targets
 
 

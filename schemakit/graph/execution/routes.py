@@ -1,5 +1,6 @@
 """The targets of a `goto` or a router, as they leave the user's code."""
 
+from collections.abc import Container
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,7 @@ from langgraph.types import Send
 from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.sends import Envelope, sealed, without_live
 from schemakit.schema.lending.copies import clone
+from schemakit.writes.live_marks import parts_in, with_parts
 
 Copies = dict[int, tuple[object, object]]
 """By id, each value that has been copied, and its copy."""
@@ -30,6 +32,19 @@ def detached(targets: Any, run: GraphRun, author: str, copies: Copies | None = N
     if run.layout.is_plain:  # As in LangGraph, the task is given the very objects.
         run.sent[id(twin)] = twin, arg
     return Send(send.node, replace(send.arg, arg=twin) if type(send.arg) is Envelope else twin, timeout=send.timeout)
+
+
+def has_sends(targets: object) -> bool:
+    return any(map(has_sends, targets)) if isinstance(targets, list | tuple) else isinstance(targets, Send)
+
+
+def relinked(copy: object, given: object, shared: Container[int]) -> object:
+    """A retry's argument: a fresh copy, but for the parts of the one first `given` that the step's state shares."""
+    if id(given) in shared:
+        return given
+    first = dict(parts_in(given))
+    parts = {at: relinked(part, first[at], shared) for at, part in parts_in(copy) if at in first}
+    return with_parts(copy, parts) if parts else copy
 
 
 def _copy_of(arg: object, copies: Copies, *, objects: bool) -> object:

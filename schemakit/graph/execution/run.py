@@ -9,6 +9,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.serde.types import TASKS
 from langgraph.constants import END
 from langgraph.errors import GraphDrained, ParentCommand
 from langgraph.runtime import RunControl
@@ -34,6 +35,7 @@ from schemakit.schema.layout import Values
 from schemakit.schema.lending.commons import Commons
 from schemakit.schema.lending.copies import clone
 from schemakit.schema.lending.loan import Replicas
+from schemakit.schema.lending.sent import SentObjects
 from schemakit.storage.backends.hold import Hold
 from schemakit.storage.backends.store import Store
 from schemakit.storage.format.records import STATE
@@ -84,6 +86,7 @@ class GraphRun(Privacy):
         self._steps: dict[str, Superstep] = {}
         self._resumed_at: Values | None = None
         """The values under a step that an earlier run began. A fork has none, since it runs every task again."""
+        self._sent_objects = SentObjects()
         self._command: AnyCommand | None = None
         self._loop: PregelLoop | None = None
         self.hold = Hold()
@@ -236,7 +239,9 @@ class GraphRun(Privacy):
     def _commons(self) -> Commons:
         base = self.channels[STATE].values
         finished = self.opened.finished if base is self._resumed_at else ()
-        return commons_at(base or self.layout.starting(), finished, self.workspace.pool)
+        if not self.channels[TASKS].is_available():
+            self._sent_objects.release(self.workspace.pool)
+        return commons_at(base or self.layout.starting(), finished, self.workspace.pool, self._sent_objects)
 
     def note_exit(self, error: BaseException | None) -> None:
         """If the caller is leaving, have the descendants stop at their next step. A resume takes them on from there."""

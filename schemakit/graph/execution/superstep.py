@@ -7,6 +7,7 @@ from typing import Any
 from schemakit.schema.layout import Values
 from schemakit.schema.lending.commons import Commons
 from schemakit.schema.lending.loan import Replicas
+from schemakit.schema.lending.sent import SentObjects
 from schemakit.writes.commands import ToParent
 from schemakit.writes.draft import Batch
 from schemakit.writes.step import edits_of
@@ -27,11 +28,13 @@ class Superstep:
     to_parent: ToParent = field(default_factory=dict)
     memories: dict[str, str] = field(default_factory=dict)
     """For each keyed memory that the step has used, the id of the task."""
+    arguments: dict[int, object] = field(default_factory=dict)
+    """What the first attempts at its `Send`s were given, by the id of the stored argument."""
     keys_checked: bool = False
 
 
-def commons_at(base: Values, finished: Sequence[Batch], pool: Replicas) -> Commons:
+def commons_at(base: Values, finished: Sequence[Batch], pool: Replicas, sent: SentObjects) -> Commons:
     """A step that is resumed shares what its `finished` tasks have changed."""
     edits = edits_of(finished)
     edited = {change.spec.name: change.value for _, changes in edits for change in changes}
-    return Commons(pool, base, edited, edits[-1][0] if edits else 0)
+    return Commons(pool, sent, base, edited, edits[-1][0] if edits else 0)

@@ -1,7 +1,7 @@
 """One attempt at one node."""
 
 import threading
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -12,7 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.serde.types import RESUME, TASKS
 from langgraph.constants import START
 from langgraph.errors import GraphInterrupt, ParentCommand
-from langgraph.types import Command, Send
+from langgraph.types import Command, Overwrite, Send
 
 from schemakit.context import current_config
 from schemakit.errors import UpdateError, log_refusal
@@ -21,7 +21,7 @@ from schemakit.graph.checkpoints.run_saver import RunSaver
 from schemakit.graph.checkpoints.saver import TaskWrites, ThreadSaver
 from schemakit.graph.execution.open_calls import OpenCalls
 from schemakit.graph.execution.returns import Given, returned_writes
-from schemakit.graph.execution.routes import detached
+from schemakit.graph.execution.routes import detached, has_sends, relinked
 from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.sends import Envelope, arrived, refuse_repeated_keys, refuse_unstorable, sealed
 from schemakit.graph.upstream import Surroundings, TaskContext, Write, keep_the_pause, node_started_by
@@ -152,7 +152,9 @@ class Task:
         """The argument of the task's `Send`, for this attempt to change as it likes."""
         arg: Any = self.input
         if shared := self.run.sent.pop(id(arg), None):
-            arg = shared[1]
+            arg = self.step.arguments[id(self.input)] = shared[1]
+        elif self.step.commons and id(arg) in self.step.arguments:
+            arg = relinked(clone(arg, objects=True), self.step.arguments[id(arg)], self.step.commons.object_ids())
         elif self.run.saver or not self.layout.is_plain:
             arg = clone(arg, objects=self.run.saver is not None)
         if isinstance(arg, StateSchema):
@@ -187,7 +189,7 @@ class Task:
                 item = item.update
             if item is not None:
                 returned.append(item)
-        self.settle(returned)
+        self.settle(returned, sends=any(has_sends(command.goto) for command in commands if not command.graph))
         draft = self.draft
         fixes_defaults = draft.values and not draft.base and not self.layout.is_plain
         batch = self._batch = draft.batch() if draft.changes or draft.echoes or fixes_defaults else None
@@ -198,7 +200,7 @@ class Task:
         self.step.to_parent[self.context.path] = [command for command in commands if command.graph == Command.PARENT]
         return [Command(update=batch), *commands]
 
-    def settle(self, returned: Sequence[object] = ()) -> None:
+    def settle(self, returned: Sequence[object] = (), *, sends: bool = False) -> None:
         """Write what the node or a router has returned, with what it has changed in place."""
         draft, loan, given, self._given = self.draft, self.loan, self._given, None
         updates, is_whole = returned_writes(draft, loan, returned, given)
@@ -210,11 +212,15 @@ class Task:
                 draft.write(update, owner=self.owner)
             return
         with loan.settling():
+            own = ChainMap(*map(dict, updates), loan.unshared()) if sends and isinstance(loan, SharedLoan) else None
             updates = with_edits(draft, loan, updates, draft.author, keeps=self.layout.is_plain, is_whole=is_whole)
             edited = write_shared(draft, loan, updates, self.owner) if isinstance(loan, SharedLoan) else {}
             write_all(draft, loan, updates, draft.author, self.owner)
             draft.check()
             loan.give_back(edited)
+            if own and (commons := self.step.commons):
+                for name, value in own.items():
+                    commons.sent.note(name, draft.values.get(name), value.value if type(value) is Overwrite else value)
 
     def _for_parent(self, command: AnyCommand) -> AnyCommand:
         """Without the runtime's fields that were only passed on, and with copies of what this task was lent."""
@@ -248,7 +254,7 @@ class Task:
             self.ended, self._given = True, None
             self.loan.close()
         if len(draft.changes) > len(self._batch.changes if self._batch is not None else ()):
-            self._batch = draft.batch()
+            self._batch = draft.batch().shown_like(self._batch)
         if (
             self.context.write(routes if self._batch is None else [(STATE, self._batch), *routes])
             and self._batch is not None

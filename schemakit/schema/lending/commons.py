@@ -14,7 +14,9 @@ from typing import Any
 from schemakit.errors import quoted
 from schemakit.schema.lending.copies import ATOMS
 from schemakit.schema.lending.loan import Loan, Replicas
+from schemakit.schema.lending.parts import parts_of
 from schemakit.schema.lending.replica import Replica
+from schemakit.schema.lending.sent import SentObjects
 
 log = logging.getLogger("schemakit")
 
@@ -22,8 +24,10 @@ log = logging.getLogger("schemakit")
 class Commons:
     """What one step's tasks share. `edited` has the fields that tasks of this step have changed in place."""
 
-    def __init__(self, pool: Replicas, base: dict[str, object], edited: dict[str, object], edits: int) -> None:
-        self.pool, self.base, self.edited, self.edits = pool, base, edited, edits
+    def __init__(
+        self, pool: Replicas, sent: SentObjects, base: dict[str, object], edited: dict[str, object], edits: int
+    ) -> None:
+        self.pool, self.sent, self.base, self.edited, self.edits = pool, sent, base, edited, edits
         self.lock = threading.RLock()
         self.replicas: dict[str, Replica] = {}
         self.holders: dict[Hashable, Loan] = {}
@@ -39,9 +43,17 @@ class Commons:
         original = self.edited.get(name, self.base.get(name, self.defaults.get(name)))
         if (replica := self.replicas.get(name)) is None:
             replica = self.replicas[name] = self.pool.take(name, original)
+            self.sent.put_in(replica, self.pool)
         else:
             replica.follow(original)
         return replica
+
+    def object_ids(self) -> set[int]:
+        """Of all that the step shares, at any depth."""
+        with self.lock:
+            seen = set[int]()
+            parts = parts_of([replica.value for replica in self.replicas.values()], objects=False, seen=seen)
+            return seen.union(map(id, parts[1:]))
 
     def is_disputed(self, name: str) -> bool:
         return any(name in names for names in self.disputed.values())
@@ -73,7 +85,7 @@ class SharedLoan(Loan):
             commons.holders[task] = self
             if disputed := commons.disputed.pop(task, None):
                 log.warning("a task is retried, and finds %s changed in place, by itself or another", quoted(disputed))
-            for name in commons.pool.idle.keys() & commons.base.keys() if was_sent else ():
+            for name in commons.base.keys() & {*commons.pool.idle, *commons.sent.by_field} if was_sent else ():
                 commons.replica_of(name)  # The argument of a `Send` may hold what a router was lent.
 
     @property
@@ -99,6 +111,10 @@ class SharedLoan(Loan):
 
     def shares(self, replica: Replica) -> bool:
         return self.commons.replicas.get(replica.name) is replica
+
+    def unshared(self) -> dict[str, object]:
+        """The task's copies of what it has written."""
+        return {each.name: each.value for each in filterfalse(self.shares, self.held)}
 
     def settling(self) -> Any:
         return self.commons.lock

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from operator import methodcaller
 from typing import Any
@@ -102,6 +102,33 @@ class Replica:
                 restore(value, self._outline)
             else:
                 self.value = self.items[0]
+
+    def borrow(self, objects: Mapping[int, Any]) -> list[object]:
+        """Use these objects as the copies of the originals with their keys as ids, if equal. Gives those taken."""
+        if self.is_original:
+            return []
+        twins, taken = list(map(objects.get, map(id, self.originals), self.items)), []
+        for at in changed_places(self.items, twins)[1]:
+            if type(twin := twins[at]) not in ATOMS and is_same(twin, self.originals[at]):
+                self.branches.pop(at, None)
+                self._watch(at, twin, parts_of(twin, objects=self._objects))
+                taken.append(twin)
+        if (kind := kind_of(self.original)) not in (list, dict):
+            self.value = self.items[0]
+            return taken
+        whole = objects.get(id(self.original))
+        if whole is not self.value and type(whole) is kind and is_same(whole, self.value):
+            self.value = whole
+            taken.append(whole)
+        if taken:
+            self._outline = dict(zip(self.original, self.items, strict=True)) if kind is dict else self.items
+            restore(self.value, self._outline)
+        return taken
+
+    def disown(self, ids: Container[int]) -> None:
+        """Leave the copies that have these ids to whoever holds them."""
+        self.dirty, self.reshaped = [at for at, item in enumerate(self.items) if id(item) in ids], True
+        self.abandon()
 
     def check(self, exact: Container[int] = ()) -> bool:
         """Whether the copy has been changed. If its id is in `exact`, also to something equal, such as 0 to False."""

@@ -135,9 +135,9 @@ class FieldSpec:
 
     @cached_property
     def collection_shape(self) -> Shape | None:
-        """For a list or dict whose items can be checked one by one, the shape of any number of them."""
+        """For a list, dict or set whose items can be checked one by one, the shape of any number of them."""
         members = [get_origin(member) or member for member in members_of(self.bare)]
-        if self.rules or len(members) != 1 or members[0] not in (list, dict, Sequence, Mapping, Any):
+        if self.rules or len(members) != 1 or members[0] not in (list, dict, set, Sequence, Mapping, Any):
             return None
         return self.change_shape if self.reducer is messages else self.inference.shape(self.bare)
 

@@ -1,6 +1,6 @@
 """Checking a write that is made of what its writer was lent. Only what is new or changed is checked, at any depth."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from typing import Any
@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from schemakit.schema.checks import checked_messages, copied
 from schemakit.schema.codec.anything import Anything
 from schemakit.schema.codec.base import Misfit, Shape
-from schemakit.schema.codec.containers import Entries, Items
+from schemakit.schema.codec.containers import Entries, Items, are_told_by_equality
 from schemakit.schema.codec.lenient import Unstored
 from schemakit.schema.codec.objects import noting_misses
 from schemakit.schema.codec.records import Record
@@ -87,9 +87,9 @@ def from_lent(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Repli
     """
     if spec.rules or lent.is_original or type(value) is not type(lent.value):
         return None
-    is_collection = type(value) in (list, dict) and spec.collection_shape is not None
+    check = _COLLECTIONS.get(type(value), _as_one) if spec.collection_shape else _as_one
     with suppress(Misfit, ValidationError), noting_misses() as misses:
-        result = (_item_by_item if is_collection else _as_one)(spec, value, state, lent, trusted)
+        result = check(spec, value, state, lent, trusted)
         return None if misses else result
     return None
 
@@ -112,6 +112,19 @@ def _item_by_item(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: R
     if found.branches and not (trusted or spec.lenient):
         lent.check_again()
     return found.copy_as(spec.collection_shape)
+
+
+def _by_difference(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Replica, trusted: bool) -> Any:
+    """A set of texts or of ints."""
+    old = lent.original
+    if spec.collection_shape is None or not are_told_by_equality(value, old):
+        return None
+    check_size(added := value - old)
+    checked = added if trusted or spec.lenient else spec.validate_items(added, state)
+    return value.copy() if copied(spec.collection_shape, checked)[0] == added else None
+
+
+_COLLECTIONS: dict[type, Callable[..., Any]] = {list: _item_by_item, dict: _item_by_item, set: _by_difference}
 
 
 def _as_one(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Replica, trusted: bool) -> Any:

@@ -2,6 +2,7 @@
 
 import operator
 from collections import defaultdict
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Annotated, Any, get_args
 
@@ -12,7 +13,7 @@ from langgraph.constants import END, START
 from langgraph.graph import StateGraph as LangGraph
 from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
 from langgraph.types import Command, Send, interrupt
-from pydantic import SecretStr
+from pydantic import Field, SecretStr
 from typing_extensions import TypedDict
 
 from schemakit import StateGraph, StateSchema, UpdateError
@@ -127,6 +128,50 @@ def test_a_list_of_numbers_or_words_takes_no_call_for_each(hint):
     assert calls_for(2000) < calls_for(10) + 100
 
 
+REWRITTEN = {
+    "a set that grows": (set[str], lambda size: set(map(str, range(size))), lambda old: old | {"new"}),
+    "other numbers": (list[float], lambda size: [at / 2 for at in range(size)], lambda old: [x + 0.1 for x in old]),
+    "numbers in reverse": (list[float], lambda size: [at / 2 for at in range(size)], lambda old: old[::-1]),
+    "other scores": (
+        dict[str, float],
+        lambda size: {str(at): at / 2 for at in range(size)},
+        lambda old: {key: x + 0.1 for key, x in old.items()},
+    ),
+}
+
+
+@pytest.mark.parametrize(("hint", "first", "rewrite"), REWRITTEN.values(), ids=REWRITTEN)
+def test_rewriting_numbers_or_a_set_of_words_takes_no_call_for_each(hint, first, rewrite):
+    def calls_for(size):
+        builder = chain(TypedDict("Index", {"held": hint}), a=lambda state: {"held": rewrite(state["held"])})
+        graph = builder.compile(":memory:", interrupt_before=["a"])
+        graph.invoke({"held": first(size)}, THREAD)
+        with counting_calls() as calls:
+            graph.invoke(None, THREAD, durability="sync")
+        assert graph.get_state(THREAD).values == {"held": rewrite(first(size))}
+        return calls.total()
+
+    assert calls_for(3000) < calls_for(300) + 500
+
+
+def test_a_window_of_numbers_stores_only_what_is_new(tmp_path):
+    builder = chain(TypedDict("Series", {"held": list[float]}), a=lambda state: {"held": [*state["held"][3:], 0.25]})
+    builder.compile(tmp_path / "t.db").invoke({"held": [at / 2 for at in range(2000)]}, THREAD, durability="sync")
+    rows = sql(tmp_path / "t.db", "SELECT length(value) FROM writes WHERE channel = '__state__' ORDER BY checkpoint_id")
+    assert rows[-1][0] < 200
+
+
+@pytest.mark.parametrize(("added", "kept"), [(-1, None), ("x", None), ("7", 7), (7, 7)])
+def test_what_is_added_to_a_set_is_validated(added, kept):
+    class Ids(StateSchema):
+        ids: set[Annotated[int, Field(ge=0)]]
+
+    graph = saved(chain(Ids, a=lambda state: {"ids": {*state.ids, added} - {1}}))
+    with pytest.raises(UpdateError, match="ids") if kept is None else nullcontext():
+        graph.invoke({"ids": {1, 2}}, THREAD)
+    assert graph.get_state(THREAD).values["ids"] == ({1, 2} if kept is None else {2, kept})
+
+
 @pytest.mark.parametrize("items", [[1, 2**70], [-(2**63) - 1], ["a", "\ud800"], [0.5, 2**70], [True, 1]], ids=ascii)
 def test_items_that_are_not_their_own_stored_form_come_back(items):
     graph = saved(chain(TypedDict("Index", {"items": list}), a=writes(items=items)))
@@ -186,7 +231,7 @@ def test_what_sends_share_is_checked_and_converted_once():
             graph.invoke({"rows": desk(50)["rows"]}, THREAD, durability="sync")
         return calls.total()
 
-    assert 0 < conversions(12) - conversions(2) < 100
+    assert 0 < conversions(20) < 2 * conversions(2)
 
 
 def test_sends_that_share_a_value_each_resume_with_their_own_argument():

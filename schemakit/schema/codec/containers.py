@@ -80,9 +80,17 @@ class Items(Shape):
         if kind_of(value) is kind_of(old) is self.kind and type(old_plain) is list and len(old) == len(old_plain):
             if self.kind is list and not self.item.keeps(value):
                 return _reconverted(self.item.dump, value, old, old_plain, self.item.redump)
-            if self.kind is set and (old <= value if self.item.exact else {*map(id, old)} <= {*map(id, value)}):
-                return old_plain + self.dump(value - old)
+            is_grown = self.kind is set and len(old) + len(added := value - old) == len(value)
+            if is_grown and (
+                self.item.exact or are_told_by_equality(old, value) or {*map(id, old)} <= {*map(id, value)}
+            ):
+                return old_plain + self.dump(added)
         return self.dump(value)
+
+
+def are_told_by_equality(*groups: Collection[Any]) -> bool:
+    """Whether all items are texts, or all ints. Then two that are equal are alike, as 1 and True are not."""
+    return set(map(type, chain(*groups))) in ({str}, {int})
 
 
 def load_items(shape: Shape, plain: list[Any]) -> list[Any]:
@@ -194,9 +202,7 @@ class Entries(Shape):
         if (fresh := fresh_items(old, value)) is not None:
             pairs = list(fresh)
             edited = {key: item for key, item in pairs if key in old and key in old_plain} if len(pairs) <= _FEW else {}
-            plain = _as_plain(
-                _convert((pair for pair in pairs if pair[0] not in edited), self.key.dump, self.value.dump)
-            )
+            plain = self.dump(dict(pair for pair in pairs if pair[0] not in edited) if edited else dict(pairs))
             for key, item in edited.items():
                 plain[key] = self.value.redump(item, old[key], old_plain[key])
             return self.dump(value) if TAG in plain else old_plain | plain

@@ -30,6 +30,11 @@ def items_of(value: Any) -> list[Any]:
     return list(value.values()) if kind is dict else value.copy() if kind is list else [value]
 
 
+def _are_mostly_new_atoms(items: list[Any], changed: list[int]) -> bool:
+    """Then it is quicker to take them all anew than to look each up among the old ones."""
+    return len(changed) > max(LARGE, len(items) // 2) and ATOMS.issuperset(map(type, items))
+
+
 class Replica:
     """A copy of a field's value that user code may hold. It knows which original each of its items stands for."""
 
@@ -181,6 +186,8 @@ class Replica:
         """The items of a list or dict, with the original in place of each unchanged copy, and the others' places."""
         items, dirty = items_of(value), set(self.dirty)
         left, filled = changed_places(self.items, items)
+        if _are_mostly_new_atoms(items, filled):
+            return items, list(range(len(items)))
         keys = old_keys = None
         if type(value) is dict:  # An original counts only under its own key.
             gone, come = changed_places(old_keys := list(self._outline), keys := list(value))
@@ -242,6 +249,9 @@ class Replica:
         """An item that is `offered` at its place serves as the copy, if it is equal. `copies` are known to be."""
         originals, objects, before = items_of(original), self._objects, self.items
         left, filled = changed_places(self.originals, originals)
+        if _are_mostly_new_atoms(originals, filled):
+            self._parts, self._snapshots, self.branches = [()] * len(originals), [()] * len(originals), {}
+            before, left, filled = originals, [], []
         parts, snapshots = self._parts, self._snapshots
         vacated = {at: self.branches.pop(at) for at in self.branches.keys() & left} if self.branches else {}
         spare = {id(self.originals[at]): (before[at], parts[at], snapshots[at], at) for at in left} if left else None

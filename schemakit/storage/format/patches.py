@@ -5,11 +5,15 @@ is `[start, stop]` for a slice of the old list, or `[item]` for a new item.
 """
 
 from itertools import chain, takewhile
+from operator import eq
 from typing import Any
 
 from schemakit.schema.codec.containers import changed_places, fresh_items, pack
 
 Patch = list[Any]
+
+_MANY = 256
+_NUMBERS = frozenset({int, float})
 
 
 def diff(old: Any, new: Any) -> Patch | None:
@@ -58,8 +62,10 @@ def _diff_dicts(old: dict[Any, Any], new: dict[Any, Any]) -> Patch | None:
         rest = iter(old)
         in_order = set(takewhile(lambda key: key in rest, new))
         removed, items = dict.fromkeys(key for key in old if key not in in_order), iter(new.items())
+    if len(fresh := list(items)) > _MANY and _has_other_numbers(old, new):
+        return ["set", new]
     changes: dict[Any, Patch | None] = {}
-    for key, value in items:
+    for key, value in fresh:
         if key not in old:
             changes[key] = ["set", value]
         elif (patch := diff(old[key], value)) or key in removed:
@@ -67,10 +73,18 @@ def _diff_dicts(old: dict[Any, Any], new: dict[Any, Any]) -> Patch | None:
     return ["keys", changes, list(removed)] if changes or removed else None
 
 
+def _has_other_numbers(old: dict[Any, Any], new: dict[Any, Any]) -> bool:
+    """Whether `new` holds numbers, most of which differ. It is then smaller than a patch for each."""
+    values = new.values()
+    return _NUMBERS.issuperset(map(type, values)) and 2 * sum(map(eq, map(old.get, new), values)) < len(new)
+
+
 def _diff_lists(old: list[Any], new: list[Any]) -> Patch | None:
     left, filled = changed_places(old, new)
     if not left:
         return ["extend", new[len(old) :]] if filled else None
+    if len(filled) > _MANY and _are_other_numbers(old, new):
+        return ["set", new]
     by_identity = {id(old[at]): at for at in left}
     moved = {id(new[at]) for at in filled}
     by_content = {pack(old[at]): at for at in reversed(left) if id(old[at]) not in moved}
@@ -90,6 +104,14 @@ def _diff_lists(old: list[Any], new: list[Any]) -> Patch | None:
     if runs == [[0, len(old)]]:
         return None
     return ["runs", runs] if any(len(run) == 2 for run in runs) else ["set", new]
+
+
+def _are_other_numbers(old: list[Any], new: list[Any]) -> bool:
+    """Whether none of some stretches of `new` is in `old`. A run of a few numbers takes as many bytes as they do."""
+    if not _NUMBERS.issuperset(map(type, new)):
+        return False
+    packed = pack(old)
+    return not any(pack(new[at : at + 8])[1:] in packed for at in range(0, len(new) - 8, len(new) // 16))
 
 
 def _keep(runs: list[list[Any]], start: int, stop: int) -> None:

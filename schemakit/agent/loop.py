@@ -100,15 +100,19 @@ class Loop(Answers):
         with turn.task.reporting(None):
             if not (self._hooked or turn.run.metered):
                 return await work(turn)
-            with turn.off_the_stream(), charging(turn.task), guarding(turn.task):
-                try:
-                    with ungrouped():
-                        return await pausing(turn, work(turn))
-                except LimitReached as reached:
-                    turn.draft.record(final_output=None)
-                    if self._wraps_up(turn, reached.stop):
-                        return await self._ask_unless(turn, None)
-                    return await self.finish(turn, reached.stop.reason)
+            async with charging(turn.mode, turn.task):
+                with turn.off_the_stream(), guarding(turn.task):
+                    return await self._within_limits(work, turn)
+
+    async def _within_limits(self, work: Callable[[Turn], Awaitable[Next]], turn: Turn) -> Next:
+        try:
+            with ungrouped():
+                return await pausing(turn, work(turn))
+        except LimitReached as reached:
+            turn.draft.record(final_output=None)
+            if self._wraps_up(turn, reached.stop):
+                return await self._ask_unless(turn, None)
+            return await self.finish(turn, reached.stop.reason)
 
     async def _think(self, turn: Turn) -> Next:
         if turn.values["run_record"].unreviewed:
@@ -242,6 +246,7 @@ class Loop(Answers):
         return jump or ("end" if is_taken else None)
 
     async def _tools_node(self, mode: Mode, task: AgentTask, input: object, config: RunnableConfig) -> Next:
-        with charging(task), guarding(task):
-            await run_calls(Turn(mode, task, config), self.dispatcher, input)
+        async with charging(mode, task):
+            with guarding(task):
+                await run_calls(Turn(mode, task, config), self.dispatcher, input)
         return None if task.commands else AGAIN

@@ -117,13 +117,14 @@ class Rounds:
 
     async def _route(self, mode: Mode, task: AgentTask, input: object, config: RunnableConfig) -> AnyCommand | None:
         turn = Turn(mode, task, config)
-        with task.reporting(None), turn.off_the_stream(), charging(task):
-            try:
-                with ungrouped():
-                    return await self._decide(turn)
-            except LimitReached as reached:
-                turn.draft.record(stop_reason=reached.stop.reason)
-                return None
+        async with charging(mode, task):
+            with task.reporting(None), turn.off_the_stream():
+                try:
+                    with ungrouped():
+                        return await self._decide(turn)
+                except LimitReached as reached:
+                    turn.draft.record(stop_reason=reached.stop.reason)
+                    return None
 
     async def _decide(self, turn: Turn) -> AnyCommand | None:
         values = turn.values
@@ -170,11 +171,12 @@ class Rounds:
     async def _member(self, mode: Mode, task: AgentTask, name: str, config: RunnableConfig) -> None:
         turn = Turn(mode, task, config)
         turn.draft.author = f"child {name!r}"
-        with task.reporting(name), charging(task):
-            try:
-                await self._take_turn(turn, name)
-            except (Denied, BadArguments, LimitReached) as refusal:
-                turn.draft.write({"agent_errors": {name: f"was refused: {refusal}"}}, owner=RUNTIME)
+        async with charging(mode, task):
+            with task.reporting(name):
+                try:
+                    await self._take_turn(turn, name)
+                except (Denied, BadArguments, LimitReached) as refusal:
+                    turn.draft.write({"agent_errors": {name: f"was refused: {refusal}"}}, owner=RUNTIME)
 
     async def _take_turn(self, turn: Turn, name: str) -> None:
         task, values, assembly = turn.task, turn.values, turn.run.assembly

@@ -13,6 +13,7 @@ from langgraph.types import Command
 from schemakit.agent.protocol.plugin import Call
 from schemakit.agent.runtime.failures import ending_the_run, is_fatal, masked_result, without_secrets
 from schemakit.agent.runtime.handle import ToolHandle
+from schemakit.agent.runtime.meter import LimitReached
 from schemakit.agent.runtime.model_call import ask_model, is_hidden, storable
 from schemakit.agent.runtime.turn import OffTheStream, Turn
 from schemakit.agent.tools.dispatcher import Dispatcher, error_result
@@ -108,7 +109,11 @@ async def around_model(
         state=state,
         runtime=task.context.runtime,
     )
-    response = await handler(turn.mode, request)
+    try:
+        response = await handler(turn.mode, request)
+    except LimitReached:
+        await task.in_flight.wait(turn.mode)
+        raise
     if response.structured_response is not None:
         raise SchemaError(_NO_FORMAT)
     kept = {message.id: message.text for message in response.result}

@@ -25,8 +25,8 @@ class LimitReached(BaseException):
 class Meter:
     """One run's spending, with that of its running children.
 
-    Whoever calls a model picks any object as its `ticket`, and passes that to `reserve` before the call, to `charge`
-    after it, and to `release` whatever happened. A call that was not reserved can be charged too.
+    Whoever calls a model picks any object as its `ticket`, and passes that to `reserve` before the call, to `settle`
+    after it, and to `release` whatever happened. A call that was not reserved can be settled too.
     """
 
     def __init__(self, hooks: Hooks, above: Meter | None, *, is_exempt: bool = False) -> None:
@@ -57,17 +57,21 @@ class Meter:
         if ticket not in self._under_way and (stop := await self.reserve(mode, ticket)):
             raise LimitReached(stop)
 
+    def hand_over(self, ticket: object, heir: object) -> None:
+        """Move a reservation to another ticket, if there still is one."""
+        with _lock:
+            for meter in self.lineage:
+                if ticket in meter._under_way:
+                    meter._under_way.remove(ticket)
+                    meter._under_way.add(heir)
+
     def release(self, ticket: object) -> None:
         with _lock:
             for meter in self.lineage:
                 meter._under_way.discard(ticket)
 
-    async def charge(self, mode: Mode, call: ModelCall, ticket: object = None) -> Usage:
-        """Count a finished call as the plugins price it. The caller records what this returns in the state."""
-        self.settle(ticket, usage := await self.price(mode, call))
-        return usage
-
     async def price(self, mode: Mode, call: ModelCall) -> Usage:
+        """The usage of a finished call, as the plugins count it."""
         for plugin in (plugin for meter in self.lineage for plugin in meter.hooks.charge):
             if not isinstance(usage := await mode.resolve(plugin.charge(call)), Usage):
                 raise UpdateError(f"charge of {owner_of(plugin)} must return a Usage, such as call.usage.")

@@ -7,9 +7,8 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
 
-from schemakit.agent.protocol.plugin import ModelCall
-from schemakit.agent.runtime.meter import LimitReached
-from schemakit.agent.runtime.outer_call import OuterCall, latest, outer_call
+from schemakit.agent.runtime.outer_call import latest
+from schemakit.agent.runtime.own_call import OwnCall
 from schemakit.agent.runtime.side_calls import SideCalls, counted_by
 from schemakit.agent.runtime.tokens import Tokens
 from schemakit.agent.runtime.turn import Turn
@@ -19,8 +18,6 @@ from schemakit.engine.providers.binding import Request
 from schemakit.engine.providers.calls import with_unique_ids
 from schemakit.engine.providers.chunks import Chunks
 from schemakit.engine.providers.clients import may_stream
-from schemakit.engine.providers.pipelines import may_call_models
-from schemakit.engine.usage import Usage
 from schemakit.errors import RunStopped, UpdateError
 from schemakit.graph import hiding_secrets
 from schemakit.modes import Mode
@@ -41,8 +38,6 @@ async def ask_model(
     """Make the call, count its usage, and give back a reply that can be stored. `output` is given if it is on offer."""
     run, config = turn.run, (given or turn.config).copy()
     config.pop("run_name", None)
-    if turn.task.is_limited:
-        await run.meter.demand(mode, turn.task)
     chunks = None
     if run.streams and not is_hidden(config):
         chunks = Tokens(run, output, partial(_holds_id, turn.values["messages"]))
@@ -51,40 +46,25 @@ async def ask_model(
     listener = chunks or (Chunks() if is_observed(config) or may_stream(model) else None)
     if listener and not is_observed(config):  # The model may have callbacks of its own.
         config = hiding_secrets(config, run)
-    request, outer = Request(prompt), outer_call()
-    call = OuterCall(outer, partial(run.meter.release, turn.task)) if may_call_models(model) else None
-    inner = SideCalls(turn.task, (call, request)) if call else None
-    # A model with a config of its own merges its caller's with the one it is given, tags and all.
-    with using(config), counted_by(inner), setting(latest, call):
-        try:
-            reply: AIMessage = await mode.method(
-                bound, "invoke", request, listener.added_to(config) if listener else config
-            )
-        except RunStopped:  # An agent inside the model has no answer, perhaps because of this run's limits.
-            if turn.task.is_limited and call and call.has_given_way and (stop := await run.over_limit(mode)):
-                raise LimitReached(stop) from None
-            raise
-        finally:
-            if call:
-                call.has_ended = True
-    if not isinstance(reply, AIMessage):
-        raise UpdateError(f"the model of {run.path[-1]!r} gave a {type(reply).__name__}. Use a chat model.")
+    with OwnCall(turn.task, model, prompt, listener) as call:
+        request = Request(prompt, call)
+        inner = SideCalls(turn.task, (call.as_outer, request)) if call.as_outer else None
+        # A model with a config of its own merges its caller's with the one it is given, tags and all.
+        with using(config), counted_by(inner), setting(latest, call.as_outer):
+            try:
+                reply: AIMessage = await mode.method(
+                    bound, "invoke", request, listener.added_to(config) if listener else config
+                )
+            except RunStopped:
+                await call.raise_if_over_limit(mode)
+                raise
+        if not isinstance(reply, AIMessage):
+            raise UpdateError(f"the model of {run.path[-1]!r} gave a {type(reply).__name__}. Use a chat model.")
+        await call.charge(mode, request.client, reply)
     if chunks:
         chunks.finish(reply)
         if chunks.message_id not in (None, reply.id):
             reply = reply.model_copy(update={"id": chunks.message_id})
-    usage = Usage.of(reply)
-    if call and call.covers(usage):  # It may still have read tool calls out of a model's text.
-        call.expect(usage.total_tokens)
-        usage = Usage(tool_calls=max(0, usage.tool_calls - call.inner.tool_calls))
-        run.meter.settle(turn.task, usage)
-    else:
-        if outer:
-            outer.add(usage)
-        if run.metered:
-            usage = await run.meter.charge(mode, ModelCall(request.client, prompt, reply, usage), turn.task)
-    turn.draft.record(usage=usage)
-    run.pass_up(usage)
     if name := run.definition.reply_name:
         reply = reply.model_copy(update={"name": name})
     return storable(reply, turn)

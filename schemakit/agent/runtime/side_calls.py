@@ -1,10 +1,11 @@
 """Counting the model calls that a tool, a hook, middleware or a pipeline makes by itself."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager
 from contextvars import ContextVar
 from functools import partial
 from types import SimpleNamespace
+from typing import NamedTuple
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -19,10 +20,18 @@ from schemakit.agent.runtime.outer_call import OuterCall, calling_models, latest
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.context import setting
 from schemakit.engine.providers.binding import Request
+from schemakit.engine.providers.failures import reply_behind
 from schemakit.engine.usage import Usage
-from schemakit.modes import SYNC, drive
+from schemakit.modes import SYNC, Mode, drive
 
 _ONE_CALL = Usage(model_calls=1)
+
+
+class _Started(NamedTuple):
+    call: OuterCall
+    model: SimpleNamespace | None
+    """A stand-in for the client, unless the call is the engine's."""
+    prompt: list[BaseMessage]
 
 
 class SideCalls(BaseCallbackHandler):
@@ -37,7 +46,7 @@ class SideCalls(BaseCallbackHandler):
 
     def __init__(self, task: AgentTask, engines: tuple[OuterCall, Request] | None = None) -> None:
         self._task, self._engines = task, engines
-        self._started: dict[UUID, tuple[OuterCall, SimpleNamespace | None, list[BaseMessage]]] = {}
+        self._started: dict[UUID, _Started] = {}
 
     def on_chat_model_start(
         self,
@@ -58,36 +67,45 @@ class SideCalls(BaseCallbackHandler):
             task.run.meter.release(task)  # A hook's call goes before the agent's own, which must then ask again.
             if task.is_limited:
                 drive(task.run.meter.demand(SYNC, run_id))
+                task.in_flight.add(run_id)
             self._count(run_id, _ONE_CALL)
             call = OuterCall(outer, partial(self._count, run_id, Usage() - _ONE_CALL), client)
             about = dict(metadata or {})
             name = about.get("ls_model_name") or serialized.get("name")  # `bind` may have named another model.
             model = SimpleNamespace(**getattr(client, "__dict__", {}) | {"model_name": name, "metadata": about})
-        self._started[run_id] = call, model, messages[0]
+        self._started[run_id] = _Started(call, model, messages[0])
         latest.set(call)
 
     def on_llm_new_token(self, token: object, *, run_id: UUID, **kwargs: object) -> None:
         if started := self._started.get(run_id):
-            started[0].has_streamed = True
+            started.call.has_streamed = True
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: object) -> None:
-        """A call that fails is not counted. One that is cancelled, or whose stream is left, has been made."""
-        if started := self._started.pop(run_id, None):
-            call, model, _ = started
-            call.has_ended = True
-            if model and isinstance(error, Exception) and not call.has_given_way:
-                self._count(run_id, Usage() - _ONE_CALL)
+        """A call that fails before any answer is not counted. One that is cancelled, or whose stream is left, is."""
+        if started := self._end(run_id):
+            call = started.call
+            if isinstance(error, Exception) and not call.has_given_way:
+                if reply := reply_behind(error, has_streamed=call.has_streamed):
+                    self._charge(run_id, started, reply)
+                else:
+                    self._count(run_id, Usage() - _ONE_CALL)
         if isinstance(error, LimitReached):  # `agenerate` would take what is no `Exception` for a result.
             raise error
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: object) -> None:
-        if (started := self._started.pop(run_id, None)) is None:
-            return
-        call, model, prompt = started
-        call.has_ended = True
         reply = next((getattr(each, "message", None) for choices in response.generations for each in choices), None)
-        if model is None or not isinstance(reply, AIMessage):
-            return
+        if (started := self._end(run_id)) and isinstance(reply, AIMessage):
+            self._charge(run_id, started, reply)
+
+    def _end(self, run_id: UUID) -> _Started | None:
+        """Note that a call has ended, and give it if it is to be counted here."""
+        self._task.in_flight.remove(run_id)
+        if started := self._started.pop(run_id, None):
+            started.call.has_ended = True
+        return started if started and started.model else None
+
+    def _charge(self, run_id: UUID, started: _Started, reply: AIMessage) -> None:
+        call, model, prompt = started
         if call.covers(reported := Usage.of(reply)):
             call.expect(reported.total_tokens)
             return
@@ -119,9 +137,13 @@ _listener: ContextVar[SideCalls | None] = ContextVar("schemakit_side_calls", def
 register_configure_hook(_listener, inheritable=False)
 
 
-def charging(task: AgentTask) -> AbstractContextManager[None]:
-    """Charge the model calls that are made in the block to a task."""
-    return counted_by(SideCalls(task))
+@asynccontextmanager
+async def charging(mode: Mode, task: AgentTask) -> AsyncIterator[None]:
+    """Charge the model calls that are made in the block to a task. At a limit, wait for those still in flight."""
+    with counted_by(SideCalls(task)):
+        yield
+    if task.in_flight and await task.run.over_limit(mode):
+        await task.in_flight.wait(mode)
 
 
 def counted_by(calls: SideCalls | None) -> AbstractContextManager[None]:

@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.errors import GraphInterrupt
+from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Checkpointer
 
 from schemakit.agent.protocol.plugin import Call
 from schemakit.agent.runtime.definition import EquippedDefinition, tool_fields
+from schemakit.agent.runtime.in_flight import InFlight
 from schemakit.agent.runtime.pauses import TAB, Answer, note_usage, paused_tabs, sign
 from schemakit.agent.runtime.run import AgentRun
 from schemakit.context import current_config
@@ -41,6 +42,8 @@ class AgentTask(Task):
         self.approvals: dict[str, tuple[Call, Answer]] = {}
         self.dispatched: set[tuple[str, str]] = set()
         """The name and id of each call that the dispatcher has let through."""
+        self.in_flight = InFlight()
+        self._own_calls: list[Usage] = []
         self._shown = 0
         if not self.is_input:
             self.run.begin(self)
@@ -114,6 +117,15 @@ class AgentTask(Task):
             self.run.tabs.pop(self.id, None)
         return output
 
+    def record_own_call(self, usage: Usage) -> None:
+        """Count a call of the agent's model where later hooks see it. If the task pauses or fails, it joins the tab."""
+        with self.lock:
+            if self.has_committed or self.ended:
+                self.run.put_on_tab(self, usage)
+            else:
+                self.draft.record(usage=usage)
+                self._own_calls.append(usage)
+
     def commit(self) -> None:
         with self.lock:
             for tab in self.run.close_tab(self) if self.run.tabs else ():
@@ -122,12 +134,14 @@ class AgentTask(Task):
         super().commit()
 
     def fail(self, error: BaseException) -> None:
+        run = self.run
+        if self._own_calls and not (self.has_committed or isinstance(error, ParentCommand)):
+            run.put_on_tab(self, sum(self._own_calls, Usage()))
         if isinstance(error, GraphInterrupt):
-            run = self.run
             spent = {self.id: run.paused_children.pop(self.id, None), self.id + TAB: run.tabs.get(self.id)}
             note_usage(error, owed := {key: usage for key, usage in spent.items() if usage and self.counts_usage})
             if self.id in owed:  # Children that this task called before.
-                owed["ended"] = self.draft.values["usage"] - self.draft.base["usage"]
+                owed["ended"] = self.draft.values["usage"] - sum(self._own_calls, self.draft.base["usage"])
             run.stored_tabs |= paused_tabs(owed)
             run.unsettled[self.id] = sum(owed.values(), Usage())
         super().fail(error)

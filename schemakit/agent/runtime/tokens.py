@@ -43,6 +43,7 @@ class Tokens(Chunks):
 
     def on_chat_model_start(self, *args: Any, tags: Sequence[str] | None = None, **kwargs: Any) -> None:
         self.on_llm_error(None)
+        self.has_streamed = False
         self._is_hidden = TAG_NOSTREAM in (tags or ())
 
     def on_llm_error(self, error: BaseException | None, **kwargs: Any) -> None:

@@ -1,9 +1,10 @@
 """Giving a model its tools, without losing what it was configured with."""
 
+from asyncio import CancelledError
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from operator import is_
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
@@ -26,10 +27,25 @@ _OFFERING = ("tools", "tool_choice", "tool_config")
 _FUNCTION_KEYS = {"function", "parameters", "input_schema", "properties", "toolSpec", "function_declarations"}
 
 
+class Attempts(Protocol):
+    """What is told of each attempt to get a reply. Retries and fallbacks make several for one call."""
+
+    async def before_attempt(self, mode: Mode) -> None: ...
+
+    async def after_error(self, mode: Mode, client: object, error: BaseException) -> None: ...
+
+
 class Request(list[BaseMessage]):
     """A prompt that notes the last client that it reached, which among fallbacks is the one that answered."""
 
-    client: object = None
+    def __init__(self, prompt: list[BaseMessage], attempts: Attempts) -> None:
+        super().__init__(prompt)
+        self.attempts = attempts
+        self.client: object = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A callback or a pipeline that copies it gets only the messages."""
+        return list, (list(self),)
 
 
 @dataclass(frozen=True)
@@ -106,8 +122,17 @@ class Endpoint(Runnable[Any, AIMessage]):
         return await self.ask(ASYNC, input, config)
 
     async def ask(self, mode: Mode, prompt: list[BaseMessage], config: RunnableConfig | None) -> AIMessage:
-        if isinstance(prompt, Request):
-            prompt.client = self.client
+        if not isinstance(prompt, Request):
+            return await self._send(mode, prompt, config)
+        prompt.client = self.client
+        await prompt.attempts.before_attempt(mode)
+        try:
+            return await self._send(mode, prompt, config)
+        except (Exception, CancelledError) as error:
+            await prompt.attempts.after_error(mode, self.client, error)
+            raise
+
+    async def _send(self, mode: Mode, prompt: list[BaseMessage], config: RunnableConfig | None) -> AIMessage:
         sent = in_dialect(prompt, self.api, self.model_name, has_tools=self._has_tools)
         # A pipeline is copied for each call, since `LastBinding` does not see a change to a client inside it.
         bound = self.bound if self._is_chat_model else reporting_usage(self.bound)

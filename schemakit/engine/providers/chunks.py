@@ -27,6 +27,8 @@ class Chunks(BaseCallbackHandler):
     """A callback that keeps the calls of a streamed reply as they were sent."""
 
     run_inline = True
+    has_streamed = False
+    """Whether any of the latest reply has arrived."""
 
     def __init__(self) -> None:
         self.start_again()
@@ -45,10 +47,11 @@ class Chunks(BaseCallbackHandler):
 
     def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
         """A retry or a fallback starts another reply."""
+        self.has_streamed = False
         self.start_again()
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
-        message = getattr(chunk, "message", None)
+        message, self.has_streamed = getattr(chunk, "message", None), True
         for part in getattr(message, "tool_call_chunks", ()):
             self._add(part)
         # A note in the last chunk is part of the reply that a cache keeps, and so holds when that is played again.

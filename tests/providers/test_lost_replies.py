@@ -4,18 +4,20 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from copy import deepcopy
 
 import pytest
 from langchain.agents.middleware import ModelRetryMiddleware, wrap_model_call
+from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.types import interrupt
 from pydantic import BaseModel
 
 from schemakit import Agent, Engine
 from schemakit.plugins import Budget, Plugin
 from schemakit.testing import ScriptedModel, call
-from tests.agent.support import after_calling, scripted
+from tests.agent.support import after_calling, scripted, texts
 from tests.providers.mock import Failure, Reply
-from tests.providers.playback import completion, output_text, response
+from tests.providers.playback import chunk, completion, output_text, response
 from tests.providers.test_usage import PRICES, Router, asking
 
 
@@ -45,6 +47,28 @@ def test_a_budget_stops_a_tool_whose_replies_cannot_be_parsed(server, api, body)
 def test_a_tools_stream_that_fails_counts_if_it_had_begun(provider, client, failure, calls):
     provider.script += [failure]
     assert scripted(*asking(lambda: list(client().stream("Go.")))).run("Go.").usage.model_calls == 2 + calls
+
+
+def test_a_reply_that_the_client_cannot_make_a_message_of_counts(server):
+    server.bodies += [completion("", "tool_calls", ("call_1", "wipe", "[1]"))]
+    assert scripted(*asking(lambda: server.chat().invoke("Go."))).run("Go.").usage.model_calls == 3
+
+
+def test_a_stream_that_lacks_its_ending_is_charged_the_tokens_that_it_reported(server):
+    server.bodies += [[chunk(content="Half") | {"usage": completion()["usage"]}], completion()]
+    model = server.chat(streaming=True, require_finish_signal=True).with_fallbacks([server.chat()])
+    assert Agent(Engine(model)).run("Go.").usage.total_tokens == 20_000
+
+
+def test_a_callback_can_copy_the_prompt_of_a_call_that_may_be_retried():
+    class Copying(BaseCallbackHandler):
+        def on_chain_start(self, serialized, inputs, **details):
+            if isinstance(inputs, list):
+                copies.append(deepcopy(inputs))
+
+    copies = []
+    Agent(Engine(ScriptedModel(["Done."]).with_retry())).run("Go.", config={"callbacks": [Copying()]})
+    assert [texts(each) for each in copies] == [["Go."]]
 
 
 RETRIED = {
@@ -110,7 +134,7 @@ def test_calls_in_flight_when_a_tool_reaches_the_budget_are_charged(provider, dr
     provider.script += [lambda body: has_stopped.wait(10) and "Done."] * 2
 
     async def read(prompt):
-        return [chunk async for chunk in model.astream(prompt)]
+        return [each async for each in model.astream(prompt)]
 
     async def work() -> list:
         try:

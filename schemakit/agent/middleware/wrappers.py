@@ -109,18 +109,20 @@ async def around_model(
         state=state,
         runtime=task.context.runtime,
     )
+    kept: dict[str | None, str] = {}
     try:
         response = await handler(turn.mode, request)
+        if response.structured_response is not None:
+            raise SchemaError(_NO_FORMAT)
+        kept = {message.id: message.text for message in response.result}
     except LimitReached:
         await task.in_flight.wait(turn.mode)
         raise
-    if response.structured_response is not None:
-        raise SchemaError(_NO_FORMAT)
-    kept = {message.id: message.text for message in response.result}
-    for message_id in [each for each, text in streamed.items() if kept.get(each) != text]:
-        del streamed[message_id]
-        if message_id in run.shown_replies:
-            run.emit(Discard(run.path, message_id))
+    finally:
+        for message_id in [each for each, text in list(streamed.items()) if kept.get(each) != text]:
+            del streamed[message_id]
+            if message_id in run.shown_replies:
+                run.emit(Discard(run.path, message_id))
     for message in response.result:
         if isinstance(message, AIMessage):
             message = storable(message, turn)

@@ -10,6 +10,7 @@ from langgraph.constants import TAG_NOSTREAM
 from schemakit.agent.runtime.outer_call import latest
 from schemakit.agent.runtime.own_call import OwnCall
 from schemakit.agent.runtime.side_calls import SideCalls, counted_by
+from schemakit.agent.runtime.task import AgentTask
 from schemakit.agent.runtime.tokens import Tokens
 from schemakit.agent.runtime.turn import Turn
 from schemakit.context import is_observed, setting, using
@@ -18,7 +19,7 @@ from schemakit.engine.providers.binding import Request
 from schemakit.engine.providers.calls import with_unique_ids
 from schemakit.engine.providers.chunks import Chunks
 from schemakit.engine.providers.clients import may_stream
-from schemakit.errors import RunStopped, UpdateError
+from schemakit.errors import UpdateError
 from schemakit.graph import hiding_secrets
 from schemakit.modes import Mode
 from schemakit.schema.codec.anything import simplified
@@ -46,21 +47,12 @@ async def ask_model(
     listener = chunks or (Chunks() if is_observed(config) or may_stream(model) else None)
     if listener and not is_observed(config):  # The model may have callbacks of its own.
         config = hiding_secrets(config, run)
-    with OwnCall(turn.task, model, prompt, listener) as call:
-        request = Request(prompt, call)
-        inner = SideCalls(turn.task, (call.as_outer, request)) if call.as_outer else None
-        # A model with a config of its own merges its caller's with the one it is given, tags and all.
-        with using(config), counted_by(inner), setting(latest, call.as_outer):
-            try:
-                reply: AIMessage = await mode.method(
-                    bound, "invoke", request, listener.added_to(config) if listener else config
-                )
-            except RunStopped:
-                await call.raise_if_over_limit(mode)
-                raise
-        if not isinstance(reply, AIMessage):
-            raise UpdateError(f"the model of {run.path[-1]!r} gave a {type(reply).__name__}. Use a chat model.")
-        await call.charge(mode, request.client, reply)
+    try:
+        reply = await _counted_call(mode, turn.task, model, bound, prompt, config, listener)
+    except BaseException:
+        if chunks:
+            chunks.discard()
+        raise
     if chunks:
         chunks.finish(reply)
         if chunks.message_id not in (None, reply.id):
@@ -68,6 +60,27 @@ async def ask_model(
     if name := run.definition.reply_name:
         reply = reply.model_copy(update={"name": name})
     return storable(reply, turn)
+
+
+async def _counted_call(
+    mode: Mode,
+    task: AgentTask,
+    model: object,
+    bound: Runnable[Any, Any],
+    prompt: list[BaseMessage],
+    config: RunnableConfig,
+    listener: Chunks | None,
+) -> AIMessage:
+    with OwnCall(task, model, prompt, listener) as call:
+        request = Request(prompt, call)
+        inner = SideCalls(task, (call.as_outer, request)) if call.as_outer else None
+        # A model with a config of its own merges its caller's with the one it is given, tags and all.
+        with using(config), counted_by(inner), setting(latest, call.as_outer):
+            reply = await mode.method(bound, "invoke", request, listener.added_to(config) if listener else config)
+        if not isinstance(reply, AIMessage):
+            raise UpdateError(f"the model of {task.run.path[-1]!r} gave a {type(reply).__name__}. Use a chat model.")
+        await call.charge(mode, request.client, reply)
+    return reply
 
 
 def is_hidden(config: RunnableConfig) -> bool:

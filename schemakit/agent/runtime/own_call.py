@@ -15,6 +15,7 @@ from schemakit.engine.providers.chunks import Chunks
 from schemakit.engine.providers.failures import reply_behind
 from schemakit.engine.providers.pipelines import may_call_models
 from schemakit.engine.usage import Usage
+from schemakit.errors import RunStopped
 from schemakit.modes import Mode
 
 
@@ -48,8 +49,8 @@ class OwnCall:
 
     async def after_error(self, mode: Mode, client: object, error: BaseException) -> None:
         if self._has_given_way:
-            return
-        if isinstance(error, CancelledError):
+            await self._raise_if_stopped(mode, error)
+        elif isinstance(error, CancelledError):
             self._count(Usage(model_calls=1))
         elif reply := reply_behind(error, has_streamed=bool(self._chunks and self._chunks.has_streamed)):
             await self.charge(mode, client, reply)
@@ -67,9 +68,9 @@ class OwnCall:
                 usage = await self._meter.price(mode, ModelCall(client, self._prompt, reply, usage))
         self._count(usage)
 
-    async def raise_if_over_limit(self, mode: Mode) -> None:
-        """For an agent inside the model that has no answer, perhaps because of this run's limits."""
-        if self._task.is_limited and self._has_given_way and (stop := await self._task.run.over_limit(mode)):
+    async def _raise_if_stopped(self, mode: Mode, error: BaseException) -> None:
+        """An agent inside the model may have no answer because of this run's limits."""
+        if isinstance(error, RunStopped) and self._task.is_limited and (stop := await self._task.run.over_limit(mode)):
             raise LimitReached(stop) from None
 
     @property

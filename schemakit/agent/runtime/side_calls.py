@@ -20,6 +20,7 @@ from schemakit.agent.runtime.outer_call import OuterCall, calling_models, latest
 from schemakit.agent.runtime.task import AgentTask
 from schemakit.context import setting
 from schemakit.engine.providers.binding import Request
+from schemakit.engine.providers.chunks import reply_in
 from schemakit.engine.providers.failures import reply_behind
 from schemakit.engine.usage import Usage
 from schemakit.modes import SYNC, Mode, drive
@@ -93,8 +94,7 @@ class SideCalls(BaseCallbackHandler):
             raise error
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: object) -> None:
-        reply = next((getattr(each, "message", None) for choices in response.generations for each in choices), None)
-        if (started := self._end(run_id)) and isinstance(reply, AIMessage):
+        if (started := self._end(run_id)) and (reply := reply_in(response)):
             self._charge(run_id, started, reply)
 
     def _end(self, run_id: UUID) -> _Started | None:

@@ -2,6 +2,7 @@
 
 from asyncio import CancelledError
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from operator import is_
 from typing import Any, Literal, Protocol
@@ -15,7 +16,8 @@ from schemakit.engine.providers.calls import signed
 from schemakit.engine.providers.chunks import as_sent
 from schemakit.engine.providers.clients import api_of, configured, is_configurable, layers_of, name_of_model
 from schemakit.engine.providers.dialects import in_dialect
-from schemakit.engine.providers.pipelines import reporting_usage
+from schemakit.engine.providers.inner_replies import InnerReplies
+from schemakit.engine.providers.pipelines import may_call_models, reporting_usage
 from schemakit.engine.providers.replies import marked_if_unfinished
 from schemakit.engine.replaced import is_replaced
 from schemakit.modes import ASYNC, SYNC, Mode, drive
@@ -109,6 +111,7 @@ class Endpoint(Runnable[Any, AIMessage]):
         self.bound, self.kwargs = _bound(reporting_usage(client) if self._is_chat_model else client, offer, options)
         self.api, self.model_name = api_of(client, self.kwargs), self.kwargs.get("model") or name_of_model(client, "")
         self._has_tools = bool(offer.tools or self.kwargs.get("tools"))
+        self._may_call_models = may_call_models(client)
         self._needs_reason = getattr(client, "require_finish_signal", None) is not False
         if self.api == "chat" and "response_format" in offer.settings:
             # As an argument, it makes OpenAI's SDK refuse tools that are not strict, and raise on a cut reply.
@@ -136,10 +139,15 @@ class Endpoint(Runnable[Any, AIMessage]):
         sent = in_dialect(prompt, self.api, self.model_name, has_tools=self._has_tools)
         # A pipeline is copied for each call, since `LastBinding` does not see a change to a client inside it.
         bound = self.bound if self._is_chat_model else reporting_usage(self.bound)
-        reply: AIMessage = await mode.method(bound, "invoke", sent, config, **self.kwargs)
+        inner = InnerReplies(needs_reason=self._needs_reason) if self._may_call_models else None
+        with inner.listening() if inner else nullcontext():
+            reply: AIMessage = await mode.method(bound, "invoke", sent, config, **self.kwargs)
         if not isinstance(reply, AIMessage):
             return reply
-        reply = marked_if_unfinished(reply, self.api) if self._needs_reason else reply
+        if inner:
+            reply = inner.marked(reply, self.api)
+        elif self._needs_reason:
+            reply = marked_if_unfinished(reply, self.api)
         return signed(as_sent(reply), self.model_name)
 
 

@@ -5,15 +5,13 @@ from json import JSONDecodeError
 from typing import Any
 
 from langchain_core.messages import AIMessage
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 
 def reply_behind(error: BaseException, *, has_streamed: bool) -> AIMessage | None:
     """What an error tells of the reply, for counting it. None if nothing shows that there was one."""
     if isinstance(raw := getattr(error, "raw_message", None), AIMessage):
         return raw
-    if isinstance(completion := getattr(error, "completion", None), BaseModel):
-        return _with_usage_in(completion.model_dump(warnings=False))
     if getattr(response := getattr(error, "response", None), "status_code", None) == 200:
         return _with_usage_in(_body_of(response))
     return AIMessage("") if has_streamed or isinstance(error, ValidationError | JSONDecodeError) else None

@@ -11,7 +11,7 @@ log = logging.getLogger("schemakit")
 
 _NORMALISED = "normalized_finish_reason"
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
-_GIVE_REASONS = ("chat", "responses", "anthropic", "google_genai", "amazon_bedrock", "mistral")
+_GIVE_REASONS = ("chat", "responses", "openai", "azure", "anthropic", "google_genai", "amazon_bedrock", "mistral")
 _MAY_OMIT_REASON = (None, "bedrock")
 """A reply that a patch or a seeded cache made up, and `ChatBedrock`, which reads the reasons of only some models."""
 
@@ -52,13 +52,29 @@ def marked_if_unfinished(reply: AIMessage, api: str) -> AIMessage:
     """
     about = reply.response_metadata
     is_due = "finish_reason" in about or (api in _GIVE_REASONS and about.get("model_provider") not in _MAY_OMIT_REASON)
-    if not is_due or any(map(about.get, (_NORMALISED, *_REASON_KEYS))) or about.get("status") == "completed":
+    if not is_due or _gives_reason(reply):
         return reply
     log.warning(
         "a reply gives no reason for stopping, so it counts as truncated. "
         "If this server never gives one, set require_finish_signal=False on the model."
     )
-    return reply.model_copy(update={"response_metadata": {**about, _NORMALISED: "other"}})
+    return _with_reason(reply, "other")
+
+
+def ending_as(source: AIMessage, reply: AIMessage) -> AIMessage:
+    """A reply that was made from another is as cut as that, unless it gives a reason for stopping of its own."""
+    if _gives_reason(reply) or not (cut := cut_short(source)):
+        return reply
+    return _with_reason(reply, "content_filter" if cut == "refused" else "other")
+
+
+def _gives_reason(reply: AIMessage) -> bool:
+    about = reply.response_metadata
+    return any(map(about.get, (_NORMALISED, *_REASON_KEYS))) or about.get("status") == "completed"
+
+
+def _with_reason(reply: AIMessage, reason: str) -> AIMessage:
+    return reply.model_copy(update={"response_metadata": {**reply.response_metadata, _NORMALISED: reason}})
 
 
 def is_suspended(reply: BaseMessage) -> bool:

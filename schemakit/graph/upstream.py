@@ -44,6 +44,7 @@ Write = tuple[str, Any]
 # LangGraph keeps config keys with this prefix out of its streams and its checkpoints' metadata.
 _RUN = "__pregel_schemakit_run"
 _TASK = "__pregel_schemakit_task"
+_LISTENER = "__pregel_schemakit_listener"
 _AFTER = "__schemakit_after__"
 STAMP = "__pregel_schemakit_stamp"
 
@@ -135,6 +136,15 @@ class Surroundings:
     def with_answers(config: RunnableConfig, by_id: Mapping[str, object]) -> RunnableConfig:
         """A config whose tasks find these answers, with no `Command`. They may be added once the thread is read."""
         return configured(config, {keys.CONFIG_KEY_RESUME_MAP: by_id})
+
+    @staticmethod
+    def with_listener(config: RunnableConfig, listener: object) -> RunnableConfig:
+        """A config that carries a callback to all that runs under it, and does not count as observed for that."""
+        return configured(config, {_LISTENER: listener})
+
+    @property
+    def listener(self) -> Any:
+        return self.configurable.get(_LISTENER)
 
     def for_run(self, config: RunnableConfig, run: object, show: Callable[[str, Any], Any]) -> RunnableConfig:
         """The config of a run. A chunk on its way to a parent's stream passes through `show`, with its mode."""

@@ -553,6 +553,13 @@ def test_place_of_is_the_same_each_time_that_unsaved_graphs_run():
     assert places[0] != places[1]
 
 
+def test_a_listener_reaches_a_node_and_no_stream():
+    found = []
+    graph = saved(plain(a=lambda state, config: found.append(upstream.Surroundings(config).listener)))
+    chunks = list(graph.stream({}, upstream.Surroundings.with_listener(THREAD, "hears"), stream_mode="debug"))
+    assert (found, "hears" in repr(chunks)) == (["hears"], False)
+
+
 def test_an_unsaved_plain_graph_has_a_save_to_wait_for(drive):
     child = plain(node=nothing).compile(checkpointer=False)
     drive(plain(child=child).compile(checkpointer=InMemorySaver())).invoke({}, THREAD, durability="sync")

@@ -3,7 +3,10 @@
 import asyncio
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +14,7 @@ from typing import Annotated
 import pytest
 from langchain.agents import create_agent, middleware as lc
 from langchain_core.messages import AIMessage, ToolMessage
-from langchain_core.runnables import RunnableLambda
+from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -391,3 +394,26 @@ def test_a_stored_result_is_redacted_and_comes_back_from_any_database(drive, dat
         for _ in range(2):
             result = drive(agent).resume("t", answers(result))
         assert (result.output.count("paid"), paid, b"ann@example.com" in raw_bytes(database)) == (2, [5, 7], False)
+
+
+def test_a_graph_is_guarded_on_a_thread_that_has_only_the_tools_config(drive, bank):
+    def work(config: RunnableConfig) -> str:
+        """Work."""
+        with ThreadPoolExecutor() as pool:
+            return said(pool.submit(inner("create_agent", bank.tool, [5]).invoke, {"messages": "go"}, config).result())
+
+    for tool in (work, StructuredTool.from_function(work)):
+        agent = drive(scripted(after_calling(call("work")), tool, bank.pay, plugins=[Guard(["pay"])]))
+        assert (agent.run("go").output, bank.paid) == ("Error: 'pay' is not allowed now.", [])
+
+
+def test_a_call_is_denied_if_its_tool_has_returned_without_waiting_for_it(bank):
+    later = []
+
+    def work() -> str:
+        """Work."""
+        later.append(partial(copy_context().run, inner("unsaved", bank.tool, [5]).invoke, {"messages": "go"}))
+        return "started"
+
+    scripted(after_calling(call("work")), work, bank.pay, plugins=[Approval(["pay"])]).run("go", thread="t")
+    assert ("the tool that would ask for it has ended" in said(later[0]()), bank.paid) == (True, [])

@@ -6,7 +6,7 @@ from langgraph.types import Command, Send
 
 from schemakit.agent.runtime.turn import Turn
 from schemakit.agent.tools.dispatcher import Dispatcher
-from schemakit.agent.tools.foreign import pausing
+from schemakit.agent.tools.foreign import guarded, pausing
 from schemakit.events import ToolCall, ToolResult
 from schemakit.schema.layout import Values
 from schemakit.writes.commands import AnyCommand
@@ -28,7 +28,7 @@ async def run_calls(turn: Turn, dispatcher: Dispatcher, sent: object) -> None:
     for call in _calls_in(sent, calls) if task.context.was_sent else calls.values():
         task.draft.author = f"tool {call.get('name')!r}"
         config = turn.config | {"metadata": {**turn.config.get("metadata", {}), "lc_tool_call_id": call["id"]}}
-        result = await pausing(turn, dispatcher.answer(Turn(turn.mode, task, config), call))
+        result = await pausing(turn, dispatcher.answer(Turn(turn.mode, task, guarded(config)), call))
         turn.run.emit(ToolResult(turn.run.path, result))
         task.emit_changes()
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphInterrupt
@@ -22,7 +23,7 @@ from schemakit.agent.tools.permissions import Denied, needs_approval
 from schemakit.context import current_config, setting
 from schemakit.engine.tools.langchain_tool import Instead, take_over
 from schemakit.engine.tools.sources import as_tool
-from schemakit.graph import BadAnswer
+from schemakit.graph import BadAnswer, CompiledGraph
 from schemakit.modes import SYNC, Mode, drive
 
 T = TypeVar("T")
@@ -70,7 +71,16 @@ class ForeignCalls(BaseCallbackHandler):
 
 
 _listener: ContextVar[ForeignCalls | None] = ContextVar("schemakit_foreign_calls", default=None)
-register_configure_hook(_listener, inheritable=False)
+
+
+class _CurrentListener:
+    """What LangChain reads as a context variable. A thread that a tool starts may have only the tool's config."""
+
+    def get(self) -> ForeignCalls | None:
+        return _listener.get() or CompiledGraph.surroundings(current_config()).listener
+
+
+register_configure_hook(_CurrentListener(), inheritable=False)  # type: ignore[arg-type]
 
 
 def guarding(task: AgentTask) -> AbstractContextManager[None]:
@@ -78,6 +88,11 @@ def guarding(task: AgentTask) -> AbstractContextManager[None]:
     run = task.run
     is_judged = run.is_overseen or run.hooks.allows or run.hooks.before_tool or run.asked_before
     return setting(_listener, ForeignCalls(task) if is_judged else None)
+
+
+def guarded(config: RunnableConfig) -> RunnableConfig:
+    """A config that carries `guarding` to whichever thread runs a graph with it."""
+    return CompiledGraph.surroundings.with_listener(config, listener) if (listener := _listener.get()) else config
 
 
 def pausing(turn: Turn, work: Awaitable[T]) -> Awaitable[T]:

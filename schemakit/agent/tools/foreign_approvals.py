@@ -87,18 +87,20 @@ class Approvals:
         stored, running = StoredResult(self._task, pause.id), Future[None]()
         running.set_running_or_notify_cancel()
         with self._task.lock:
-            if self._is_pausing or self._task.ended:
+            if self._task.has_committed:
                 raise Denied(Deny(f"{call.name!r} needs approval, and the tool that would ask for it has ended."))
+            if self._is_pausing or self._task.ended:  # Its graph stops here, and the resume comes to the call again.
+                raise self._signed(pause, call)
             self._running.append(running)
         try:
             if pause.id not in self._made and (earlier := await stored.read(mode)):
                 return _addressed_to(call, earlier[0])
             if answer is None:
                 self._waiting[pause.id] = pause
-                self._task.sign(raised := GraphInterrupt([pause]), call.name)
-                raise raised
+                raise self._signed(pause, call)
             self._made.add(pause.id)
-            return await self._once(mode, stored, call, answer, work)
+            once = self._once(mode, stored, call, answer, work)
+            return await (self._outlasting_pauses(once) if mode.is_async else once)
         except Exception:
             self._left[pause.id] = call.id
             raise
@@ -121,6 +123,21 @@ class Approvals:
         if missed := [pause for pause in (*self._waiting.values(), *self._not_reached()) if pause.id not in pauses]:
             self._task.sign(GraphInterrupt(missed), None)
             raise GraphInterrupt([*pauses.values(), *missed])
+
+    def _signed(self, pause: Interrupt, call: Call) -> GraphInterrupt:
+        self._task.sign(raised := GraphInterrupt([pause]), call.name)
+        return raised
+
+    async def _outlasting_pauses(self, call: Awaitable[object]) -> object:
+        """A `TaskGroup` cancels an approved call when another one pauses, and the resume would make it again."""
+        running = asyncio.ensure_future(call)
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            if not self._waiting:
+                running.cancel()
+            await asyncio.gather(running, return_exceptions=True)
+            raise
 
     def _not_reached(self) -> list[Interrupt]:
         """The unanswered pauses that were shown with one that still waits. A `ToolNode` may not get to their calls."""

@@ -113,7 +113,7 @@ class StateGraph(GraphBuilder, Generic[StateT, ContextT, InputT, OutputT]):
         ours = (
             child.graph.definition for child in definition.subgraphs.values() if isinstance(child.graph, CompiledGraph)
         )
-        definition.redact = in_turn([each.redact for each in ours if each.redact])
+        definition.redact = in_turn(each.redact for each in ours)
         return graph
 
 

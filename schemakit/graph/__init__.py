@@ -22,7 +22,6 @@ from schemakit.graph.definition import (
 )
 from schemakit.graph.dry_run import child_graph as child_graph, open_stored as open_stored
 from schemakit.graph.execution.body import TaskNode as TaskNode
-from schemakit.graph.execution.child_redaction import redacting_children as redacting_children
 from schemakit.graph.execution.input import Inheritance as Inheritance
 from schemakit.graph.execution.masking import hiding_secrets as hiding_secrets
 from schemakit.graph.execution.open_calls import ungrouped as ungrouped

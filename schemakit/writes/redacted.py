@@ -1,6 +1,6 @@
 """A write of messages, without the text that the graph may not store."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
@@ -16,7 +16,8 @@ from schemakit.writes.mask import Mask
 Redact = Callable[[BaseMessage], BaseMessage]
 
 
-def in_turn(steps: Sequence[Redact]) -> Redact | None:
+def in_turn(rules: Iterable[Redact | None]) -> Redact | None:
+    steps = [rule for rule in rules if rule]
     return (lambda message: reduce(lambda done, step: step(done), steps, message)) if steps else None
 
 

@@ -1,14 +1,19 @@
 """Text that `PIIMiddleware` redacts, on its way to a database."""
 
+import operator
+from typing import Annotated
+
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import PIIDetectionError, PIIMiddleware
+from langchain.agents.middleware import AgentMiddleware, PIIDetectionError, PIIMiddleware
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import HumanMessage
-from langgraph.graph import START
+from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.graph import START, MessagesState, StateGraph as PlainGraph
 from langgraph.types import Command, Overwrite, interrupt
+from typing_extensions import TypedDict
 
 from schemakit import Agent, Engine, LLMState, MultiAgent, StateGraph
+from schemakit.plugins import Plugin
 from schemakit.testing import ScriptedModel, call
 from tests.storage.support import agent_with, on, raw_bytes, said
 
@@ -176,3 +181,110 @@ def test_a_traced_child_of_ours_is_not_changed_in_place_by_a_rule_that_matches_i
         "go", config={"callbacks": [BaseCallbackHandler()]}
     )
     assert said(result.state, "tool") == ["a [REDACTED_PIN]"]
+
+
+def send(text: str) -> str:
+    """Send."""
+    return "sent"
+
+
+def forwarding():
+    """A model that looks the address up, and copies all that it has seen into a call."""
+
+    def reply(prompt):
+        return {"go": call("lookup"), "sent": "ok"}.get(prompt[-1].text) or call("send", text=repr(prompt))
+
+    return ScriptedModel(reply)
+
+
+def only(node, kind=PlainGraph, state=MessagesState):
+    return kind(state).add_node("node", node).add_edge(START, "node").compile()
+
+
+def beside_a_rule(child, db, state=LLMState):
+    strict = agent_with(plugins=[PIIMiddleware("email", apply_to_tool_results=True)])
+    return StateGraph(state).add_sequence([("child", child), ("agent", strict)]).add_edge(START, "child").compile(db)
+
+
+class Added(TypedDict):
+    messages: Annotated[list, operator.add]
+
+
+SHARERS = {
+    "create_agent": lambda: create_agent(forwarding(), [lookup, send]),
+    "nested": lambda: only(create_agent(forwarding(), [lookup, send])),
+    "agent": lambda: Agent(Engine(forwarding(), tools=[lookup, send])),
+    "agent in plain": lambda: only(Agent(Engine(forwarding(), tools=[lookup, send])).graph),
+    "plain in ours": lambda: only(create_agent(forwarding(), [lookup, send]), StateGraph),
+    "ours": lambda: only(lambda state: {"messages": [RAW]}, StateGraph),
+    "text": lambda: only(lambda state: {"messages": RAW}),
+    "dict": lambda: only(lambda state: {"messages": {"role": "user", "content": RAW}}),
+    "overwrite": lambda: only(lambda state: {"messages": Overwrite([HumanMessage(RAW)])}),
+    "added": lambda: only(lambda state: {"messages": [("user", RAW)]}, state=Added),
+    "no fields": lambda: only(lambda state: {"messages": [RAW]}, state=dict),
+}
+
+
+@pytest.mark.parametrize("kind", SHARERS)
+def test_a_node_that_shares_the_conversation_follows_the_rules_of_the_agent_beside_it(tmp_path, drive, kind):
+    messages = drive(beside_a_rule(SHARERS[kind](), tmp_path / "t.db")).invoke({"messages": "go"}, on("t"))["messages"]
+    assert REDACTED in [message.text for message in messages]
+    assert b"zed@example" not in raw_bytes(tmp_path / "t.db")
+
+
+def test_a_node_that_shares_the_conversation_resumes_from_redacted_checkpoints(tmp_path, drive):
+    def ask(state):
+        return {"messages": [AIMessage(interrupt("Sure?") + state["messages"][-1].text)]}
+
+    child = PlainGraph(MessagesState).add_node("say", lambda state: {"messages": [RAW]}).add_node(ask)
+    graph = drive(beside_a_rule(child.add_edge(START, "say").add_edge("say", "ask").compile(), tmp_path / "t.db"))
+    graph.invoke({"messages": "go"}, on("t"))
+    messages = graph.invoke(Command(resume="Yes. "), on("t"))["messages"]
+    assert [message.text for message in messages[:3]] == ["go", REDACTED, "Yes. " + REDACTED]
+    assert b"zed@example" not in raw_bytes(tmp_path / "t.db")
+
+
+@pytest.mark.parametrize("kind", ["function", "no messages", "subagent", "tool"])
+def test_a_conversation_that_is_not_shared_is_left_alone(kind):
+    class Other(TypedDict):
+        note: str
+
+    def private(state=None) -> None:
+        """Keep a conversation of its own."""
+        create_agent(model, [lookup]).invoke({"messages": "go"})
+
+    model = ScriptedModel([call("lookup"), "done"])
+    child = {
+        "function": private,
+        "no messages": only(private, state=Other),
+        "subagent": agent_with(call("own", task="go"), subagents=[Agent(Engine(model, tools=[lookup]), name="own")]),
+        "tool": agent_with(call("private"), tools=[private]),
+    }[kind]
+    beside_a_rule(child, ":memory:").invoke({"messages": "go"}, on("t"))
+    assert model.prompts[-1][-1].text == RAW
+
+
+@pytest.mark.parametrize(
+    ("base", "hook"),
+    [
+        (Plugin, "before_model"),
+        (Plugin, "before_tool"),
+        (AgentMiddleware, "after_model"),
+        (AgentMiddleware, "wrap_model_call"),
+        (AgentMiddleware, "wrap_tool_call"),
+    ],
+)
+def test_a_plain_graph_that_a_hook_runs_sees_no_raw_text(tmp_path, drive, base, hook):
+    def wait() -> None:
+        """Wait."""
+
+    def run(self, state, second=None):
+        create_agent(model, [lookup, send]).invoke({"messages": "go"})
+        return second(state) if hook.startswith("wrap") else None
+
+    model, rule = forwarding(), PIIMiddleware("email", apply_to_tool_results=True)
+    plugin = type("Runs", (base,), {hook: run})()
+    with agent_with(call("wait"), tools=[wait], plugins=[plugin, rule], checkpointer=tmp_path / "t.db") as agent:
+        drive(agent).run("go", thread="t")
+    assert REDACTED in repr(model.prompts)
+    assert b"zed@example" not in raw_bytes(tmp_path / "t.db")

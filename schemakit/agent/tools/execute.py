@@ -22,7 +22,6 @@ from schemakit.agent.tools.permissions import judges_of
 from schemakit.context import is_observed, isolated
 from schemakit.engine.tools.langchain_tool import invoke_tool
 from schemakit.engine.tools.tool import Tool, Update
-from schemakit.graph import redacting_children
 from schemakit.modes import ABANDONABLE, Mode, settled
 
 Work = Callable[[RunnableConfig], Coroutine[object, object, object]]
@@ -31,8 +30,6 @@ Work = Callable[[RunnableConfig], Coroutine[object, object, object]]
 async def run_tool(mode: Mode, task: AgentTask, config: RunnableConfig, tool: Tool, call: Call, parsed: Any) -> object:
     seconds = await _time_limit(mode, task, tool, call) if task.run.hooks.time_limit or task.run.is_overseen else None
     inner = mode if seconds is None else ABANDONABLE
-    if task.run.workspace.redact and (redact := task.run.redaction_below()):
-        config = redacting_children(config, redact)
 
     async def work(config: RunnableConfig) -> object:
         if tool.route == "langchain_tool":

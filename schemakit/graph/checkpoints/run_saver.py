@@ -16,6 +16,7 @@ from schemakit.graph.checkpoints.answers import ANSWERS, LEFT_OVER, Answers, ref
 from schemakit.graph.checkpoints.codec import Codec
 from schemakit.graph.checkpoints.reader import due_nodes
 from schemakit.graph.checkpoints.saver import Put, Saver, TaskWrites, ThreadSaver
+from schemakit.graph.child_redaction import redaction_in
 from schemakit.graph.definition import Opened
 from schemakit.graph.upstream import Surroundings, Write, is_from_input, stored_values, was_triggered
 from schemakit.modes import Mode
@@ -106,17 +107,21 @@ class RunSaver(ThreadSaver):
     async def on_put(self, mode: Mode, *parts: Any) -> RunnableConfig:
         config, checkpoint, *rest = parts
         if not self._is_own(config):
-            checkpoint = checkpoint | {"channel_values": dict(self._gated(checkpoint["channel_values"].items()))}
+            checkpoint = checkpoint | {
+                "channel_values": dict(self._gated(config, checkpoint["channel_values"].items()))
+            }
         return await super().on_put(mode, config, checkpoint, *rest)
 
     async def on_put_writes(self, mode: Mode, *parts: Any) -> None:
         config, writes, *rest = parts
-        await super().on_put_writes(mode, config, writes if self._is_own(config) else self._gated(writes), *rest)
+        await super().on_put_writes(
+            mode, config, writes if self._is_own(config) else self._gated(config, writes), *rest
+        )
 
-    def _gated(self, given: Iterable[Write]) -> list[Write]:
+    def _gated(self, config: RunnableConfig, given: Iterable[Write]) -> list[Write]:
         """A plain LangGraph child has no gate, so its values meet its callers' rules here."""
         writes = list(given)
-        if redact := self._redaction_below():
+        if redact := redaction_in(config) or self._redaction_below():
             writes = [(channel, redacted_within(value, redact, channel)) for channel, value in writes]
         if self._reports:
             update = dict(writes)

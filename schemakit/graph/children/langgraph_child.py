@@ -14,6 +14,7 @@ from langgraph.errors import ParentCommand
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, Overwrite
 
+from schemakit.graph.child_redaction import redaction_in
 from schemakit.graph.compiled import CompiledGraph
 from schemakit.graph.definition import Graph
 from schemakit.graph.execution.body import Body
@@ -23,6 +24,7 @@ from schemakit.graph.upstream import Surroundings, TaskContext, with_saver
 from schemakit.modes import Mode
 from schemakit.schema.reducers import as_messages
 from schemakit.writes.commands import ToParent, with_all_commands
+from schemakit.writes.redacted import redacted_within
 
 NOTES = "__writes__"
 Write = Sequence[Any]
@@ -131,6 +133,8 @@ class _NoteWrites(Body):
                 value = as_messages(value)  # Child and parent must know a message by the same id.
                 task.writes[at] = (name, value)
             if name in self.fields:
+                if name == "messages" and (redact := redaction_in(config)):  # In a note, text is no longer a message.
+                    value = redacted_within(value, redact, name)
                 noted.append([name, {"__overwrite__": value.value} if isinstance(value, Overwrite) else copy(value)])
         if noted:
             task.write([(NOTES, noted)])

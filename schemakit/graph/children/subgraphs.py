@@ -12,6 +12,7 @@ from langgraph.channels import AnyValue, EphemeralValue, LastValue, UntrackedVal
 from langgraph.errors import ParentCommand
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
+from schemakit.graph.child_redaction import redacting_children
 from schemakit.graph.children.call import call_child
 from schemakit.graph.children.langgraph_child import LangGraphChild, Notes, Write
 from schemakit.graph.children.sent_fields import sent_fields, with_sent_fields
@@ -48,7 +49,12 @@ class Subgraph:
 
     async def __call__(self, mode: Mode, task: Task, input: object, config: RunnableConfig) -> object:
         task.key = self.key or task.key
+        if task.run.workspace.redact and "messages" in self.parent.held and self.may_write("messages"):
+            config = redacting_children(config, task.run.shared_redaction())
         return await self.run(task, input, partial(call_child, mode, task, config, name=self.name, key=task.key))
+
+    def may_write(self, field: str) -> bool:
+        return True
 
     async def run(self, task: Task, input: object, call: CallChild) -> object:
         return await call(self.graph, input if task.context.was_sent else task.state())
@@ -76,6 +82,9 @@ class _Fieldless(Subgraph):
 
 class _Ours(Subgraph):
     """A schemakit graph as a node."""
+
+    def may_write(self, field: str) -> bool:
+        return field in self.graph.definition.outputs
 
     async def run(self, task: Task, input: object, call: CallChild) -> object:
         held, run = self.parent.held, self.graph.new_run(task)
@@ -111,6 +120,9 @@ class _Theirs(Subgraph):
         transcripts = [field for field in self.reduced if parent.held[field].reducer is messages]
         self.child = LangGraphChild(graph, fields, transcripts)
         super().__init__(name, self.child.graph, parent, key)
+
+    def may_write(self, field: str) -> bool:
+        return field in self.graph.output_channels
 
     async def run(self, task: Task, input: object, call: CallChild) -> None:
         sizes: dict[str, int] = {}

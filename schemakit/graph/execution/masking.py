@@ -7,7 +7,7 @@ from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
 
-from schemakit.graph.execution.child_redaction import ChildRedactor, sparing_task
+from schemakit.graph.child_redaction import ChildRedactor
 from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.execution.screened_handler import Screen, screened
 from schemakit.graph.execution.task import Task
@@ -35,7 +35,6 @@ class ErrorMasker(BaseCallbackHandler):
 
 def hiding_secrets(config: RunnableConfig, run: GraphRun) -> RunnableConfig:
     """The config of a task that callbacks observe."""
-    config = sparing_task(config)
     manager = config.get("callbacks")
     if not (isinstance(manager, BaseCallbackManager) and run.new_mask()):
         return config

@@ -30,6 +30,8 @@ class Privacy:
     """The user's live values, to be taken out of what is stored."""
     reports: Reports | None = None
     """None if the run has no secret."""
+    handed_down: Redact | None = None
+    """The rules that came with the run's config."""
 
     def __init__(self, definition: GraphDefinition) -> None:
         self.definition, self.layout = definition, definition.layout
@@ -66,13 +68,19 @@ class Privacy:
 
     def redaction(self) -> Redact | None:
         """What is done to each message before it is stored, by this graph's rules and its callers'."""
-        steps = [partial(masked_failure, self.new_mask) if self.live_in_reach() else None, self.definition.redact]
-        return in_turn([step for step in (*steps, self.parent and self.parent.redaction_below()) if step])
+        masking = partial(masked_failure, self.new_mask) if self.live_in_reach() else None
+        return in_turn([masking, self.shared_redaction()])
+
+    def shared_redaction(self) -> Redact | None:
+        """The rules alone. A graph that is a node, and writes to this run's `messages`, follows them too."""
+        return in_turn([self.definition.redact, self.handed_down or self._redaction_above()])
 
     def redaction_below(self) -> Redact | None:
-        """What is done to the messages of this run's children, by its rules and its callers'."""
-        steps = self.definition.redact_below, self.parent and self.parent.redaction_below()
-        return in_turn([step for step in steps if step])
+        """What is done to the messages of this run's other children, by its rules and its callers'."""
+        return in_turn([self.definition.redact_below, self._redaction_above()])
+
+    def _redaction_above(self) -> Redact | None:
+        return self.parent.redaction_below() if self.parent else None
 
     def live_in_reach(self) -> list[object]:
         """All that a node, or a child that it calls, may take live values from. Empty if there is none."""

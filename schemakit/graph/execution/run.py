@@ -22,6 +22,7 @@ from schemakit.graph.checkpoints.answers import Answers
 from schemakit.graph.checkpoints.codec import Codec
 from schemakit.graph.checkpoints.run_saver import ExitSaver, RunSaver, UpdateSaver
 from schemakit.graph.checkpoints.saver import ThreadSaver
+from schemakit.graph.child_redaction import redaction_in
 from schemakit.graph.definition import GraphDefinition, Opened
 from schemakit.graph.execution.input import Inheritance, answers_in, is_by_id
 from schemakit.graph.execution.privacy import Privacy
@@ -121,7 +122,7 @@ class GraphRun(Privacy):
     def attach(self, config: RunnableConfig | None, merged: RunnableConfig) -> RunnableConfig:
         """Take a place in the task that calls the graph, if one does. Gives the config that leads back to this run."""
         self.around = around = Surroundings(merged)
-        self.is_observed = is_observed(merged)
+        self.is_observed, self.handed_down = is_observed(merged), redaction_in(merged)
         if around.in_task and around.run:
             self.parent, self.given = around.run, dict(around.run.given)
             self.standing = around.run.standing

@@ -19,6 +19,7 @@ from schemakit.errors import UpdateError, log_refusal
 from schemakit.graph.checkpoints.answers import note_refusal
 from schemakit.graph.checkpoints.run_saver import RunSaver
 from schemakit.graph.checkpoints.saver import TaskWrites, ThreadSaver
+from schemakit.graph.child_redaction import redacting_children
 from schemakit.graph.execution.open_calls import OpenCalls
 from schemakit.graph.execution.returns import Given, returned_writes
 from schemakit.graph.execution.routes import detached, has_sends, relinked
@@ -121,7 +122,8 @@ class Task:
 
     def config(self) -> RunnableConfig:
         """What the node is given. If the task kept it, the two would live until the garbage collector came."""
-        return self.context.for_node(self._config, self, self._write, self._read, self.state)
+        config = self.context.for_node(self._config, self, self._write, self._read, self.state)
+        return redacting_children(config, self.run.redaction_below()) if self.run.workspace.redact else config
 
     def state(self) -> Any:
         """The state with this task's writes so far."""

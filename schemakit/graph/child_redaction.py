@@ -1,8 +1,11 @@
-"""Redacting a plain LangGraph child's messages before its nodes read them. Its model would copy raw text into calls."""
+"""The rules of redaction that a task hands to the graphs that it runs, as a callback in their config.
+
+A plain LangGraph graph's messages are redacted before its nodes read them, or its model would copy raw text into calls.
+"""
 
 from collections.abc import Mapping, Sequence
 
-from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
+from langchain_core.callbacks import BaseCallbackHandler, CallbackManager
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import START
@@ -17,7 +20,7 @@ class ChildRedactor(BaseCallbackHandler):
     ignore_llm = ignore_chat_model = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
 
     def __init__(self, redact: Redact) -> None:
-        self._redact = redact
+        self.redact = redact
         self._done: dict[int, BaseMessage] = {}
 
     def on_chain_start(
@@ -37,29 +40,29 @@ class ChildRedactor(BaseCallbackHandler):
             return
         for at, message in enumerate(messages):
             if isinstance(message, BaseMessage) and id(message) not in self._done:
-                messages[at] = clean = self._redact(message)
+                messages[at] = clean = self.redact(message)
                 self._done[id(clean)] = clean
 
 
-def redacting_children(config: RunnableConfig, redact: Redact) -> RunnableConfig:
-    """The config under which plain graphs follow these rules, which include those of the callers."""
-    callbacks = config.get("callbacks") or []
-    if isinstance(callbacks, list):
-        return {**config, "callbacks": [*_others(callbacks), ChildRedactor(redact)]}
-    manager = callbacks.copy()
-    manager.handlers, manager.inheritable_handlers = _others(manager.handlers), _others(manager.inheritable_handlers)
-    manager.add_handler(ChildRedactor(redact))
-    return {**config, "callbacks": manager}
+def redacting_children(config: RunnableConfig, redact: Redact | None) -> RunnableConfig:
+    """A task's config, under which graphs follow these rules in place of any earlier ones.
 
-
-def sparing_task(config: RunnableConfig) -> RunnableConfig:
-    """The config of a task of schemakit's own. It has a gate, and a replaced message would be a change in place."""
-    manager = config.get("callbacks")
-    if not (isinstance(manager, BaseCallbackManager) and ChildRedactor in map(type, manager.handlers)):
+    Only the children get the callback. The task itself has a gate, and does not count as observed.
+    """
+    if not (redact or redaction_in(config)):
         return config
-    manager = manager.copy()
-    manager.handlers = _others(manager.handlers)
+    given = config.get("callbacks") or []
+    manager = CallbackManager(given, given) if isinstance(given, list) else given.copy()
+    manager.handlers, manager.inheritable_handlers = _others(manager.handlers), _others(manager.inheritable_handlers)
+    if redact:
+        manager.inheritable_handlers.append(ChildRedactor(redact))
     return {**config, "callbacks": manager}
+
+
+def redaction_in(config: RunnableConfig) -> Redact | None:
+    """The rules that a graph follows under this config."""
+    handlers = getattr(config.get("callbacks"), "inheritable_handlers", ())
+    return next((each.redact for each in handlers if type(each) is ChildRedactor), None)
 
 
 def _others(handlers: list[BaseCallbackHandler]) -> list[BaseCallbackHandler]:

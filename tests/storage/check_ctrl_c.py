@@ -1,10 +1,12 @@
 """Ctrl-C at each point of taking and freeing a thread leaves the thread free."""
 
+import ast
 import gc
 import linecache
 import sys
 import traceback
 from contextlib import ExitStack
+from functools import cache
 from itertools import count
 
 import pytest
@@ -25,6 +27,14 @@ WATCHED = {"take", "release", "end", "remove", "__exit__", "_take", "in_turn"}
 CALLERS = ("graph/compiled.py", "graph/value_graph.py", "threads/retention.py", "backends/store.py")
 
 
+@cache
+def deaf_lines(file):
+    """Python looks for no signal at `try`, nor before an `__exit__`, which has the line of its `with`."""
+    nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
+    blocks = [node for node in nodes if isinstance(node, ast.With | ast.Try)]
+    return {line for block in blocks for line in range(block.lineno, block.body[0].lineno)}
+
+
 class CtrlC:
     """Raises at the n-th line or call of the code that takes or frees a thread, and of its callers."""
 
@@ -34,9 +44,7 @@ class CtrlC:
     def __call__(self, frame, event, arg):
         if event == "call" and not self.is_watched(frame):
             return None
-        # Python looks for no signal at `try`, nor between the end of a block and its `__exit__`.
-        line = linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip()
-        if event == "call" or (event == "line" and not line.startswith(("with ", "try:"))):
+        if event == "call" or (event == "line" and frame.f_lineno not in deaf_lines(frame.f_code.co_filename)):
             self.left -= 1
             if self.left == -1:
                 self.where = f"{frame.f_code.co_filename}:{frame.f_lineno}"

@@ -26,7 +26,7 @@ from schemakit.schema.lending.replica import Replica
 from schemakit.schema.lent_writes import from_lent
 from schemakit.schema.limits import SHALLOW, TooDeep, check_size
 from schemakit.schema.readonly import kind_of, read_only
-from schemakit.schema.reducers import Reducer, add, append, as_messages, empty_of, merge, messages
+from schemakit.schema.reducers import BY_NAME, Reducer, add, append, as_messages, empty_of, merge, messages
 
 Op = Literal["set", "overwrite", "reduce", "reduce unchecked"]
 """`overwrite` is an explicit `Overwrite`. An `unchecked` write is of a type that only a custom reducer knows."""
@@ -58,12 +58,22 @@ class Change:
         return self.shape.dump(self.value) if self.plain is DEFERRED else self.plain
 
 
+def dump_change(change: Change) -> list[Any]:
+    """Its stored form: `[field, operation, plain value]`."""
+    if (plain := change.stored()) is NOT_PLAIN:
+        return [change.spec.name, "set", change.spec.shape.dump(change.outcome)]
+    named = isinstance(change.reducer, Reducer) and change.reducer.name in BY_NAME
+    return [change.spec.name, change.reducer.name if named else change.op, plain]
+
+
 @dataclass(frozen=True, slots=True)
 class Validated:
     """A value that has met these validators, which therefore do not run again. None stands for all of them."""
 
     value: Any
     rules: frozenset[Any] | None = None
+    checked_as: object = None
+    """The `kind` of a child's field that has checked and copied it. One of the same kind need do neither again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,13 +119,15 @@ def change_for(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Repl
         op, value = "set", value.value
     elif explicit := _as_overwrite(value):
         op, value = "overwrite" if spec.reducer else "set", explicit.value
-    trusted = False
+    trusted, checked_as = False, None
     if isinstance(value, Validated):
         trusted = value.rules is None or (bool(spec.rules) and spec.rules <= value.rules)
-        value = value.value
+        value, checked_as = value.value, value.checked_as
     try:
         if not spec.stored:
             return Change(spec, op, value, NOT_PLAIN, spec.reducer if op == "reduce" else None)
+        if checked_as and checked_as == spec.kind and (op != "reduce" or isinstance(spec.reducer, Reducer)):
+            return Change(spec, op, value, DEFERRED, spec.reducer if op == "reduce" else None)
         if lent and (change := _lent_change(spec, op, value, state, lent, trusted)):
             return change
         if (depth := _depth_of(spec, value)) is None:

@@ -104,6 +104,13 @@ class FieldSpec:
         return frozenset([*found, *map(repr, declared)])
 
     @cached_property
+    def kind(self) -> tuple[object, ...] | None:
+        """Equal for fields that take the same writes in the same way. None if the whole value has checks of its own."""
+        if self.constraints or self.validators or not self.stored:
+            return None
+        return self.annotation, self.config, self.lenient, self.reducer
+
+    @cached_property
     def shape(self) -> Shape:
         default = fixed_default(self.info)
         try:

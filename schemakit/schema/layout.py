@@ -18,6 +18,7 @@ from schemakit.schema.internals import new_model
 from schemakit.schema.lending.copies import clone
 from schemakit.schema.lending.loan import Lend, Replicas
 from schemakit.schema.markers import RUNTIME, Live, PerRun, Private
+from schemakit.schema.outbox import OUTBOX_SHAPE
 from schemakit.schema.readonly import read_only
 from schemakit.schema.reducers import merge, messages
 from schemakit.schema.rules import changed_by, rules_of
@@ -39,7 +40,8 @@ MEMORY = _hidden("$memory", dict[str, tuple[str, str]] | None, merge)
 """For each keyed child, the namespace and checkpoint that hold its memory."""
 
 OUTBOX = _hidden("$outbox", list[Any] | None)
-"""In a child, the stored form of the writes that it will hand to its parent."""
+"""In a child, the writes that it will hand to its parent."""
+OUTBOX.shape = OUTBOX_SHAPE
 
 CHANNELS = _hidden("$channels", dict[str, Any] | None)
 """For each field with a channel of its own kind, what that channel would store."""

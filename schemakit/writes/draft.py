@@ -22,8 +22,8 @@ from schemakit.schema.lending.copies import clone
 from schemakit.schema.lending.loan import Loan, Replicas
 from schemakit.schema.lending.parts import is_same
 from schemakit.schema.markers import RUNTIME
+from schemakit.schema.outbox import with_entry
 from schemakit.schema.reducers import Reducer, append, is_message_list, merge, messages, union
-from schemakit.storage.format.writes import outbox_entry
 from schemakit.writes.live import given_live
 from schemakit.writes.mask import Mask
 from schemakit.writes.masked_errors import masked_error
@@ -210,8 +210,7 @@ class Draft:
                 if marker in spec.markers and _differs(change, before.get(spec.name), values[spec.name]):
                     values[tally] += 1
             if (outbox := values.get(OUTBOX.name)) and spec.name in outbox[0] and spec.stored:
-                with keeping(self.workspace.serde):
-                    values[OUTBOX.name] = [*outbox, outbox_entry(change)]
+                values[OUTBOX.name] = with_entry(outbox, change)
         return values
 
     def check(self, author: str | None = None) -> None:

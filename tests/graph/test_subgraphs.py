@@ -1,7 +1,7 @@
 """A graph that is a node hands back its writes, whether it is schemakit's or LangGraph's own."""
 
 import operator
-from typing import Annotated
+from typing import Annotated, Any
 
 import pytest
 from langchain_core.messages import RemoveMessage
@@ -10,6 +10,7 @@ from langgraph.constants import START
 from langgraph.errors import ParentCommand
 from langgraph.func import entrypoint
 from langgraph.types import Command, Overwrite, RetryPolicy, interrupt
+from pydantic import AfterValidator, Field, create_model
 from typing_extensions import TypedDict
 
 from schemakit import MessagesState, Send, StateGraph, StateSchema, UpdateError, keyed
@@ -229,3 +230,50 @@ def test_under_a_plain_parent_the_gate_still_holds():
     assert graph.invoke({"qty": "2", "other": "kept"}, THREAD) == {"qty": 2, "other": "kept"}
     with pytest.raises(UpdateError, match="qty"):
         graph.invoke({"qty": -1}, THREAD)
+
+
+def holding(hint, **config):
+    return create_model("Holder", __base__=StateSchema, __cls_kwargs__=config, held=(hint, None))
+
+
+STRICTER = {
+    "a bound": (holding(int), holding(Annotated[int, Field(ge=0)]), -1),
+    "a validator": (holding(str), holding(Annotated[str, AfterValidator(int)]), "x"),
+    "its items": (holding(list[int]), holding(list[Annotated[int, Field(ge=0)]]), [-1]),
+    "its config": (holding(str), holding(str, str_max_length=1), "xy"),
+    "a loose hint": (TypedDict("Loose", {"held": int}), holding(int), "x"),
+}
+
+
+@pytest.mark.filterwarnings("ignore::schemakit.SchemaWarning")
+@pytest.mark.parametrize(("below", "above", "value"), STRICTER.values(), ids=STRICTER)
+def test_a_stricter_parent_checks_what_its_child_has_taken(below, above, value):
+    inner = chain(below, write=writes(held=value)).compile()
+    assert inner.invoke({})["held"] == value
+    with pytest.raises(UpdateError, match="'inner' wrote an invalid value to held"):
+        chain(above, inner=inner).compile().invoke({})
+
+
+@pytest.mark.filterwarnings("ignore::schemakit.SchemaWarning")
+@pytest.mark.parametrize(("above", "below", "value"), STRICTER.values(), ids=STRICTER)
+def test_a_stricter_child_checks_what_its_parent_has_taken(above, below, value):
+    inner = chain(below, read=lambda state: pytest.fail("It ran.")).compile()
+    with pytest.raises(UpdateError, match="invalid value to held"):
+        saved(chain(above, inner=inner)).invoke({"held": value}, THREAD)
+
+
+def test_a_stored_parent_refuses_an_object_that_its_unstored_child_could_hold():
+    state = holding(Any)
+    inner = chain(state, write=writes(held=object())).compile(checkpointer=False)
+    with pytest.raises(UpdateError, match=r"'inner' wrote an invalid value to held.* cannot be stored"):
+        saved(chain(state, inner=inner)).invoke({}, THREAD)
+
+
+def test_a_child_hands_up_a_list_that_contains_itself():
+    class Nested(TypedDict):
+        log: Annotated[list, operator.add]
+
+    (ring := []).append(ring)
+    inner = chain(Nested, write=writes(log=[ring])).compile()
+    first, last = chain(Nested, inner=inner).compile().invoke({"log": ["in"]})["log"]
+    assert first == "in" and last[0][0] is last[0]

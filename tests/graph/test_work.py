@@ -18,7 +18,7 @@ from typing_extensions import TypedDict
 
 from schemakit import StateGraph, StateSchema, UpdateError
 from schemakit.schema.codec.anything import Anything, Message
-from schemakit.schema.lending.copies import attributes_of
+from schemakit.schema.lending.copies import attributes_of, tree_copy
 from schemakit.schema.lending.loan import Replicas
 from schemakit.schema.validators import checker
 from schemakit.writes.live_marks import LiveMarks, parts_in
@@ -280,3 +280,61 @@ def test_a_state_that_callbacks_are_shown_is_not_searched_for_live_values(base):
     assert searches(50) == searches(5)
     assert len(seen) == 6
     assert not any("sk-live" in each or "SecretStr" in each for each in seen)
+
+
+@restating
+@pytest.mark.parametrize("checkpointer", [None, ":memory:"])
+def test_a_subgraph_that_runs_again_copies_only_what_has_changed(write, checkpointer):
+    inner = chain(Desk, step=lambda state: {"left": state["left"] - 1, **write(state)}).compile()
+    builder = chain(Desk, outer=chain(Desk, inner=inner).compile())
+    builder.add_conditional_edges("outer", lambda state: "outer" if state["left"] else END)
+
+    def copies(steps):
+        with counting_calls(tree_copy) as calls:
+            result = builder.compile(checkpointer).invoke({"left": steps, **desk(100)}, THREAD)
+        assert result == loop(write, LangGraph).compile().invoke({"left": steps, **desk(100)})
+        return calls.total()
+
+    assert 0 < copies(6) - copies(2) < 100
+
+
+def test_a_subgraph_that_runs_again_starts_from_its_parents_values():
+    class Left(TypedDict):
+        left: int
+
+    def scribble(state):
+        seen.append([row["at"].copy() for row in state["rows"]])
+        state["rows"][0]["at"].append("child")
+        state["rows"].append({"at": ["child"]})
+        return {"left": state["left"] - 1}
+
+    def edit(state):
+        state["rows"][1]["at"].append("parent")
+
+    seen, child = [], StateGraph(Desk, output_schema=Left).add_node(scribble).add_edge(START, "scribble").compile()
+    builder = chain(Desk, child=child, edit=edit).add_conditional_edges("edit", lambda s: "child" if s["left"] else END)
+    builder.compile().invoke({"left": 3, **desk(2)})
+    assert seen == [[[0], [1]], [[0], [1, "parent"]], [[0], [1, "parent", "parent"]]]
+
+
+@restating
+def test_what_a_subgraph_hands_up_is_not_converted_again(write):
+    child = chain(Desk, step=lambda state: {"left": state["left"] - 1, **write(state)}).compile()
+    builder = chain(Desk, child=child).add_conditional_edges("child", lambda state: "child" if state["left"] else END)
+
+    def conversions(steps):
+        with counting_calls(Anything.dump, Anything.load, Message.dump, Message.load) as calls:
+            builder.compile().invoke({"left": steps, **desk(100)})
+        return calls.total()
+
+    assert 0 < conversions(6) - conversions(2) < 100
+
+
+def test_a_subgraph_keeps_only_its_last_whole_write_for_its_parent(tmp_path):
+    def largest_checkpoint(steps):
+        graph = chain(Desk, child=loop(RESTATING["a list"]).compile()).compile(path := tmp_path / f"{steps}.db")
+        result = graph.invoke({"left": steps, **desk(20)}, THREAD, durability="sync")
+        assert result == graph.get_state(THREAD).values and len(result["rows"]) == 20 + steps
+        return sql(path, "SELECT max(length(checkpoint)) FROM checkpoints")[0][0]
+
+    assert largest_checkpoint(70) < largest_checkpoint(2) * 1.5

@@ -26,7 +26,7 @@ from schemakit.storage.format.records import APART, STATE, Link, RecordReader, l
 from schemakit.storage.format.standalone import Apart
 from schemakit.storage.format.steps import Restated, restated
 from schemakit.storage.format.values import LoadedFields, lacking, load_values
-from schemakit.storage.format.writes import is_lost, migrated_outbox, needs_start, outbox_entry
+from schemakit.storage.format.writes import is_lost, migrated_outbox, needs_start
 from schemakit.storage.run_storage import RunStorage
 from schemakit.writes.draft import EMPTY, Batch
 from schemakit.writes.step import combine
@@ -85,7 +85,7 @@ def _with_edits_added(outbox: list[Any], writes: Iterable[PendingWrite]) -> Iter
         task, channel, batch = write
         if channel == STATE and is_from_input(write) and any(change.spec is OUTBOX for change in batch.changes):
             own = [change for change in batch.changes if change.spec is not OUTBOX]
-            outbox = [*outbox, *(outbox_entry(c) for c in own if c.spec.name in outbox[0] and c.spec.stored)]
+            outbox = [*outbox, *(change for change in own if change.spec.name in outbox[0] and change.spec.stored)]
             write = task, channel, Batch(batch.author, [*own, Change(OUTBOX, "set", outbox, DEFERRED)])
         yield write
 

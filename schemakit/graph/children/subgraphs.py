@@ -99,11 +99,14 @@ class _Ours(Subgraph):
                 input, inherited = input | inherited, {}
         run.inheritance = Inheritance(self.parent, inherited, wanted)
         sent = sent_fields(task, input, wanted) if run.layout.is_plain else []
+        pools = task.run.workspace.pool.children if inherited else {}
+        run.earlier_copies = pools.pop(self.name, None)
         try:
             await call(self.graph, input, run=run, stream_mode=[])
         except ParentCommand:
             self.hand_up(task, handed_up(run))
             raise
+        pools[self.name] = run.workspace.pool
         updates = with_sent_fields(task, handed_up(run), sent, run.values) if sent else handed_up(run)
         shares = self.parent.is_plain and inherited and not task.key
         shared = share_edits(task, updates) if shares else None
@@ -185,15 +188,16 @@ def handed_up(run: GraphRun) -> list[Values]:
     last: Values = {}
     with keeping(run.workspace.serde):
         changes = outbox_changes(run.layout, outbox)
+    is_kept_alike = run.parent is not None and run.parent.workspace.serde is run.workspace.serde
     for change in changes:
-        name, rules = change.spec.name, change.spec.rules
-        if name not in parent.hand_up:
+        if (name := change.spec.name) not in parent.hand_up:
             continue
+        validated = partial(Validated, rules=change.spec.rules, checked_as=change.spec.kind if is_kept_alike else None)
         if change.spec.reducer is None or parent.layout.held[name].reducer is None:
-            last[name] = Validated(values[name], rules)
+            last[name] = validated(values[name])
         elif change.reducer is None:
             whole = Amend if run.layout.is_plain and change.op == "set" else Replace
-            updates.append({name: whole(Validated(change.value, rules))})
+            updates.append({name: whole(validated(change.value))})
         else:
-            updates.append({name: Validated(change.value, rules) if change.op == "reduce" else change.value})
+            updates.append({name: validated(change.value) if change.op == "reduce" else change.value})
     return [*updates, last] if last else updates

@@ -7,7 +7,9 @@ from typing import TypeGuard
 
 from schemakit.graph.definition import Opened
 from schemakit.schema.changes import DEFERRED, Change, Replace, Validated
+from schemakit.schema.fields import FieldSpec
 from schemakit.schema.layout import OUTBOX, Layout, Values
+from schemakit.schema.reducers import messages
 from schemakit.writes.draft import Draft
 from schemakit.writes.updates import unwrapped
 
@@ -25,14 +27,21 @@ class Inheritance:
     def write_to(self, draft: Draft) -> None:
         for name, value in self.values.items():
             mine, theirs = draft.layout.held[name], self.layout.held[name]
-            if mine is theirs or (
-                mine.annotation == theirs.annotation and not mine.constraints and mine.rules <= theirs.rules
-            ):
+            if _asks_no_more(mine, theirs) or value is mine.info.default is None:  # Pydantic lets that default pass.
                 draft.apply(Change(mine, "set", value, DEFERRED))
             else:
                 draft.write({name: Replace(Validated(value, theirs.rules))})
         if self.hand_up or draft.values.get(OUTBOX.name):
             draft.record(**{OUTBOX.name: [sorted(self.hand_up)] if self.hand_up else None})
+
+
+def _asks_no_more(mine: FieldSpec, theirs: FieldSpec) -> bool:
+    """Whether every value that their field holds is valid in this one."""
+    if mine.annotation != theirs.annotation or mine.constraints or not mine.rules <= theirs.rules:
+        return mine is theirs
+    if mine.lenient or (mine.reducer is theirs.reducer is messages and not mine.narrows_messages):
+        return True
+    return not theirs.lenient and mine.config == theirs.config
 
 
 def split_live(layout: Layout, update: Mapping[str, object]) -> tuple[Values, Values]:

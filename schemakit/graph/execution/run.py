@@ -64,6 +64,8 @@ class GraphRun(Privacy):
     """Whether its stream has been closed, or its caller cancelled or interrupted."""
     control: RunControl | None = None
     """If nobody else has it, the way to stop the descendants that are plain LangGraph graphs."""
+    earlier_copies: Replicas | None = None
+    """The working copies that the last run of the same subgraph node has left."""
 
     def __init__(self, definition: GraphDefinition) -> None:
         super().__init__(definition)
@@ -155,7 +157,7 @@ class GraphRun(Privacy):
             await saver.take(mode, self.thread, self.hold, opens=True)
             self._taken_from = saver
         serde = saver.serde if isinstance(saver, BaseCheckpointSaver) else None
-        pool = Replicas(stored=serde is not None, as_is=self.layout.unstored)
+        pool = self.earlier_copies or Replicas(stored=serde is not None, as_is=self.layout.unstored)
         run_id = None if self.around.in_task or self._command else self.around.configurable.get("run_id")
         identify = partial(_identified, run_id)
         self.workspace = Workspace(self.live, serde, pool, self.redaction(), identify, self.watch_reports())
@@ -267,6 +269,7 @@ class GraphRun(Privacy):
     async def end(self, mode: Mode) -> None:
         if commons := self.latest_step.commons:
             commons.close()
+            self._sent_objects.release(self.workspace.pool)
         try:
             if self.saver:
                 await self.saver.flush(mode)

@@ -24,6 +24,8 @@ class Replicas:
     def __init__(self, *, stored: bool = False, as_is: frozenset[str] = frozenset()) -> None:
         self.as_is, self.stored = as_is, stored
         self.idle: dict[str, list[Replica]] = {}
+        self.children: dict[str, Replicas] = {}
+        """By node, those of a subgraph's last run. Its next run copies only what has changed since."""
         self._lock = threading.Lock()
 
     def take(self, name: str, original: object) -> Replica:

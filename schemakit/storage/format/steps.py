@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from schemakit.schema.changes import Change, applied
+from schemakit.schema.changes import Change, applied, dump_change
 from schemakit.schema.codec.base import Misfit
 from schemakit.schema.codec.containers import pack, unpack
 from schemakit.schema.layout import Layout
@@ -20,7 +20,7 @@ from schemakit.storage.format.patches import diff, patched
 from schemakit.storage.format.records import Link, Plain
 from schemakit.storage.format.upgrades import Outcomes, Write, upgraded
 from schemakit.storage.format.values import load_values, migrate
-from schemakit.storage.format.writes import dump_change, load_changes, unpatched
+from schemakit.storage.format.writes import load_changes, unpatched
 
 STEP = "__step__"
 """The channel of the pending write that restates a step. It belongs to no task, so LangGraph ignores it."""

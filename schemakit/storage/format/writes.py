@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from schemakit.errors import StoredStateError
-from schemakit.schema.changes import DEFERRED, NOT_PLAIN, Change, restates
+from schemakit.schema.changes import DEFERRED, Change, dump_change, restates
 from schemakit.schema.codec.containers import pack, unpack
 from schemakit.schema.layout import OUTBOX, Layout, Values
 from schemakit.schema.readonly import read_only
-from schemakit.schema.reducers import BY_NAME, Reducer
+from schemakit.schema.reducers import BY_NAME
 from schemakit.storage.format.marks import owned_in
 from schemakit.storage.format.patches import diff, patched
 from schemakit.storage.format.records import Link, Plain
@@ -34,14 +34,6 @@ def dump_batch(layout: Layout, author: str, changes: Iterable[Change], link: Lin
     return pack([layout.version, author, writes])
 
 
-def outbox_entry(change: Change) -> bytes | Write:
-    """Packed, unless it holds an object itself, as it may in a run with no checkpointer."""
-    write = dump_change(change)
-    with suppress(TypeError):
-        return pack(write)
-    return write
-
-
 def outbox_changes(layout: Layout, outbox: list[Any]) -> list[Change]:
     """An outbox lists the fields that it collects, then its entries."""
     if is_lost(outbox):
@@ -49,8 +41,7 @@ def outbox_changes(layout: Layout, outbox: list[Any]) -> list[Change]:
             f"a child has writes for its parent from before version {layout.version}, and migrating them needs the "
             "checkpoint that it started from, which is not stored."
         )
-    writes = [unpack(entry) if isinstance(entry, bytes) else entry for entry in outbox[1:]]
-    return load_changes(layout, writes, {}, migrated=False)
+    return [each if type(each) is Change else _change(layout, unpack(each), migrated=False) for each in outbox[1:]]
 
 
 def is_lost(outbox: list[Any]) -> bool:
@@ -76,14 +67,7 @@ def migrated_outbox(layout: Layout, link: Link, start: Link | None) -> list[Any]
     elif any(name not in now or now[name] != state.get(name) for name, _, _ in writes):
         return [names, pack(["", _LOST, None])]
     writes = [write for write in writes if write[0] in names]
-    return [names, *map(outbox_entry, load_changes(layout, writes, state, migrated=True))]
-
-
-def dump_change(change: Change) -> Write:
-    if (plain := change.stored()) is NOT_PLAIN:
-        return [change.spec.name, "set", change.spec.shape.dump(change.outcome)]
-    named = isinstance(change.reducer, Reducer) and change.reducer.name in BY_NAME
-    return [change.spec.name, change.reducer.name if named else change.op, plain]
+    return [names, *load_changes(layout, writes, state, migrated=True)]
 
 
 def _redumped(change: Change, link: Link, known: Values) -> Change:

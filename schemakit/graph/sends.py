@@ -10,8 +10,10 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from schemakit.errors import UpdateError
 from schemakit.graph.definition import GraphDefinition
-from schemakit.schema.codec.base import Misfit
+from schemakit.schema.codec.anything import Anything
+from schemakit.schema.codec.base import Misfit, Shape
 from schemakit.schema.codec.objects import keeping
+from schemakit.schema.codec.records import DictRecord, Record
 from schemakit.schema.limits import check_size
 from schemakit.schema.state import StateSchema, layout_of
 from schemakit.writes.live_marks import LiveMarks, Mark, with_parts
@@ -122,19 +124,30 @@ def refuse_unstorable(
     sends: Iterable[types.Send], definition: GraphDefinition, author: str, serde: SerializerProtocol
 ) -> None:
     """Each argument must come back from storage. What one shares with the one before it is checked once."""
-    last: Mapping[object, object] = {}
+    last: object = None
     for send in sends:
         arg = definition.without_untracked(send.arg.arg if type(send.arg) is Envelope else send.arg)
-        if type(arg) is dict:
-            arg, last = {name: value for name, value in arg.items() if last.get(name, last) is not value}, arg
         if type(arg) is str:
             continue
+        (shape, fresh), last = _not_shared(arg, last, definition.payloads), arg
         try:
-            check_size(arg)
+            check_size(fresh)
             with keeping(serde):
-                definition.payloads.load(definition.payloads.dump(arg))
+                shape.load(shape.dump(fresh))
         except Misfit as misfit:
             raise UpdateError(f"{author} sent {send.node!r} an argument that cannot be stored: {misfit}.") from None
+
+
+def _not_shared(arg: Any, last: Any, payloads: Anything) -> tuple[Shape, object]:
+    """The fields of an argument that the last one did not have, and their shape."""
+    record = payloads.known.get(type(arg))
+    if type(arg) is not type(last) or not (type(arg) is dict or isinstance(record, Record)):
+        return payloads, arg
+    shape: Shape = payloads
+    if isinstance(record, Record):
+        shape = DictRecord(dict, record.fields, optional=frozenset(record.fields), extra=payloads)
+        arg, last = record.parts(arg), record.parts(last)
+    return shape, {name: value for name, value in arg.items() if last.get(name, last) is not value}
 
 
 def with_live(state: StateSchema, live: Mapping[str, object]) -> StateSchema:

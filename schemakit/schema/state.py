@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import is_dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NoReturn, Self, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NoReturn, Self, TypeVar, Unpack
 
 from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, model_validator
 from pydantic_core import CoreSchema
@@ -22,6 +22,7 @@ from schemakit.schema.hints import complete, own_annotations
 from schemakit.schema.internals import has_resolved_fields, new_model
 from schemakit.schema.layout import Layout
 from schemakit.schema.lending.copies import clone
+from schemakit.schema.lending.loan import Lend
 from schemakit.schema.markers import RUNTIME, Live, Owned
 from schemakit.schema.readonly import read_only, refuse_mutation
 
@@ -33,6 +34,9 @@ _ALL_READ: tuple[dict[str, Any], None] = ({}, None)
 
 _settling: ContextVar[tuple[type, ...]] = ContextVar("settling", default=())
 """The classes whose layouts are being built. Pydantic's hooks ask for them again meanwhile."""
+
+
+S = TypeVar("S", bound="StateSchema")
 
 
 class StateSchema(BaseModel):
@@ -146,14 +150,7 @@ class StateSchema(BaseModel):
         return _unread(self)[0] | _held(self)
 
     def __clone__(self, objects: bool) -> Self:
-        """A deep copy, which copies a field that has not been read only when it is."""
-        live, twin = layout_of(type(self)).live, self.__copy__()
-        held, known = _held(twin), getattr(self, "__validated__", {})
-        held.update({name: clone(value, objects=objects) for name, value in held.items() if name not in live})
-        trusted = {name: held[name] for name, value in _held(self).items() if known.get(name) is value}
-        object.__setattr__(twin, "__validated__", trusted)
-        object.__setattr__(twin, "__unread__", (_unread(self)[0], lambda name, value: clone(value, objects=objects)))
-        return twin
+        return copied_by(self, lambda name, value: clone(value, objects=objects))
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """Copy the state, as pydantic does.
@@ -244,6 +241,29 @@ def _unread(state: StateSchema) -> tuple[dict[str, Any], Any]:
         return object.__getattribute__(state, "__unread__")  # type: ignore[no-any-return]
     except AttributeError:
         return _ALL_READ
+
+
+def copied_by(state: S, lend: Lend, *, later: Container[str] = ()) -> S:
+    """A copy with what `lend` makes of each stored field: at once, or on reading if it is unread or in `later`."""
+    live, twin = layout_of(type(state)).live, state.__copy__()
+    held, valid = _held(twin), validated_fields(state)
+    unread = _unread(state)[0] | {name: held.pop(name) for name in list(held) if name in later}
+    held.update({name: lend(name, value) for name, value in held.items() if name not in live})
+    object.__setattr__(twin, "__validated__", {name: held[name] for name in valid & held.keys()})
+    object.__setattr__(twin, "__unread__", (unread, lend))
+    return twin
+
+
+def lent_anew(state: S, lend: Lend) -> S:
+    """The same for a state that nothing will change, so that its reader pays only for the fields that it reads."""
+    valid, live = validated_fields(state), layout_of(type(state)).live
+    return copied_by(state, lend, later={name for name in valid - live.keys() if not hasattr(type(state), name)})
+
+
+def validated_fields(state: StateSchema) -> set[str]:
+    """Of the fields that have been read, those that hold a value which has passed validation."""
+    known = getattr(state, "__validated__", {})
+    return {name for name, value in _held(state).items() if name in known and known[name] is value}
 
 
 def lent_from(state: StateSchema) -> Any:

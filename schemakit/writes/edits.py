@@ -81,11 +81,16 @@ def _as_writes(
     return edits
 
 
-def refuse_dropped(loan: Loan, updates: Sequence[Update], author: str) -> None:
-    """Refuse a change to a state that is not the graph's, such as a `Send`'s, unless the field is written too."""
-    for replica in loan.check():
-        if not any(replica.name in update for update in updates):
-            raise _not_returned(replica.name, author)
+def with_sent_edits(changed: Sequence[str], updates: Sequence[Update], author: str) -> list[Update]:
+    """The fields that were `changed` in a `Send`'s state must be written too, and are validated again."""
+    for name in changed:
+        if not any(name in update for update in updates):
+            raise _not_returned(name, author)
+    return [{name: _unvalidated(v) if name in changed else v for name, v in update.items()} for update in updates]
+
+
+def _unvalidated(value: object) -> object:
+    return Replace(value.value.value) if type(value) is Replace and isinstance(value.value, Validated) else value
 
 
 def _not_returned(name: str, author: str) -> UpdateError:

@@ -4,6 +4,7 @@ import operator
 from collections import defaultdict
 from contextlib import nullcontext
 from dataclasses import dataclass
+from threading import Barrier
 from typing import Annotated, Any, get_args
 
 import pytest
@@ -13,11 +14,13 @@ from langgraph.constants import END, START
 from langgraph.graph import StateGraph as LangGraph
 from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
 from langgraph.types import Command, Send, interrupt
-from pydantic import Field, SecretStr
+from pydantic import AfterValidator, BaseModel, Field, SecretStr
 from typing_extensions import TypedDict
 
 from schemakit import StateGraph, StateSchema, UpdateError
 from schemakit.schema.codec.anything import Anything, Message
+from schemakit.schema.codec.records import Record
+from schemakit.schema.internals import new_model
 from schemakit.schema.lending.copies import attributes_of, tree_copy
 from schemakit.schema.lending.loan import Replicas
 from schemakit.schema.validators import checker
@@ -338,3 +341,89 @@ def test_a_subgraph_keeps_only_its_last_whole_write_for_its_parent(tmp_path):
         return sql(path, "SELECT max(length(checkpoint)) FROM checkpoints")[0][0]
 
     assert largest_checkpoint(70) < largest_checkpoint(2) * 1.5
+
+
+class Row(BaseModel):
+    name: Annotated[str, AfterValidator(str.upper)] = ""
+
+
+class Batch(BaseModel):
+    at: Annotated[int, Field(ge=0)] = 0
+    rows: list[Row] = []
+    seen: Annotated[list[str], operator.add] = []
+
+
+class BatchState(Batch, StateSchema):
+    pass
+
+
+def sending_copies(state_class, places, work):
+    def send(state):
+        assert state.rows
+        return [Send("work", state.model_copy(update={"at": at})) for at in places]
+
+    return StateGraph(state_class).add_node("work", work).add_conditional_edges(START, send)
+
+
+@pytest.mark.parametrize("checkpointer", [None, ":memory:"])
+@pytest.mark.parametrize("state", [Batch, BatchState])
+def test_copies_of_a_state_that_are_sent_pay_once_for_what_they_share(state, checkpointer):
+    def calls_for(tasks):
+        graph = sending_copies(state, range(tasks), lambda state: {"seen": [str(state.at)]}).compile(checkpointer)
+        with counting_calls(Record.dump_fields, Record.load, new_model) as calls:
+            steps = graph.stream({"rows": [Row() for _ in range(200)]}, THREAD, durability=checkpointer and "sync")
+            assert len(list(steps)) == tasks
+        return calls.total()
+
+    # One pass over the rows may fall to a background thread, which is not counted.
+    assert calls_for(12) - calls_for(2) < 2 * 200
+
+
+def test_a_task_copies_no_field_of_a_sent_state_that_it_does_not_read():
+    def copies(work):
+        graph = sending_copies(BatchState, [0], work).compile()
+        with counting_calls(tree_copy) as calls:
+            graph.invoke({"rows": [Row() for _ in range(200)]})
+        return calls.total()
+
+    assert copies(lambda state: {"at": len(state.rows)}) - copies(lambda state: {"at": state.at}) >= 200
+
+
+@pytest.mark.parametrize("checkpointer", [None, ":memory:"])
+def test_sent_states_that_share_a_field_never_see_each_others_changes(checkpointer):
+    def work(state):
+        state.rows[0].name += str(state.at)
+        seen = state.rows[0].name
+        state.rows[0].name = "A"
+        both_ran.wait(5)
+        return {"seen": [seen]}
+
+    both_ran, graph = Barrier(2), sending_copies(BatchState, [1, 2], work).compile(checkpointer)
+    assert graph.invoke({"rows": [Row(name="a")]}, THREAD)["seen"] == ["A1", "A2"]
+
+
+def test_a_sent_state_that_is_changed_and_returned_is_validated_again():
+    class Names(StateSchema):
+        names: list[Annotated[str, AfterValidator(str.upper)]] = []
+
+    def work(state):
+        state.names.append("b")
+        return state
+
+    builder = StateGraph(Names).add_node(work).add_conditional_edges(START, lambda state: Send("work", state))
+    assert builder.compile().invoke({"names": ["a"]}) == {"names": ["A", "B"]}
+
+
+@pytest.mark.parametrize("state", [Batch, BatchState])
+def test_a_later_copy_of_a_state_is_refused_for_what_it_alone_holds(state):
+    graph = saved(sending_copies(state, [1, object()], nothing))
+    with pytest.raises(UpdateError, match="an argument that cannot be stored: at"):
+        graph.invoke({"rows": [Row()]}, THREAD)
+
+
+@pytest.mark.parametrize("state", [Batch, BatchState])
+def test_copies_of_a_state_that_are_sent_each_resume_with_their_own(state):
+    builder = sending_copies(state, [1, 2], lambda state: {"seen": [f"{state.rows[0].name}{state.at}"]})
+    graph = saved(builder, interrupt_before=["work"])
+    graph.invoke({"rows": [Row(name="a")]}, THREAD)
+    assert graph.invoke(None, THREAD)["seen"] == ["A1", "A2"]

@@ -8,7 +8,8 @@ from langgraph.types import Send
 
 from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.sends import Envelope, sealed, without_live
-from schemakit.schema.lending.copies import clone
+from schemakit.schema.lending.copies import clone, contents_of, with_contents
+from schemakit.schema.state import StateSchema, copied_by
 from schemakit.writes.live_marks import parts_in, with_parts
 
 Copies = dict[int, tuple[object, object]]
@@ -49,7 +50,14 @@ def relinked(copy: object, given: object, shared: Container[int]) -> object:
 
 def _copy_of(arg: object, copies: Copies, *, objects: bool) -> object:
     """A value that several arguments share, as those made by `{**state}` do, is copied once."""
-    if type(arg) is not dict:
-        return clone(arg, objects=objects)
-    copies |= {id(value): (value, clone(value, objects=objects)) for value in arg.values() if id(value) not in copies}
-    return {name: copies[id(value)][1] for name, value in arg.items()}
+
+    def copy(name: object, value: object) -> object:
+        if id(value) not in copies:
+            copies[id(value)] = value, clone(value, objects=objects)
+        return copies[id(value)][1]
+
+    if isinstance(arg, StateSchema):
+        return copied_by(arg, copy)
+    if type(fields := contents_of(arg)) is dict:
+        return with_contents(arg, {name: copy(name, value) for name, value in fields.items()})
+    return clone(arg, objects=objects)

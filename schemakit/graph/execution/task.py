@@ -32,12 +32,12 @@ from schemakit.schema.layout import Values, visible
 from schemakit.schema.lending.commons import SharedLoan
 from schemakit.schema.lending.copies import clone
 from schemakit.schema.lending.loan import LazyValues, Loan, Replicas
-from schemakit.schema.state import StateSchema, layout_of
+from schemakit.schema.state import StateSchema, layout_of, lent_anew
 from schemakit.storage.format.records import STATE
 from schemakit.storage.run_storage import RunStorage, storage_for
 from schemakit.writes.commands import AnyCommand
 from schemakit.writes.draft import INPUT, Batch, Draft
-from schemakit.writes.edits import refuse_dropped, with_edits, write_all, write_shared
+from schemakit.writes.edits import with_edits, with_sent_edits, write_all, write_shared
 from schemakit.writes.live_marks import Mark
 from schemakit.writes.step import combine
 
@@ -157,11 +157,11 @@ class Task:
             arg = self.step.arguments[id(self.input)] = shared[1]
         elif self.step.commons and id(arg) in self.step.arguments:
             arg = relinked(clone(arg, objects=True), self.step.arguments[id(arg)], self.step.commons.object_ids())
-        elif self.run.saver or not self.layout.is_plain:
+        elif (self.run.saver or not self.layout.is_plain) and not isinstance(arg, StateSchema):
             arg = clone(arg, objects=self.run.saver is not None)
         if isinstance(arg, StateSchema):
-            self._sent = Loan(Replicas(as_is=layout_of(type(arg)).unstored))
-            arg = arg.model_copy(update={name: self._sent.lend(name, value) for name, value in vars(arg).items()})
+            self._sent = Loan(Replicas(stored=self.run.saver is not None, as_is=layout_of(type(arg)).unstored))
+            arg = lent_anew(arg, self._sent.lend)
         elif not self.sent_live:
             return arg
         return arrived(arg, self.sent_live, self.live, self.run.marks)
@@ -205,10 +205,10 @@ class Task:
     def settle(self, returned: Sequence[object] = (), *, sends: bool = False) -> None:
         """Write what the node or a router has returned, with what it has changed in place."""
         draft, loan, given, self._given = self.draft, self.loan, self._given, None
+        changed, self._sent = [each.name for each in self._sent.check()] if self._sent else [], None
         updates, is_whole = returned_writes(draft, loan, returned, given)
-        if sent := self._sent:
-            self._sent = None
-            refuse_dropped(sent, updates, draft.author)
+        if changed:
+            updates = with_sent_edits(changed, updates, draft.author)
         if not loan.is_lent and not (updates and loan.is_shared):
             for update in updates:
                 draft.write(update, owner=self.owner)

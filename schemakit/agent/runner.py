@@ -13,7 +13,7 @@ from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.result import OutputT, Result, Snapshot, StateT
 from schemakit.agent.threads import RESUME, edit, events_in, history_of, pending_of, started, state_of
 from schemakit.events import Event, Pause
-from schemakit.graph import CompiledGraph, Threads
+from schemakit.graph import UNREAD, CompiledGraph, Threads
 from schemakit.modes import ASYNC, SYNC, Closing, Mode, drive
 from schemakit.schema.layout import Values
 from schemakit.storage.backends.store import Store, thread_key
@@ -272,7 +272,7 @@ class Runner(Closing, Generic[StateT, OutputT]):
         self, mode: Mode, input: object, thread: str | None, context: object, config: RunnableConfig | None, **how: Any
     ) -> Result[StateT, OutputT]:
         with started(self._root, self._store, input, thread, config, **how) as (run, name, call):
-            await mode.method(self.graph, "invoke", **call, context=context, stream_mode=[])
+            await mode.method(self.graph, "invoke", **call, context=context, **UNREAD)
         return run.result(name)
 
     @cached_property

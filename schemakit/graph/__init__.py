@@ -6,9 +6,12 @@ from schemakit.graph.calls.results import StoredResult as StoredResult
 from schemakit.graph.checkpoints.answers import note_refusal as note_refusal
 from schemakit.graph.checkpoints.memory import parts_of as parts_of, pointer_in as pointer_in
 from schemakit.graph.checkpoints.reader import (
+    command_writes_at as command_writes_at,
     due_nodes as due_nodes,
     pauses_at as pauses_at,
+    sends_at as sends_at,
     unfinished_at as unfinished_at,
+    with_sends as with_sends,
 )
 from schemakit.graph.children.call import call_child as call_child
 from schemakit.graph.children.langgraph_child import LangGraphChild as LangGraphChild
@@ -27,6 +30,7 @@ from schemakit.graph.execution.masking import hiding_secrets as hiding_secrets
 from schemakit.graph.execution.open_calls import ungrouped as ungrouped
 from schemakit.graph.execution.run import GraphRun as GraphRun
 from schemakit.graph.execution.task import BadAnswer as BadAnswer, Task as Task
+from schemakit.graph.pacing import UNREAD as UNREAD
 from schemakit.graph.sends import checked_key as checked_key
 from schemakit.graph.threads.listing import (
     Filters as Filters,

@@ -1,5 +1,7 @@
 """The compiled graph: LangGraph's own, with a gate at each way in."""
 
+import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing
 from time import monotonic
@@ -19,6 +21,7 @@ from schemakit.graph.delivery import Delivery
 from schemakit.graph.edits import MemoryEdit, Supersteps
 from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.execution.task import Task
+from schemakit.graph.pacing import rest_after
 from schemakit.graph.snapshots import StoredGraph, levels
 from schemakit.graph.step_edit import edit_within_step
 from schemakit.graph.streams import ScreenedEvents, StreamView, owned, reshaper
@@ -135,10 +138,14 @@ class CompiledGraph(StoredGraph, ScreenedEvents):
                 try:
                     input, reshape = drive(self._start(SYNC, run, input, config, merged, options))
                     with closing(super().stream(input, own, **options)) as chunks:  # type: ignore[type-var]
+                        asked = monotonic()
                         for chunk in chunks:
-                            seat.call.unread_since = monotonic()
+                            seat.call.unread_since = given = monotonic()
                             yield reshape(chunk) if reshape else chunk
                             seat.call.unread_since = None
+                            if rest := rest_after(run, asked, given):
+                                time.sleep(rest)
+                            asked = monotonic()
                 except ParentCommand as raised:
                     raise run.for_parent(raised) from None
                 finally:
@@ -152,14 +159,18 @@ class CompiledGraph(StoredGraph, ScreenedEvents):
             try:
                 input, reshape = await self._start(ASYNC, run, input, config, merged, options)
                 async with aclosing(super().astream(input, own, **options)) as chunks:  # type: ignore[type-var]
+                    asked = monotonic()
                     async for chunk in chunks:
-                        seat.call.unread_since = monotonic()
+                        seat.call.unread_since = given = monotonic()
                         try:
                             yield reshape(chunk) if reshape else chunk
                         except GeneratorExit as closed:  # No task may have started yet, to hear it from the loop.
                             run.note_exit(closed)
                             raise
                         seat.call.unread_since = None
+                        if rest := rest_after(run, asked, given):
+                            await asyncio.sleep(rest)
+                        asked = monotonic()
             except ParentCommand as raised:
                 raise run.for_parent(raised) from None
             finally:

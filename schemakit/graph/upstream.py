@@ -499,6 +499,24 @@ class Node(PregelNode):
         return self.writers[0].runner  # type: ignore[attr-defined, no-any-return]
 
 
+NO_TASK = Send(":no task", None)
+"""Holds a place among a step's `Send`s. LangGraph makes no task for a node that has nothing to run."""
+
+
+class Nodes(dict[str, PregelNode]):
+    """A graph's nodes, which also answer for that of `NO_TASK`, though no list or drawing shows it."""
+
+    _nothing = PregelNode(channels=[], triggers=[])
+
+    def __contains__(self, name: object) -> bool:
+        return name == NO_TASK.node or super().__contains__(name)
+
+    def __missing__(self, name: str) -> PregelNode:
+        if name != NO_TASK.node:
+            raise KeyError(name)
+        return self._nothing
+
+
 class Builder(StateGraph[Any, Any, Any, Any]):
     """LangGraph's builder, which asks `channels_for` what channels a schema has."""
 
@@ -514,6 +532,10 @@ class Builder(StateGraph[Any, Any, Any, Any]):
 
 class Compiled(CompiledStateGraph[Any, Any, Any, Any]):
     """LangGraph's compiled graph. A subclass amends its snapshots, and wraps whichever saver and cache a run uses."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.nodes = Nodes(self.nodes)
 
     @classmethod
     def like(cls, graph: CompiledStateGraph[Any, Any, Any, Any], **changes: Any) -> Self:

@@ -564,3 +564,11 @@ def test_an_unsaved_plain_graph_has_a_save_to_wait_for(drive):
     child = plain(node=nothing).compile(checkpointer=False)
     drive(plain(child=child).compile(checkpointer=InMemorySaver())).invoke({}, THREAD, durability="sync")
     assert upstream._NoSave().result() is None
+
+
+def test_a_send_to_a_node_with_nothing_to_run_holds_a_place_and_makes_no_task(caplog):
+    builder = StateGraph(Plain).add_node("a", lambda state, config: paths.append(config["metadata"]["langgraph_path"]))
+    graph, paths = builder.add_conditional_edges(START, lambda _: [upstream.NO_TASK, Send("a", {})]).compile(), []
+    graph.nodes = upstream.Nodes(graph.nodes)
+    graph.invoke({"qty": 1})
+    assert ([path[1] for path in paths], caplog.records, list(graph.nodes)) == ([1], [], [START, "a"])

@@ -1,7 +1,7 @@
 """Threads that wait in a child that the agent no longer has."""
 
 from schemakit.agent.build.assembly import Assembly
-from schemakit.agent.runtime.pauses import as_pause
+from schemakit.agent.runtime.pauses import asker_of
 from schemakit.engine.providers.replies import open_calls
 from schemakit.errors import StoredStateError
 from schemakit.graph import Opened
@@ -9,7 +9,7 @@ from schemakit.graph import Opened
 
 def refuse_absent_children(assembly: Assembly, opened: Opened, depth: int) -> None:
     """A resume would drop such a child's work and its answer. `depth` is the length of the agent's own path."""
-    paths = [as_pause(pause, assembly.name).path for pause in opened.pauses]
+    paths = [asker_of(pause, assembly.name)["path"] for pause in opened.pauses]
     asking = {path[depth].partition(":")[0] for path in paths if len(path) > depth} - assembly.entries.keys()
     if asking:  # A tool may also run an agent by itself, which is no child.
         calls = open_calls(opened.values.get("messages", []))

@@ -121,6 +121,15 @@ def is_approval(pause: Interrupt) -> bool:
     return _APPROVAL in _notes(pause)
 
 
+def call_awaiting(pause: Interrupt, depth: int) -> str | None:
+    """The id of the call that has done nothing but ask for this approval, if the agent at this depth has made it."""
+    notes = _notes(pause)
+    if _APPROVAL not in notes or _SPENT in notes or len(asked := notes.get(_ASKED, ())) != 1:
+        return None
+    at, call = asked[0]
+    return call if at == depth == len(notes[_ASKER]["path"]) else None
+
+
 def sign(raised: GraphInterrupt, path: tuple[str, ...], tool: str | None, calls: Iterable[str]) -> None:
     """Note who asks, unless a descendant has, and which of the task's `calls` needed approval."""
     asked = [[len(path), call] for call in calls]
@@ -129,8 +138,13 @@ def sign(raised: GraphInterrupt, path: tuple[str, ...], tool: str | None, calls:
         pause.response_schema = {**schema, _ASKED: [*schema.get(_ASKED, ()), *asked]} if asked else schema
 
 
+def asker_of(pause: Interrupt, root: str) -> Values:
+    """The `path` of the agent that asks, and its `tool`."""
+    return _notes(pause).get(_ASKER) or {"path": [root], "tool": None}
+
+
 def as_pause(pause: Interrupt, root: str) -> Pause:
-    asker = _notes(pause).get(_ASKER, {"path": [root], "tool": None})
+    asker = asker_of(pause, root)
     return Pause(tuple(asker["path"]), pause.id, pause.value, asker["tool"])
 
 
@@ -143,7 +157,8 @@ def note_usage(raised: GraphInterrupt, spent: Mapping[str, Usage]) -> None:
 
 def paused_usage(pauses: Iterable[Interrupt]) -> dict[str, Usage]:
     """What the paused tasks have used, and the state does not hold yet."""
-    return {task: Usage(**used) for pause in pauses for task, used in _notes(pause).get(_SPENT, {}).items()}
+    spent = (notes[_SPENT] for notes in map(_notes, pauses) if _SPENT in notes)
+    return {task: Usage(**used) for each in spent for task, used in each.items()}
 
 
 def owed_usage(opened: Opened) -> dict[str, Usage]:

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, cast
 
 from langchain_core.messages import AIMessage
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.errors import ParentCommand
 from langgraph.types import Interrupt
 
@@ -15,11 +16,12 @@ from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.build.state import run_usage
 from schemakit.agent.protocol.plugin import Stop
 from schemakit.agent.result import Result
-from schemakit.agent.runtime.definition import EquippedDefinition
+from schemakit.agent.runtime.definition import AgentDefinition, EquippedDefinition
 from schemakit.agent.runtime.meter import Meter
 from schemakit.agent.runtime.outer_call import outer_call
 from schemakit.agent.runtime.pauses import as_pause, asked_at, checked_answer, is_approval, owed_usage, paused_tabs
 from schemakit.agent.runtime.to_parent import with_results
+from schemakit.agent.runtime.waiting import Waiting
 from schemakit.engine.providers.binding import LastBinding
 from schemakit.engine.providers.history import History
 from schemakit.engine.providers.replies import open_calls
@@ -33,6 +35,7 @@ from schemakit.schema.lending.copies import clone
 from schemakit.schema.readonly import read_only
 from schemakit.schema.reducers import messages
 from schemakit.writes.live import live_values
+from schemakit.writes.step import combine
 
 _beginning = threading.RLock()
 _counting = threading.Lock()
@@ -50,6 +53,8 @@ class AgentRun(GraphRun):
     definition: EquippedDefinition
     is_reported = False
     """Whether the caller records the run's usage, once it has ended."""
+    waiting: Waiting | None = None
+    """In a resume that leaves some approvals unanswered, the calls that it does not start."""
 
     def __init__(self, definition: EquippedDefinition, called_by: Task | None = None, key: str | None = None) -> None:
         super().__init__(definition)
@@ -103,8 +108,22 @@ class AgentRun(GraphRun):
         return asked_at(self.opened.pauses, len(self.path))
 
     @property
+    def pauses(self) -> list[Interrupt]:
+        return self.waiting.pauses_with(self.paused) if self.waiting else super().pauses
+
+    @property
+    def values(self) -> Values:
+        if not self.waiting:
+            return super().values
+        batches = self.waiting.finished_with(self.latest_step.finished)
+        return combine(self.layout, self.opened.values, batches, self.definition.salvage)
+
+    @property
     def usage(self) -> Usage:
-        return sum(self.unsettled.values(), run_usage(self.values))
+        return self._usage_at(self.values)
+
+    def _usage_at(self, values: Values) -> Usage:
+        return sum(self.unsettled.values(), run_usage(values))
 
     def pass_up(self, usage: Usage) -> None:
         """Have each ancestor count a model call that has just been made in this run."""
@@ -151,10 +170,11 @@ class AgentRun(GraphRun):
     def result(self, thread: str) -> Result[Any, Any]:
         values, pending = self.values, [as_pause(pause, self.assembly.name) for pause in self.pauses]
         reason = "paused" if pending else values["stop_reason"] or "completed"
+        usage = self._usage_at(values)
         if self._outer_call:  # After a resume, its answer may be one that was counted before.
             replies = (Usage.of(each) for each in values["messages"][-2:] if isinstance(each, AIMessage))
-            self._outer_call.expect(*(each.total_tokens for each in (self.usage, *replies)))
-        return Result(self.definition.state_of(values, self.unsettled.values()), reason, self.usage, thread, pending)
+            self._outer_call.expect(*(each.total_tokens for each in (usage, *replies)))
+        return Result(self.definition.state_of(values, self.unsettled.values()), reason, usage, thread, pending)
 
     def stream_to_caller(self) -> None:
         """Give the events to the code that iterates over this run, and not to its ancestors' stream."""
@@ -200,6 +220,11 @@ class AgentRun(GraphRun):
             else:
                 if entry := asker.entries.get(asked.tool or ""):
                     checked_answer(answers[pause.id], entry.tool)
+
+    def to_run(self, saved: CheckpointTuple) -> CheckpointTuple:
+        if self.answers and isinstance(self.definition, AgentDefinition):
+            self.waiting = Waiting.at(saved, self.opened, self.answers, self.definition.depth_of_calls)
+        return self.waiting.left_out_of(saved) if self.waiting else saved
 
     def open_calls(self, values: Values) -> Values:
         """The last reply's calls that have no result, by id. The tasks of a step share them."""

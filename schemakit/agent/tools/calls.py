@@ -5,6 +5,7 @@ from typing import Any
 from langgraph.types import Command, Send
 
 from schemakit.agent.runtime.turn import Turn
+from schemakit.agent.runtime.waiting import STAND_IN
 from schemakit.agent.tools.dispatcher import Dispatcher
 from schemakit.agent.tools.foreign import guarded, pausing
 from schemakit.events import ToolCall, ToolResult
@@ -25,6 +26,8 @@ def send_calls(turn: Turn) -> AnyCommand | None:
 async def run_calls(turn: Turn, dispatcher: Dispatcher, sent: object) -> None:
     """Run the call that this task was `sent`, or else every call that has no result."""
     task, calls = turn.task, turn.run.open_calls(turn.values)
+    if turn.run.waiting and sent == STAND_IN:
+        task.pause_again(list(turn.run.waiting.pauses.values()))
     for call in _calls_in(sent, calls) if task.context.was_sent else calls.values():
         task.draft.author = f"tool {call.get('name')!r}"
         config = turn.config | {"metadata": {**turn.config.get("metadata", {}), "lc_tool_call_id": call["id"]}}

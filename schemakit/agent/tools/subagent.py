@@ -13,7 +13,7 @@ from schemakit.agent.runtime.run import AgentRun, new_run
 from schemakit.agent.runtime.turn import Turn
 from schemakit.agent.tools.permissions import Denied, Permit, vet
 from schemakit.errors import RunStopped, UpdateError
-from schemakit.graph import Inheritance, call_child, handed_up
+from schemakit.graph import UNREAD, Inheritance, call_child, handed_up
 from schemakit.schema.changes import Validated
 from schemakit.schema.layout import Values
 from schemakit.schema.markers import RUNTIME
@@ -59,7 +59,7 @@ async def run_child(turn: Turn, permit: Permit, run: AgentRun, input: Values) ->
             key=key,
             call=(call.args, key) if call.caller == "code" else None,
             run=run,
-            stream_mode=[],
+            **UNREAD,
         )
     except Exception as error:
         if isinstance(error, GraphInterrupt) and run.paused:  # They go up in the order of the child's calls.

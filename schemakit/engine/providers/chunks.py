@@ -49,6 +49,8 @@ class Chunks(BaseCallbackHandler):
     """A callback that keeps the calls of each streamed reply as they were sent."""
 
     run_inline = True
+    ignore_llm = False
+    """LangChain asks this for each token, and the base class has a property."""
 
     def __init__(self) -> None:
         self.calls: defaultdict[UUID, StreamedCalls] = defaultdict(StreamedCalls)

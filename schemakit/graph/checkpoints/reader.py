@@ -1,19 +1,19 @@
 """Reading stored checkpoints as today's graph sees them: typed, migrated, or moved in from another library."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from langgraph.checkpoint.base import CheckpointTuple, PendingWrite
 from langgraph.checkpoint.serde.types import RESUME, TASKS
 from langgraph.constants import END
-from langgraph.types import Interrupt
+from langgraph.types import Interrupt, Send
 
 from schemakit.errors import StoredStateError, UpdateError, quoted
 from schemakit.graph.checkpoints.answers import answers_at, left_over_at
 from schemakit.graph.checkpoints.codec import Codec
 from schemakit.graph.checkpoints.foreign import moved_in
 from schemakit.graph.definition import GraphDefinition, Opened
-from schemakit.graph.upstream import finished_in, is_from_input, node_started_by, pauses_in
+from schemakit.graph.upstream import NO_TASK, finished_in, is_from_input, node_started_by, pauses_in
 from schemakit.modes import Mode
 from schemakit.schema.changes import DEFERRED, Change
 from schemakit.schema.codec.containers import unpack
@@ -127,6 +127,16 @@ def due_nodes(channels: Iterable[tuple[str, Any]]) -> list[str]:
         elif node := node_started_by(channel, value):
             nodes.append(node)
     return nodes + [send["to"] if isinstance(send, dict) else send.node for send in sends]
+
+
+def sends_at(saved: CheckpointTuple) -> Sequence[Send]:
+    return saved.checkpoint["channel_values"].get(TASKS) or ()
+
+
+def with_sends(saved: CheckpointTuple, sends: Iterable[Send | None]) -> CheckpointTuple:
+    """The checkpoint with other `Send`s. None holds a place, since a task has its id from that."""
+    channels = saved.checkpoint["channel_values"] | {TASKS: [send or NO_TASK for send in sends]}
+    return saved._replace(checkpoint=saved.checkpoint | {"channel_values": channels})
 
 
 def pauses_at(saved: CheckpointTuple) -> list[Interrupt]:

@@ -47,6 +47,8 @@ class Running(Protocol):
 
     def on_open(self, opened: Opened) -> Mapping[str, object] | None: ...
 
+    def to_run(self, saved: CheckpointTuple) -> CheckpointTuple: ...
+
     def is_worth_storing(self) -> bool: ...
 
     def left_over(self) -> Mapping[str, object]: ...
@@ -83,7 +85,7 @@ class RunSaver(ThreadSaver):
         """The latest checkpoint, if a node is due there and `_called_with` is an earlier one."""
         self._unstored_start: Values | None = None
         """What stands for `_called_with` in a run that stores only its last state."""
-        self._saved_early: set[str] = set()
+        self._left_out: set[str] = set()
         self._stored = ""
         """The id of the latest checkpoint that is stored."""
         self._ordering = threading.Lock()
@@ -138,7 +140,11 @@ class RunSaver(ThreadSaver):
     async def save_early(self, mode: Mode, pending: TaskWrites) -> None:
         """Store a task's writes from the task itself. LangGraph would queue them behind the tasks yet to run."""
         await self._put_writes(mode, pending)
-        self._saved_early.add(pending.task_id)
+        self.leave_out(pending.task_id)
+
+    def leave_out(self, task_id: str) -> None:
+        """Do not store what LangGraph hands over for this task, since that is stored already."""
+        self._left_out.add(task_id)
 
     async def flush(self, mode: Mode) -> None:
         """End the run: store what was kept back for a checkpoint that never came."""
@@ -231,6 +237,8 @@ class RunSaver(ThreadSaver):
                 self._unfinished = saved.config
             if answers and saved:
                 await self._keep_answers(mode, saved, answers)
+            if saved and not forks:
+                return self._run.to_run(saved)
         return saved
 
     async def _put(self, mode: Mode, put: Put) -> RunnableConfig:
@@ -271,8 +279,8 @@ class RunSaver(ThreadSaver):
     async def _take(self, mode: Mode, pending: TaskWrites) -> None:
         if self._answered and pending.writes[-1][0] == ERROR:
             self._refused |= refused_by(pending.task_id, pending.writes[-1][1], self._answered[0])
-        if pending.task_id in self._saved_early:
-            self._saved_early.remove(pending.task_id)
+        if pending.task_id in self._left_out:
+            self._left_out.remove(pending.task_id)
         elif self._is_in_step and was_triggered(pending.task_path) and pending.writes[0][0] == STATE:
             self._held[pending.checkpoint] = pending
         elif self._run.is_worth_storing() and not self._is_stored(pending):

@@ -22,6 +22,7 @@ from schemakit.graph.definition import Graph, GraphDefinition
 from schemakit.graph.execution.input import Inheritance
 from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.execution.task import Task
+from schemakit.graph.pacing import UNREAD
 from schemakit.modes import Mode
 from schemakit.schema.changes import Amend, Replace, Validated
 from schemakit.schema.codec.objects import keeping
@@ -102,7 +103,7 @@ class _Ours(Subgraph):
         pools = task.run.workspace.pool.children if inherited else {}
         run.earlier_copies = pools.pop(self.name, None)
         try:
-            await call(self.graph, input, run=run, stream_mode=[])
+            await call(self.graph, input, run=run, **UNREAD)
         except ParentCommand:
             self.hand_up(task, handed_up(run))
             raise

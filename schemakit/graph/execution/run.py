@@ -8,7 +8,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import DeltaChannel
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.serde.types import TASKS
 from langgraph.constants import END
 from langgraph.errors import GraphDrained, ParentCommand
@@ -110,6 +110,14 @@ class GraphRun(Privacy):
         return [pause for path in sorted(self.paused) for pause in self.paused[path]]
 
     @property
+    def sends_left(self) -> int:
+        """About how many of the step's `Send`s have yet to finish or pause."""
+        if not (self.channels and self.channels[TASKS].is_available()):
+            return 0
+        earlier = len(self.opened.finished) if self.latest_step.is_resumed else 0
+        return len(self.channels[TASKS].checkpoint()) - len(self.latest_step.finished) - len(self.paused) - earlier
+
+    @property
     def values(self) -> Values:
         """The latest values, with the writes of the tasks that finished if the last step did not."""
         values: Values = self.channels[STATE].values if self.channels else self.opened.values
@@ -209,6 +217,10 @@ class GraphRun(Privacy):
         waiting = [pause.id for pause in pauses]
         if unknown := [key for key in answers if key not in waiting]:
             raise UpdateError(f"{quoted(unknown)} is not a pending pause. Pending: {quoted(waiting) or 'none'}.")
+
+    def to_run(self, saved: CheckpointTuple) -> CheckpointTuple:
+        """The checkpoint that the run has opened, with the tasks that LangGraph is to start."""
+        return saved
 
     def is_worth_storing(self) -> bool:
         return not self.is_scratch or bool(self.paused)

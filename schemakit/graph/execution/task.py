@@ -5,14 +5,14 @@ from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 from weakref import WeakKeyDictionary
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.serde.types import RESUME, TASKS
 from langgraph.constants import START
 from langgraph.errors import GraphInterrupt, ParentCommand
-from langgraph.types import Command, Overwrite, Send
+from langgraph.types import Command, Interrupt, Overwrite, Send
 
 from schemakit.context import current_config
 from schemakit.errors import UpdateError, log_refusal
@@ -275,6 +275,12 @@ class Task:
         self.ended, self._given = True, None
         self.loan.break_off()
         self.run.mask_error(error)
+
+    def pause_again(self, pauses: Sequence[Interrupt]) -> NoReturn:
+        """Pause with what other tasks have asked. That is stored with them already."""
+        assert isinstance(self.run.saver, RunSaver)
+        self.run.saver.leave_out(self.id)
+        raise GraphInterrupt(pauses)
 
     def refuse_answer(self, error: Exception) -> None:
         """Have an error end the resume, and leave the task's last pause waiting for another answer."""

@@ -111,4 +111,6 @@ def _change(layout: Layout, write: Write, *, migrated: bool) -> Change:
     spec = layout.writable[name]
     if reducer is None:
         return Change(spec, "overwrite" if op == "overwrite" else "set", read_only(value, name), DEFERRED)
-    return Change(spec, "reduce" if op in BY_NAME else op, value, spec.change_shape.dump(value), reducer)
+    if op in BY_NAME:
+        return Change(spec, "reduce", value, DEFERRED, reducer)
+    return Change(spec, op, value, spec.change_shape.dump(value), reducer)

@@ -402,6 +402,44 @@ def test_sent_states_that_share_a_field_never_see_each_others_changes(checkpoint
     assert graph.invoke({"rows": [Row(name="a")]}, THREAD)["seen"] == ["A1", "A2"]
 
 
+def sending_rows(form, work, tasks):
+    def send(state):
+        rows = state.rows
+        arguments = ({"at": at, "rows": rows} for at in range(tasks))
+        return [Send("work", each if form is dict else state.model_copy(update=each)) for each in arguments]
+
+    return StateGraph(BatchState).add_node("work", work).add_conditional_edges(START, send)
+
+
+@pytest.mark.parametrize("callbacks", [[], [BaseCallbackHandler()]])
+@pytest.mark.parametrize("form", [dict, BatchState])
+def test_tasks_that_are_sent_the_same_rows_do_not_each_copy_them(form, callbacks, monkeypatch):
+    def copies_for(tasks):
+        made = []
+        monkeypatch.setattr("schemakit.schema.lending.copies.new_model", lambda *a: made.append(a) or new_model(*a))
+        graph = sending_rows(form, lambda state: {"seen": [str(len(state["rows"]))]}, tasks).compile()
+        output = graph.invoke({"rows": [Row() for _ in range(200)]}, {"max_concurrency": 1, "callbacks": callbacks})
+        assert output["seen"] == ["200"] * tasks
+        return len(made)
+
+    assert copies_for(20) - copies_for(4) < 200
+
+
+@pytest.mark.parametrize("at_once", [1, 4])
+@pytest.mark.parametrize("checkpointer", [None, ":memory:"])
+def test_no_task_sees_what_another_has_done_to_the_rows_that_both_were_sent(checkpointer, at_once):
+    def work(argument):
+        rows, at = argument["rows"], argument["at"]
+        seen = "".join(row.name for row in rows)
+        rows[at % 3].name = "changed"
+        rows.reverse() if at % 2 else rows.pop()
+        return {"seen": [seen]}
+
+    graph = sending_rows(dict, work, 40).compile(checkpointer)
+    output = graph.invoke({"rows": [Row(name=name) for name in "abc"]}, THREAD | {"max_concurrency": at_once})
+    assert (output["seen"], [row.name for row in output["rows"]]) == (["ABC"] * 40, list("ABC"))
+
+
 def test_a_sent_state_that_is_changed_and_returned_is_validated_again():
     class Names(StateSchema):
         names: list[Annotated[str, AfterValidator(str.upper)]] = []

@@ -111,6 +111,21 @@ def test_a_state_that_is_mostly_overwritten_opens_without_its_old_checkpoints(mo
     assert graph.get_state(on("t")).values == final
 
 
+def test_a_large_value_that_each_step_overwrites_is_read_from_a_few_checkpoints():
+    def step(state):
+        return {"steps": state.steps - 1, "scratch": str(state.steps) * 5000}
+
+    builder = StateGraph(Count).add_node(step).add_edge(START, "step")
+    builder.add_conditional_edges("step", lambda state: "step" if state.steps else END)
+    graph = builder.compile(Threads(saver := InMemorySaver()))
+    final = graph.invoke({"steps": 40}, on("t"))
+    history = [each.values["scratch"] for each in graph.get_state_history(on("t"), limit=40)]
+    assert history == [str(steps) * 5000 for steps in range(1, 41)]
+    for checkpoint in sorted(saver.storage["t"][""])[:-12]:
+        del saver.storage["t"][""][checkpoint]
+    assert builder.compile(Threads(saver)).get_state(on("t")).values == final
+
+
 def test_forks_on_both_sides_of_a_span_boundary_continue(tmp_path):
     with agent_with(checkpointer=tmp_path / "t.db") as agent:
         for turn in range(SPAN // 2 + 2):

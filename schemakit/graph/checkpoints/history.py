@@ -36,11 +36,14 @@ class Unopened(CheckpointTuple):
 class History:
     """Some checkpoints of one namespace. The states that are read from them share what has not changed."""
 
-    def __init__(self, storage: RunStorage, codec: Codec, found: list[CheckpointTuple]) -> None:
+    def __init__(
+        self, storage: RunStorage, codec: Codec, found: list[CheckpointTuple], *, is_later: bool = False
+    ) -> None:
+        """A page that `is_later` opens none of its checkpoints, since the first page has."""
         self._storage, self._codec, self._serde = storage, codec, storage.serde
         self._records, self._loaded = RecordReader(storage, found), LoadedFields()
         self._lock = threading.RLock()
-        self._has_opened = False
+        self._has_opened = is_later
 
     async def entry(self, mode: Mode, saved: CheckpointTuple) -> CheckpointTuple:
         """The first is opened now, so that a thread which does not fit is refused here. Later ones are `Unopened`."""
@@ -106,7 +109,7 @@ async def history_page(
         if wanted is None or len(some) < wanted:
             break
         wanted, before = sum(map(_is_input, some)), some[-1].checkpoint["id"]
-    history = History(storage, codec, list(found.values()))
+    history = History(storage, codec, list(found.values()), is_later=not is_first_page)
     return [
         Step(await history.entry(mode, saved), await parent_of(saved), is_first_page and not at)
         for at, saved in enumerate(found.values())

@@ -21,6 +21,7 @@ from schemakit.graph.views import View
 from schemakit.modes import ASYNC, Mode
 from schemakit.schema.lending.copies import clone
 from schemakit.schema.lending.loan import LazyValues
+from schemakit.schema.state import StateSchema, copied_by
 
 AnyRunnable = Runnable[Any, Any]
 Invoke = Callable[[AnyRunnable, object, RunnableConfig], Awaitable[object]]
@@ -121,7 +122,12 @@ class NodeRunner(Body):
     def _shown(self, input: object, task: Task) -> object:
         if task.is_input:
             return shown(input, task.run.watched.show)
-        return self.function.view.shown(input.originals, input.lend) if type(input) is LazyValues else clone(input)
+        if type(input) is LazyValues:
+            return self.function.view.shown(input.originals, input.lend)
+        show = task.step.copies.show
+        if type(input) is dict:
+            return {key: show(key, value) for key, value in input.items()}
+        return copied_by(input, show) if isinstance(input, StateSchema) else clone(input)
 
     async def _write_shown(self, mode: Mode, task: Task, output: object, config: RunnableConfig) -> object:
         return await self._route(mode, task, _as_shown(task.admit(output), task), config)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from schemakit.schema.layout import Values
+from schemakit.schema.lending.arguments import ArgumentCopies
 from schemakit.schema.lending.commons import Commons
 from schemakit.schema.lending.loan import Replicas
 from schemakit.schema.lending.sent import SentObjects
@@ -30,6 +31,7 @@ class Superstep:
     """For each keyed memory that the step has used, the id of the task."""
     arguments: dict[int, object] = field(default_factory=dict)
     """What the first attempts at its `Send`s were given, by the id of the stored argument."""
+    copies: ArgumentCopies = field(default_factory=ArgumentCopies)
     keys_checked: bool = False
 
 

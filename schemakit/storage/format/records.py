@@ -33,6 +33,9 @@ FORMAT = 2
 """The latest format. A record has the earliest that can hold it, so that older workers read what they can."""
 
 SPAN = 64
+_LARGE_RECORD = 4096
+"""A span of smaller records is read quickly, whatever they have overwritten."""
+_WASTE = 4
 _WORTH_A_LOAN = 256
 _WORTH_A_LASTING_LOAN = 4096
 """The bytes that a loan must save. Each later call of a keyed child pays for one, by reading the lender."""
@@ -110,7 +113,17 @@ def next_record(
             if 2 * len(pack(plain)) < record["weight"]:  # Most of the chain has been overwritten since.
                 return next_record(None, checkpoint_id, version, plain)
     packed = pack({"format": format_of(record), **record})
+    if base and "offset" in record and _is_mostly_overwritten(base, len(packed), plain):
+        return next_record(None, checkpoint_id, version, plain)
     return packed, _link(checkpoint_id, packed, record, plain, base, lent)
+
+
+def _is_mostly_overwritten(base: Link, added: int, plain: Plain) -> bool:
+    """Whether a reader would cross several times the state's bytes. It is weighed each time that the chain doubles."""
+    if added < _LARGE_RECORD:
+        return False
+    crossed = sum(len(packed) for _, packed in base.records)
+    return (crossed + added).bit_length() > crossed.bit_length() and _WASTE * len(pack(plain)) < crossed + added
 
 
 def _borrowed(lender: Lender, base: Link | None, plain: Plain, *, ends_span: bool) -> dict[str, Patch | None] | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import PurePath
 from types import NoneType
 from typing import Any
@@ -149,10 +149,14 @@ class Record(Shape):
         parts, fields, skipped = {}, self.fields, {}
         for name, part in plain.items():
             try:
-                if name in fields or not self._skips(name, plain):
-                    parts[name] = (fields.get(name) or self._other(name)).load(part)
-                elif name != TAG:
+                if shape := fields.get(name):
+                    parts[name] = part if type(part) in shape.as_is else shape.load(part)
+                elif name == TAG:
+                    continue
+                elif self._skips(name, plain):
                     skipped[name] = part
+                else:
+                    parts[name] = self._other(name).load(part)
             except Misfit as misfit:
                 raise misfit.at(name) from None
         value = self.assemble(parts if self.fields.keys() <= parts.keys() else self._with_defaults(parts), plain)
@@ -291,10 +295,7 @@ class ModelRecord(Record):
         return int.from_bytes(bits) == (1 << 2 * (len(plain) - 1)) - 1  # Each of its own fields holds its default.
 
     def assemble(self, parts: dict[str, Any], plain: dict[str, Any]) -> Any:
-        given = set(plain)
-        if TAG in plain:
-            bits = int.from_bytes(plain[TAG])
-            given = {name for at, name in enumerate(key for key in plain if key != TAG) if not bits >> at & 1}
+        given = set(_set_fields(plain[TAG], *plain) if TAG in plain else plain)
         private = self.cls.__private_attributes__
         if not (private or self.extra or self.live):
             return new_model(self.cls, parts, given)
@@ -302,6 +303,12 @@ class ModelRecord(Record):
         extra = {name: parts.pop(name) for name in list(parts) if name not in self.fields}
         parts |= dict.fromkeys(self.live)
         return new_model(self.cls, parts, given - private.keys(), extra if self.extra else None, hidden)
+
+
+@lru_cache(maxsize=1024)
+def _set_fields(mark: bytes, *keys: str) -> tuple[str, ...]:
+    bits = int.from_bytes(mark)
+    return tuple(name for at, name in enumerate(key for key in keys if key != TAG) if not bits >> at & 1)
 
 
 def _is_equal(one: Any, other: Any) -> bool:
@@ -327,21 +334,23 @@ class Choice(Shape):
     def __init__(self, options: Sequence[Any]) -> None:
         self.options = options
         self.stored = [ANY.dump(option.value if isinstance(option, Enum) else option) for option in options]
+        self._dumped = list(zip(options, self.stored, strict=True))
+        self._loaded = list(zip(self.stored, options, strict=True))
         self.label = " or ".join(map(repr, options))
         self.native = not any(isinstance(option, Enum) for option in options)
 
     def dump(self, value: Any) -> Any:
         text = as_builtin(value) if type(value) is not str and isinstance(value, str) else None
-        return self._match(value if text is None else text, self.options, self.stored)
+        return self._match(value if text is None else text, self._dumped)
 
     def load(self, plain: Any) -> Any:
-        return self._match(plain, self.stored, self.options)
+        return self._match(plain, self._loaded)
 
     def may_read(self, plain: Any) -> bool:
         return plain in self.stored
 
-    def _match(self, subject: Any, among: Sequence[Any], results: Sequence[Any]) -> Any:
-        for option, result in zip(among, results, strict=True):
+    def _match(self, subject: Any, pairs: Sequence[tuple[Any, Any]]) -> Any:
+        for option, result in pairs:
             if type(option) is type(subject) and option == subject:
                 return result
         raise Misfit(f"expected {self.label}")

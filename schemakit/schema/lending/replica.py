@@ -35,6 +35,11 @@ def _are_mostly_new_atoms(items: list[Any], changed: list[int]) -> bool:
     return len(changed) > max(LARGE, len(items) // 2) and ATOMS.issuperset(map(type, items))
 
 
+def _resized(old: list[Any], new: list[Any]) -> list[Any]:
+    """A copy of the old list that is as long as the new one, from which it has any further items."""
+    return old[: len(new)] if len(new) <= len(old) else old + new[len(old) :]
+
+
 class Replica:
     """A copy of a field's value that user code may hold. It knows which original each of its items stands for."""
 
@@ -184,16 +189,16 @@ class Replica:
 
     def with_originals(self, value: Any) -> tuple[list[Any], list[int]]:
         """The items of a list or dict, with the original in place of each unchanged copy, and the others' places."""
-        items, dirty = items_of(value), set(self.dirty)
+        items, dirty = value if type(value) is list else items_of(value), set(self.dirty)
         left, filled = changed_places(self.items, items)
         if _are_mostly_new_atoms(items, filled):
-            return items, list(range(len(items)))
+            return items.copy(), list(range(len(items)))
         keys = old_keys = None
         if type(value) is dict:  # An original counts only under its own key.
             gone, come = changed_places(old_keys := list(self._outline), keys := list(value))
             left, filled = left + gone, filled + come
         moved = {(old_keys and old_keys[at], id(self.items[at])): self.originals[at] for at in left if at not in dirty}
-        merged, fresh = self.originals[: len(items)] + items[len(self.originals) :], []
+        merged, fresh = _resized(self.originals, items), []
         for at in sorted({*filled, *(at for at in dirty if at < len(items))}):
             if (known := moved.get((keys and keys[at], id(items[at])), _STALE)) is _STALE:
                 fresh.append(at)
@@ -258,7 +263,7 @@ class Replica:
         kept = {id(originals[at]) for at in filled} if vacated else ()
         bases = {at: each for at, each in vacated.items() if id(self.originals[at]) not in kept}
         added = originals[len(before) :]
-        self.items = items = before[: len(originals)] + added
+        self.items = items = _resized(before, originals)
         parts[len(items) :] = snapshots[len(items) :] = [()] * len(added)
         for at in filled if left or not ATOMS.issuperset(map(type, added)) else ():
             item, twin = originals[at], offered[at] if at < len(offered) else _STALE

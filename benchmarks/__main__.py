@@ -21,6 +21,7 @@ from benchmarks import (
     startup,
     summary,
     threads,
+    wide_steps,
 )
 from benchmarks.measure import Row
 
@@ -46,7 +47,8 @@ GROUPS: dict[str, Callable[[], Iterator[Any]]] = {
     "listing": threads.listing,
     "retention": retention.retention,
     "late-turns": growth.late_turns,
-    "wide-turns": growth.wide_turns,
+    "wide-turns": wide_steps.wide_turns,
+    "fan-outs": wide_steps.fan_outs,
     "children": children.children,
     "concurrency": serving.concurrent_runs,
     "many-runs": growth.many_runs,

@@ -1,19 +1,17 @@
-"""Whether anything grows that should not: the cost of a late turn or a wide one, and memory over many runs."""
+"""Whether anything grows that should not: the cost of a late turn, and memory over many runs."""
 
 import gc
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 from statistics import median
 from typing import Any
 
 from benchmarks.interfaces import INTERFACES, ours
 from benchmarks.loop import PLENTY
-from benchmarks.measure import frozen_heap
 from benchmarks.workload import Model, make_tools, new_path, unique
 from schemakit import Agent, Engine
-from schemakit.plugins import Approval
 
 
 class Timed(Model):
@@ -50,36 +48,6 @@ def _late_turn(interface: str, target: str | None) -> str:
 def late_turns() -> Iterator[str]:
     for label, target in (("With no store", None), ("On SQLite", new_path())):
         yield f"{label}: {', '.join(_late_turn(interface, target) for interface in INTERFACES)}."
-
-
-def _each_approval(calls: int, target: str | None) -> float:
-    tools = make_tools()
-    approval = Approval([tool.__name__ for tool in tools])
-    with Agent(Engine(Model(calls=calls), tools=tools), plugins=[approval], checkpointer=target) as agent:
-        result, start = agent.run("1", thread=target and unique()), time.process_time()
-        while result.pending:
-            result = agent.resume(result.thread, {result.pending[0].id: {"type": "approve"}})
-        return (time.process_time() - start) / result.usage.tool_calls
-
-
-def _each_call(calls: int, target: str | None) -> float:
-    with Agent(Engine(Model(calls=calls), tools=make_tools()), checkpointer=target) as agent:
-        start = time.process_time()
-        result = agent.run("1", thread=target and unique())
-        return (time.process_time() - start) / result.usage.tool_calls
-
-
-def _growth(cost: Callable[[int, str | None], float], few: int, many: int, target: str | None) -> str:
-    with frozen_heap():
-        small, large = (median(cost(calls, target) for _ in range(5)) * 1000 for calls in (few, many))
-    return f"{small:.2f} among {few:,}, and {large:.2f} among {many:,} ({large / small:.2f}x)"
-
-
-def wide_turns() -> Iterator[str]:
-    """In CPU time."""
-    for label, target in (("with no store", None), ("on SQLite", new_path())):
-        yield f"Each approval, answered one by one, {label}: {_growth(_each_approval, 6, 60, target)}."
-        yield f"Each parallel call, {label}: {_growth(_each_call, 300, 3000, target)}."
 
 
 def many_runs() -> Iterator[str]:

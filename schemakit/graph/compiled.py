@@ -1,7 +1,5 @@
 """The compiled graph: LangGraph's own, with a gate at each way in."""
 
-import asyncio
-import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing
 from time import monotonic
@@ -21,7 +19,7 @@ from schemakit.graph.delivery import Delivery
 from schemakit.graph.edits import MemoryEdit, Supersteps
 from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.execution.task import Task
-from schemakit.graph.pacing import rest_after
+from schemakit.graph.pacing import rest, rest_after
 from schemakit.graph.snapshots import StoredGraph, levels
 from schemakit.graph.step_edit import edit_within_step
 from schemakit.graph.streams import ScreenedEvents, StreamView, owned, reshaper
@@ -143,8 +141,8 @@ class CompiledGraph(StoredGraph, ScreenedEvents):
                             seat.call.unread_since = given = monotonic()
                             yield reshape(chunk) if reshape else chunk
                             seat.call.unread_since = None
-                            if rest := rest_after(run, asked, given):
-                                time.sleep(rest)
+                            if seconds := rest_after(run.latest_step, asked, given):
+                                drive(rest(SYNC, run.latest_step, seconds))
                             asked = monotonic()
                 except ParentCommand as raised:
                     raise run.for_parent(raised) from None
@@ -168,8 +166,8 @@ class CompiledGraph(StoredGraph, ScreenedEvents):
                             run.note_exit(closed)
                             raise
                         seat.call.unread_since = None
-                        if rest := rest_after(run, asked, given):
-                            await asyncio.sleep(rest)
+                        if seconds := rest_after(run.latest_step, asked, given):
+                            await rest(ASYNC, run.latest_step, seconds)
                         asked = monotonic()
             except ParentCommand as raised:
                 raise run.for_parent(raised) from None

@@ -3,10 +3,15 @@
 Each time that a task ends, LangGraph goes through all those that have not. A rest between two looks lets more end.
 """
 
+import asyncio
+import threading
+from contextlib import suppress
 from time import monotonic
+from typing import Any
 
-from schemakit.graph.execution.run import GraphRun
+from schemakit.graph.execution.superstep import Superstep
 from schemakit.graph.streams import owned
+from schemakit.modes import Mode
 from schemakit.schema.layout import Values
 
 UNREAD: Values = {"stream_mode": "updates", "lend": owned}
@@ -20,8 +25,22 @@ _LOOK = 300e-6
 """A chunk that comes sooner than this after it was asked for was waiting already."""
 
 
-def rest_after(run: GraphRun, asked: float, given: float) -> float:
+def rest_after(step: Superstep, asked: float, given: float) -> float:
     """How long to wait before asking for the next chunk, when the last was `asked` for and `given` at these times."""
-    if given - asked < _LOOK or (left := run.sends_left) < _WIDE:
+    if given - asked < _LOOK or step.sends_left < _WIDE:
         return 0
-    return max(0, given + left * _REST - monotonic())
+    return max(0, given + step.sends_left * _REST - monotonic())
+
+
+async def rest(mode: Mode, step: Superstep, seconds: float) -> None:
+    """Wait so long, or until a task fails, since LangGraph goes on starting others until it has seen that."""
+    failed: Any = asyncio.Event() if mode.is_async else threading.Event()
+    step.on_failure = failed.set
+    if step.sends_left < _WIDE:
+        return
+    if not mode.is_async:
+        failed.wait(seconds)
+        return
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await failed.wait()

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from operator import is_
 from typing import Any
 
 from langgraph import types
@@ -138,7 +139,7 @@ def refuse_unstorable(
             raise UpdateError(f"{author} sent {send.node!r} an argument that cannot be stored: {misfit}.") from None
 
 
-def _not_shared(arg: Any, last: Any, payloads: Anything) -> tuple[Shape, object]:
+def _not_shared(arg: Any, last: Any, payloads: Anything, depth: int = 2) -> tuple[Shape, object]:
     """The fields of an argument that the last one did not have, and their shape."""
     record = payloads.known.get(type(arg))
     if type(arg) is not type(last) or not (type(arg) is dict or isinstance(record, Record)):
@@ -147,7 +148,16 @@ def _not_shared(arg: Any, last: Any, payloads: Anything) -> tuple[Shape, object]
     if isinstance(record, Record):
         shape = DictRecord(dict, record.fields, optional=frozenset(record.fields), extra=payloads)
         arg, last = record.parts(arg), record.parts(last)
-    return shape, {name: value for name, value in arg.items() if last.get(name, last) is not value}
+    fresh = {name: value for name, value in arg.items() if not _is_shared(value, last.get(name, last))}
+    if shape is payloads and depth:
+        inner = (name for name, value in fresh.items() if type(value) is type(last.get(name)) is dict)
+        fresh |= {name: _not_shared(fresh[name], last[name], payloads, depth - 1)[1] for name in inner}
+    return shape, fresh
+
+
+def _is_shared(value: Any, last: Any) -> bool:
+    is_list = type(value) is type(last) is list and len(value) == len(last)
+    return value is last or (is_list and all(map(is_, value, last)))
 
 
 def with_live(state: StateSchema, live: Mapping[str, object]) -> StateSchema:

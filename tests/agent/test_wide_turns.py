@@ -8,9 +8,10 @@ import time
 import pytest
 from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.types import Command
+from langgraph.constants import START
+from langgraph.types import Command, Send
 
-from schemakit import Plugin, ReactAgentState, Update, UpdateError
+from schemakit import Plugin, ReactAgentState, StateGraph, Update, UpdateError
 from schemakit.plugins import Approval
 from schemakit.reducers import upsert
 from schemakit.testing import call
@@ -153,3 +154,33 @@ def test_langgraph_does_not_go_through_all_calls_each_time_that_one_ends(is_asyn
     result = asyncio.run(agent.arun("go")) if is_async else agent.run("go")
     assert texts(results(result.state)) == [str(number) for number in range(800)]
     assert 0 < sum(left > 400 for left in looks) < 200
+
+
+def test_a_fork_at_a_fork_with_finished_calls_is_what_a_reload_gives():
+    agent = approving(*echoes(3))
+
+    def fork():
+        return agent.run(None, thread="t", checkpoint=agent.history("t")[0].checkpoint)
+
+    agent.run("go", thread="t")
+    agent.resume("t", {fork().pending[0].id: APPROVE})
+    again = fork()
+    assert (len(again.pending), again.pending, again.state) == (3, agent.pending("t"), agent.get_state("t"))
+    assert agent.resume("t", {pause.id: APPROVE for pause in again.pending}).output == "0 | 1 | 2"
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_failure_ends_the_rest_in_a_wide_step(is_async, monkeypatch):
+    monkeypatch.setattr("schemakit.graph.pacing._REST", 0.2)  # The first rest would take a minute.
+
+    def work(at):
+        time.sleep(0.2 * at if at < 3 else 0.6 * (at < 40))
+        if at == 2:
+            raise ConnectionError
+
+    builder = StateGraph(ReactAgentState).add_node(work)
+    graph = builder.add_conditional_edges(START, lambda state: [Send("work", at) for at in range(300)]).compile()
+    started, config = time.monotonic(), {"max_concurrency": 20}
+    with pytest.raises(ConnectionError):
+        asyncio.run(graph.ainvoke({}, config)) if is_async else graph.invoke({}, config)
+    assert time.monotonic() - started < 40

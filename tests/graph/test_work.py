@@ -402,27 +402,67 @@ def test_sent_states_that_share_a_field_never_see_each_others_changes(checkpoint
     assert graph.invoke({"rows": [Row(name="a")]}, THREAD)["seen"] == ["A1", "A2"]
 
 
-def sending_rows(form, work, tasks):
+def sending_rows(work, tasks):
     def send(state):
-        rows = state.rows
-        arguments = ({"at": at, "rows": rows} for at in range(tasks))
-        return [Send("work", each if form is dict else state.model_copy(update=each)) for each in arguments]
+        return [Send("work", {"at": at, "rows": state.rows}) for at in range(tasks)]
 
     return StateGraph(BatchState).add_node("work", work).add_conditional_edges(START, send)
 
 
-@pytest.mark.parametrize("callbacks", [[], [BaseCallbackHandler()]])
-@pytest.mark.parametrize("form", [dict, BatchState])
-def test_tasks_that_are_sent_the_same_rows_do_not_each_copy_them(form, callbacks, monkeypatch):
-    def copies_for(tasks):
+class Job(BaseModel):
+    at: int
+    rows: list[Row]
+
+
+FORMS = {
+    "a dict": lambda at, rows: {"at": at, "rows": rows},
+    "a nested dict": lambda at, rows: {"job": {"at": at, "rows": rows}},
+    "a model": lambda at, rows: Job(at=at, rows=rows),
+}
+
+
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_rows_that_many_tasks_are_sent_are_copied_for_each_and_for_nothing_else(form, monkeypatch):
+    def work(job: Job):
+        return {"seen": ["done"]}
+
+    def models_made(tasks):
         made = []
-        monkeypatch.setattr("schemakit.schema.lending.copies.new_model", lambda *a: made.append(a) or new_model(*a))
-        graph = sending_rows(form, lambda state: {"seen": [str(len(state["rows"]))]}, tasks).compile()
-        output = graph.invoke({"rows": [Row() for _ in range(200)]}, {"max_concurrency": 1, "callbacks": callbacks})
-        assert output["seen"] == ["200"] * tasks
+        for module in ("lending.copies", "codec.records"):
+            monkeypatch.setattr(f"schemakit.schema.{module}.new_model", lambda *a: made.append(a) or new_model(*a))
+        builder = StateGraph(BatchState).add_node(work)
+        builder.add_conditional_edges(START, lambda state: [Send("work", form(at, state.rows)) for at in range(tasks)])
+        config = THREAD | {"callbacks": [BaseCallbackHandler()], "max_concurrency": 1}
+        assert saved(builder).invoke({"rows": [Row() for _ in range(200)]}, config)["seen"] == ["done"] * tasks
         return len(made)
 
-    assert copies_for(20) - copies_for(4) < 200
+    assert 10 * 200 <= models_made(12) - models_made(2) < 11 * 200
+
+
+def test_a_later_argument_is_refused_for_what_it_alone_holds_deep_inside():
+    rows = [{"at": 1}]
+    sends = [Send("work", {"job": {"rows": rows, "more": {"at": at}}}) for at in (1, object())]
+    graph = saved(StateGraph(BatchState).add_node("work", nothing).add_conditional_edges(START, lambda state: sends))
+    with pytest.raises(UpdateError, match=r"cannot be stored: job.more.at"):
+        graph.invoke({}, THREAD)
+
+
+def test_an_argument_that_contains_itself_still_does():
+    ring = {"name": "ring"}
+    ring["next"] = ring
+    builder = StateGraph(BatchState).add_node("work", lambda sent: {"at": int(sent["ring"]["next"] is sent["ring"])})
+    assert builder.add_conditional_edges(START, lambda _: Send("work", {"ring": ring})).compile().invoke({})["at"] == 1
+
+
+def test_what_a_task_has_kept_of_its_argument_is_not_changed_by_a_later_one():
+    def work(argument):
+        kept.append(row := argument["rows"][0])
+        if argument["at"] == 4:
+            row.name = "changed"
+
+    kept = []
+    sending_rows(work, 6).compile().invoke({"rows": [Row(name="a")]}, {"max_concurrency": 1})
+    assert [row.name for row in kept] == ["A", "A", "A", "A", "changed", "A"]
 
 
 @pytest.mark.parametrize("at_once", [1, 4])
@@ -435,7 +475,7 @@ def test_no_task_sees_what_another_has_done_to_the_rows_that_both_were_sent(chec
         rows.reverse() if at % 2 else rows.pop()
         return {"seen": [seen]}
 
-    graph = sending_rows(dict, work, 40).compile(checkpointer)
+    graph = sending_rows(work, 40).compile(checkpointer)
     output = graph.invoke({"rows": [Row(name=name) for name in "abc"]}, THREAD | {"max_concurrency": at_once})
     assert (output["seen"], [row.name for row in output["rows"]]) == (["ABC"] * 40, list("ABC"))
 

@@ -14,6 +14,7 @@ from schemakit.schema.codec.anything import ANY
 from schemakit.schema.codec.containers import Items, pack, unpack
 from schemakit.storage.format.patches import diff, patched
 from schemakit.storage.format.records import SPAN
+from tests.graph.support import counting_calls
 from tests.storage.support import agent_with, on, said
 
 LONG = "x" * 40
@@ -53,6 +54,13 @@ def test_any_rearrangement_is_stored_as_a_fresh_copy_would_be():
         after = ANY.redump(new, old, before)
         assert pack(after) == pack(ANY.dump(new)) == pack(patched(ANY.dump(old), diff(before, after)))
         assert pack(before) == pack(ANY.dump(old))
+
+
+def test_a_queue_is_stored_as_one_run_and_its_items_are_not_packed():
+    old = [f"item {at}" for at in range(1000)]
+    with counting_calls(pack) as calls:
+        assert diff(old, [*old[2:], "new"]) == ["runs", [[2, 1000], ["new"]]]
+    assert calls.total() < 10
 
 
 def test_a_set_whose_item_is_swapped_for_an_equal_one_keeps_the_new():

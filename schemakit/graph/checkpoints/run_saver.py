@@ -45,6 +45,9 @@ class Running(Protocol):
     standing: Answers
     reports: Reports | None
 
+    @property
+    def has_answers(self) -> bool: ...
+
     def on_open(self, opened: Opened) -> Mapping[str, object] | None: ...
 
     def to_run(self, saved: CheckpointTuple) -> CheckpointTuple: ...
@@ -208,7 +211,9 @@ class RunSaver(ThreadSaver):
         if saved is None and self._namespace and where.get("checkpoint_id"):
             self._note_missing(where["thread_id"], where["checkpoint_ns"], where["checkpoint_id"])
         if saved and self.opened and where.get("checkpoint_id", "") is None:  # A fork asks whether it is the latest.
-            return saved
+            # If so, LangGraph may run its tasks again in place, beside the stored writes of those that had finished.
+            is_spent = self.opened.finished and not (self._namespace or self._run.has_answers)
+            return saved._replace(checkpoint=saved.checkpoint | {"id": ""}) if is_spent else saved
         return await self._start(mode, saved, forks=bool(where.get("checkpoint_id")))
 
     def _note_missing(self, thread: str, namespace: str, checkpoint_id: str) -> None:

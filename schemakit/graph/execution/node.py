@@ -11,6 +11,7 @@ from langgraph.errors import ParentCommand
 from langgraph.types import Command, TracePolicy
 
 from schemakit.context import is_observed, isolated
+from schemakit.graph.execution.arguments import copy_of
 from schemakit.graph.execution.body import Body, TaskNode
 from schemakit.graph.execution.masking import hiding_secrets
 from schemakit.graph.execution.open_calls import ungrouped
@@ -19,9 +20,7 @@ from schemakit.graph.streams import shown
 from schemakit.graph.upstream import follow_edges, traced, without_task_ids
 from schemakit.graph.views import View
 from schemakit.modes import ASYNC, Mode
-from schemakit.schema.lending.copies import clone
 from schemakit.schema.lending.loan import LazyValues
-from schemakit.schema.state import StateSchema, copied_by
 
 AnyRunnable = Runnable[Any, Any]
 Invoke = Callable[[AnyRunnable, object, RunnableConfig], Awaitable[object]]
@@ -124,10 +123,7 @@ class NodeRunner(Body):
             return shown(input, task.run.watched.show)
         if type(input) is LazyValues:
             return self.function.view.shown(input.originals, input.lend)
-        show = task.step.copies.show
-        if type(input) is dict:
-            return {key: show(key, value) for key, value in input.items()}
-        return copied_by(input, show) if isinstance(input, StateSchema) else clone(input)
+        return copy_of(input, task.step.shown, objects=False)
 
     async def _write_shown(self, mode: Mode, task: Task, output: object, config: RunnableConfig) -> object:
         return await self._route(mode, task, _as_shown(task.admit(output), task), config)

@@ -6,14 +6,10 @@ from typing import Any
 
 from langgraph.types import Send
 
+from schemakit.graph.execution.arguments import Copies, copy_of
 from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.sends import Envelope, sealed, without_live
-from schemakit.schema.lending.copies import clone, contents_of, with_contents
-from schemakit.schema.state import StateSchema, copied_by
 from schemakit.writes.live_marks import parts_in, with_parts
-
-Copies = dict[int, tuple[object, object]]
-"""By id, each value that has been copied, and its copy."""
 
 
 def detached(targets: Any, run: GraphRun, author: str, copies: Copies | None = None) -> Any:
@@ -28,7 +24,7 @@ def detached(targets: Any, run: GraphRun, author: str, copies: Copies | None = N
     send, stored = sealed(targets, run.definition, author), run.saver is not None
     send = run.reported(without_live(send, run.marks) if run.marks else send)
     arg = send.arg.arg if type(send.arg) is Envelope else send.arg
-    if (run.layout.is_plain and not stored) or (twin := _copy_of(arg, copies, objects=stored)) is arg:
+    if (run.layout.is_plain and not stored) or (twin := copy_of(arg, copies, objects=stored)) is arg:
         return send
     if run.layout.is_plain:  # As in LangGraph, the task is given the very objects.
         run.sent[id(twin)] = twin, arg
@@ -46,18 +42,3 @@ def relinked(copy: object, given: object, shared: Container[int]) -> object:
     first = dict(parts_in(given))
     parts = {at: relinked(part, first[at], shared) for at, part in parts_in(copy) if at in first}
     return with_parts(copy, parts) if parts else copy
-
-
-def _copy_of(arg: object, copies: Copies, *, objects: bool) -> object:
-    """A value that several arguments share, as those made by `{**state}` do, is copied once."""
-
-    def copy(name: object, value: object) -> object:
-        if id(value) not in copies:
-            copies[id(value)] = value, clone(value, objects=objects)
-        return copies[id(value)][1]
-
-    if isinstance(arg, StateSchema):
-        return copied_by(arg, copy)
-    if type(fields := contents_of(arg)) is dict:
-        return with_contents(arg, {name: copy(name, value) for name, value in fields.items()})
-    return clone(arg, objects=objects)

@@ -29,7 +29,7 @@ from schemakit.graph.execution.privacy import Privacy
 from schemakit.graph.execution.superstep import Superstep, TaskPath, commons_at
 from schemakit.graph.sends import refuse_repeated_keys, refuse_unstorable, sealed
 from schemakit.graph.streams import StreamView
-from schemakit.graph.upstream import PregelLoop, Surroundings, TaskContext, with_message_ids
+from schemakit.graph.upstream import NO_TASK, PregelLoop, Surroundings, TaskContext, with_message_ids
 from schemakit.modes import Mode
 from schemakit.schema.fields import FieldSpec
 from schemakit.schema.layout import Values
@@ -105,17 +105,14 @@ class GraphRun(Privacy):
         return (self.saver and self.saver.opened) or Opened()
 
     @property
+    def has_answers(self) -> bool:
+        """Whether its input is a `Command` that resumes."""
+        return self._command is not None and self._command.resume is not None
+
+    @property
     def pauses(self) -> list[Interrupt]:
         """In the order of their tasks. LangGraph lists them as the tasks end."""
         return [pause for path in sorted(self.paused) for pause in self.paused[path]]
-
-    @property
-    def sends_left(self) -> int:
-        """About how many of the step's `Send`s have yet to finish or pause."""
-        if not (self.channels and self.channels[TASKS].is_available()):
-            return 0
-        earlier = len(self.opened.finished) if self.latest_step.is_resumed else 0
-        return len(self.channels[TASKS].checkpoint()) - len(self.latest_step.finished) - len(self.paused) - earlier
 
     @property
     def values(self) -> Values:
@@ -248,6 +245,9 @@ class GraphRun(Privacy):
                 if (ended := self._steps.pop(earlier, None)) and ended.commons:
                     ended.commons.close()
             step = Superstep(checkpoint, self._commons() if self.layout.is_plain else None, is_resumed)
+            if task.was_sent:
+                sends = sum(send is not NO_TASK for send in self.channels[TASKS].checkpoint())
+                step.sends_left = sends - (len(self.opened.finished) if is_resumed else 0)
             step = self.latest_step = self._steps.setdefault(checkpoint, step)
         return step
 

@@ -1,11 +1,13 @@
 """One step of a run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from langgraph.errors import GraphInterrupt
+
+from schemakit.graph.execution.arguments import Copies
 from schemakit.schema.layout import Values
-from schemakit.schema.lending.arguments import ArgumentCopies
 from schemakit.schema.lending.commons import Commons
 from schemakit.schema.lending.loan import Replicas
 from schemakit.schema.lending.sent import SentObjects
@@ -31,8 +33,20 @@ class Superstep:
     """For each keyed memory that the step has used, the id of the task."""
     arguments: dict[int, object] = field(default_factory=dict)
     """What the first attempts at its `Send`s were given, by the id of the stored argument."""
-    copies: ArgumentCopies = field(default_factory=ArgumentCopies)
+    shown: Copies = field(default_factory=dict)
+    """The parts of those arguments that callbacks have been shown."""
     keys_checked: bool = False
+    sends_left: int = 0
+    """About how many of its `Send`s have yet to end. None count once a task has failed."""
+    on_failure: Callable[[], object] | None = None
+
+    def note_end(self, error: BaseException | None = None) -> None:
+        """An attempt at a task has ended, paused or failed."""
+        self.sends_left -= 1
+        if not isinstance(error, GraphInterrupt | None):
+            self.sends_left = 0
+            if self.on_failure:
+                self.on_failure()
 
 
 def commons_at(base: Values, finished: Sequence[Batch], pool: Replicas, sent: SentObjects) -> Commons:

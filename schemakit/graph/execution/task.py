@@ -31,7 +31,7 @@ from schemakit.modes import Mode
 from schemakit.schema.layout import Values, visible
 from schemakit.schema.lending.commons import SharedLoan
 from schemakit.schema.lending.copies import clone
-from schemakit.schema.lending.loan import LazyValues, Loan
+from schemakit.schema.lending.loan import LazyValues, Loan, Replicas
 from schemakit.schema.state import StateSchema, layout_of, lent_anew
 from schemakit.storage.format.records import STATE
 from schemakit.storage.run_storage import RunStorage, storage_for
@@ -85,10 +85,8 @@ class Task:
         self.ended = self.has_committed = False
         self._config = config
         self._given: Given | None = None
-        self._argument: Loan | None = None
-        """The copies in what a `Send` has brought."""
         self._sent: Loan | None = None
-        """The same if that is a `StateSchema`, until the node's changes to it have been judged."""
+        """The fields of a `StateSchema` that a `Send` has brought."""
         self._batch: Batch | None = None
         self._routes: list[Write] = []
 
@@ -153,20 +151,19 @@ class Task:
         return input
 
     def argument(self) -> Any:
-        """The argument of the task's `Send`, for this attempt to change as it likes."""
+        """The argument of the task's `Send`, for this attempt to change as it likes.
+
+        No other task gets the same copy afterwards, since this one may have streamed it or put it in a store.
+        """
         arg: Any = self.input
-        copies, stored = self.step.copies, self.run.saver is not None
         if shared := self.run.sent.pop(id(arg), None):
             arg = self.step.arguments[id(self.input)] = shared[1]
         elif self.step.commons and id(arg) in self.step.arguments:
             arg = relinked(clone(arg, objects=True), self.step.arguments[id(arg)], self.step.commons.object_ids())
-        elif type(arg) is dict and not self.layout.is_plain:
-            loan = self._argument = copies.loan(stored=stored)
-            arg = {key: copies.lend(loan, value) for key, value in arg.items()}
-        elif (stored or not self.layout.is_plain) and not isinstance(arg, StateSchema):
-            arg = clone(arg, objects=stored)
+        elif (self.run.saver or not self.layout.is_plain) and not isinstance(arg, StateSchema):
+            arg = clone(arg, objects=self.run.saver is not None)
         if isinstance(arg, StateSchema):
-            self._argument = self._sent = copies.loan(stored=stored, as_is=layout_of(type(arg)).unstored)
+            self._sent = Loan(Replicas(stored=self.run.saver is not None, as_is=layout_of(type(arg)).unstored))
             arg = lent_anew(arg, self._sent.lend)
         elif not self.sent_live:
             return arg
@@ -261,9 +258,7 @@ class Task:
                 self.settle()
             self.ended, self._given = True, None
             self.loan.close()
-        if self._argument:
-            self._argument.recheck()
-            self._argument.give_back({})
+        self.step.note_end()
         if len(draft.changes) > len(self._batch.changes if self._batch is not None else ()):
             self._batch = draft.batch().shown_like(self._batch)
         if (
@@ -280,6 +275,7 @@ class Task:
             self.run.paused[self.context.path] = error.args[0]
         elif isinstance(error, ParentCommand) and self._batch is not None:
             self.step.finished[self.context.path] = self._batch
+        self.step.note_end(error)
         log_refusal(error, self.run.mask)
         self.ended, self._given = True, None
         self.loan.break_off()

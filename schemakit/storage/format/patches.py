@@ -5,7 +5,7 @@ is `[start, stop]` for a slice of the old list, or `[item]` for a new item.
 """
 
 from itertools import chain, takewhile
-from operator import eq
+from operator import eq, is_
 from typing import Any
 
 from schemakit.schema.codec.containers import changed_places, fresh_items, pack
@@ -85,25 +85,35 @@ def _diff_lists(old: list[Any], new: list[Any]) -> Patch | None:
         return ["extend", new[len(old) :]] if filled else None
     if len(filled) > _MANY and _are_other_numbers(old, new):
         return ["set", new]
-    by_identity = {id(old[at]): at for at in left}
-    moved = {id(new[at]) for at in filled}
-    by_content = {pack(old[at]): at for at in reversed(left) if id(old[at]) not in moved}
+    by_identity = dict(zip(map(id, map(old.__getitem__, left)), left, strict=True))
+    gone = sorted(map(by_identity.__getitem__, by_identity.keys() - map(id, map(new.__getitem__, filled))))
+    by_content = {pack(old[at]): at for at in reversed(gone)}
     runs: list[list[Any]] = []
     done = 0
     for place in filled:
+        if place < done:
+            continue
         _keep(runs, done, place)
         item, done = new[place], place + 1
-        following = runs[-1][1] if runs and len(runs[-1]) == 2 else len(old)
-        if following < len(old) and (old[following] is item or pack(old[following]) == pack(item)):
-            _keep(runs, following, following + 1)
-        elif (at := by_identity.get(id(item), by_content.get(pack(item)))) is not None:
-            _keep(runs, at, at + 1)
-        else:
+        at = runs[-1][1] if runs and len(runs[-1]) == 2 else len(old)
+        if at < len(old) and old[at] is item:  # What follows has likely moved with it, as in a queue.
+            done = place + _same_from(old, at, new, place)
+        elif at == len(old) or pack(old[at]) != pack(item):
+            at = by_identity.get(id(item), by_content.get(pack(item)))
+        if at is None:
             runs.append([item])
+        else:
+            _keep(runs, at, at + done - place)
     _keep(runs, done, len(new))
     if runs == [[0, len(old)]]:
         return None
     return ["runs", runs] if any(len(run) == 2 for run in runs) else ["set", new]
+
+
+def _same_from(old: list[Any], start: int, new: list[Any], place: int) -> int:
+    """How many of the very same items follow one another from these places."""
+    items = map(old.__getitem__, range(start, len(old))), map(new.__getitem__, range(place, len(new)))
+    return sum(takewhile(bool, map(is_, *items)))
 
 
 def _are_other_numbers(old: list[Any], new: list[Any]) -> bool:

@@ -8,7 +8,9 @@ POSTGRES := $(shell command -v initdb)$(wildcard /usr/lib/postgresql/*/bin/initd
 REDIS := $(shell command -v redis-server)
 SERVICES := $(if $(POSTGRES),,$(SERVERS)-postgresql/bin/initdb) $(if $(REDIS),,$(SERVERS)-redis/bin/redis-server)
 
-.PHONY: demo desk test test-ctrl-c test-3.14 test-servers test-live lint docs bench
+INTEGRATION := tests/providers tests/ecosystem tests/examples tests/testing tests/test_docs.py tests/test_package.py
+
+.PHONY: demo desk test test-integration test-ctrl-c test-3.14 test-servers test-live lint docs bench
 
 demo: $(VENV)/.core
 	$(BIN)/python docs/examples/audit.py $(ARGS)
@@ -17,13 +19,16 @@ desk: $(VENV)/.desk
 	$(BIN)/python docs/examples/support_desk.py $(ARGS)
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n auto --dist worksteal $(ARGS)
+	$(BIN)/pytest -q -n auto --dist worksteal $(addprefix --ignore=,$(INTEGRATION)) $(ARGS)
+
+test-integration: $(VENV)/.test
+	$(BIN)/pytest -q -n auto --dist worksteal $(INTEGRATION) $(ARGS)
 
 test-ctrl-c: $(VENV)/.test
 	$(BIN)/pytest -q -n auto tests/storage/check_ctrl_c.py $(ARGS)
 
 test-3.14: $(filter $(CONDA_3_14)/%,$(PYTHON_3_14))
-	$(MAKE) test test-ctrl-c PYTHON=$(PYTHON_3_14) VENV=$(VENV)/3.14
+	$(MAKE) test test-integration test-ctrl-c PYTHON=$(PYTHON_3_14) VENV=$(VENV)/3.14
 
 test-servers: $(SERVERS)/.installed $(SERVICES)
 	PATH="$$PATH:$(SERVERS)-postgresql/bin:$(SERVERS)-redis/bin" $(SERVERS)/bin/pytest -q tests/servers/check_*.py $(ARGS)

@@ -93,5 +93,5 @@ def _token_rows(chunks: int, model: Any, agent: Any, graph: Any) -> Iterator[Row
             "the model alone": partial(alone, method),
         }
         yield compare(
-            f"{chunks:,} chunks, `{label}`", contenders, per=chunks, rounds=21, goal=2, also=("the model alone",)
+            f"{chunks:,} chunks, `{label}`", contenders, per=chunks, rounds=21, goal=1, also=("the model alone",)
         )

@@ -5,7 +5,19 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 
-from benchmarks import children, features, graphs, handoffs, large_values, loop, moved, savers, serving, threads
+from benchmarks import (
+    children,
+    features,
+    graphs,
+    handoffs,
+    large_values,
+    loop,
+    moved,
+    savers,
+    serving,
+    threads,
+    wide_steps,
+)
 from benchmarks.measure import Row
 from benchmarks.workload import new_path, sqlite_saver
 from tests.postgres import temporary_server
@@ -36,6 +48,7 @@ def _stored_agents() -> Iterator[Row]:
     yield _named("A turn of 200, a bare SqliteSaver", savers.row("SQLite", sqlite_saver, 200))
     yield _named("A hand-off, SQLite", handoffs.row("run", 20, stored=True))
     yield _named("One of 100 keyed sub-agents, SQLite", children.fan_out(100, "run", keyed=True))
+    yield _nth(wide_steps.approvals(), 0)
 
 
 def _unstored_agents() -> Iterator[Row]:

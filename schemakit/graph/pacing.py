@@ -27,7 +27,7 @@ _LOOK = 300e-6
 
 def rest_after(step: Superstep, asked: float, given: float) -> float:
     """How long to wait before asking for the next chunk, when the last was `asked` for and `given` at these times."""
-    if given - asked < _LOOK or step.sends_left < _WIDE:
+    if given - asked < _LOOK or step.sends_left < _WIDE or not step.has_progressed:
         return 0
     return max(0, given + step.sends_left * _REST - monotonic())
 
@@ -35,7 +35,7 @@ def rest_after(step: Superstep, asked: float, given: float) -> float:
 async def rest(mode: Mode, step: Superstep, seconds: float) -> None:
     """Wait so long, or until a task fails, since LangGraph goes on starting others until it has seen that."""
     failed: Any = asyncio.Event() if mode.is_async else threading.Event()
-    step.on_failure = failed.set
+    step.on_failure, step.has_progressed = failed.set, False
     if step.sends_left < _WIDE:
         return
     if not mode.is_async:

@@ -7,11 +7,14 @@ import time
 
 import pytest
 from langchain_core.messages import ToolMessage
+from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.constants import START
-from langgraph.types import Command, Send
+from langgraph.constants import END, START
+from langgraph.types import CachePolicy, Command, Send
+from typing_extensions import TypedDict
 
 from schemakit import Plugin, ReactAgentState, StateGraph, Update, UpdateError
+from schemakit.graph.pacing import rest
 from schemakit.plugins import Approval
 from schemakit.reducers import upsert
 from schemakit.testing import call
@@ -184,3 +187,21 @@ def test_a_failure_ends_the_rest_in_a_wide_step(is_async, monkeypatch):
     with pytest.raises(ConnectionError):
         asyncio.run(graph.ainvoke({}, config)) if is_async else graph.invoke({}, config)
     assert time.monotonic() - started < 40
+
+
+def test_cached_tasks_cause_no_rest_in_the_steps_after_theirs(monkeypatch):
+    class Batch(TypedDict):
+        last: int
+
+    builder = StateGraph(Batch).add_node("work", lambda at: None, cache_policy=CachePolicy()).add_edge("work", "step 0")
+    for at in range(10):
+        builder.add_node(f"step {at}", lambda state: None, cache_policy=CachePolicy(key_func=lambda state: "any"))
+        builder.add_edge(f"step {at}", f"step {at + 1}" if at < 9 else END)
+    builder.add_conditional_edges(START, lambda state: [Send("work", at) for at in (*range(1, 300), state["last"])])
+    graph = builder.compile(cache=InMemoryCache())
+    graph.invoke({"last": 0})
+    monkeypatch.setattr("schemakit.graph.compiled.rest", lambda *given: rests.append(given) or rest(*given))
+    rests = []
+    monkeypatch.setattr("schemakit.graph.pacing._LOOK", 0)
+    graph.invoke({"last": -1})
+    assert len(rests) <= 1

@@ -432,8 +432,7 @@ def test_rows_that_many_tasks_are_sent_are_copied_for_each_and_for_nothing_else(
             monkeypatch.setattr(f"schemakit.schema.{module}.new_model", lambda *a: made.append(a) or new_model(*a))
         builder = StateGraph(BatchState).add_node(work)
         builder.add_conditional_edges(START, lambda state: [Send("work", form(at, state.rows)) for at in range(tasks)])
-        config = THREAD | {"callbacks": [BaseCallbackHandler()], "max_concurrency": 1}
-        assert saved(builder).invoke({"rows": [Row() for _ in range(200)]}, config)["seen"] == ["done"] * tasks
+        assert saved(builder).invoke({"rows": [Row() for _ in range(200)]}, THREAD)["seen"] == ["done"] * tasks
         return len(made)
 
     assert 10 * 200 <= models_made(12) - models_made(2) < 11 * 200
@@ -445,6 +444,30 @@ def test_a_later_argument_is_refused_for_what_it_alone_holds_deep_inside():
     graph = saved(StateGraph(BatchState).add_node("work", nothing).add_conditional_edges(START, lambda state: sends))
     with pytest.raises(UpdateError, match=r"cannot be stored: job.more.at"):
         graph.invoke({}, THREAD)
+
+
+@dataclass
+class Failure(Exception):
+    code: int
+
+
+@pytest.mark.parametrize("wrap", [lambda it: it, lambda it: {"error": it}, lambda it: {"errors": [it]}])
+def test_an_argument_may_hold_an_exception_that_is_a_dataclass(wrap):
+    builder, given = StateGraph(BatchState).add_node("work", lambda sent: given.append(sent)), []
+    builder.add_conditional_edges(START, lambda state: Send("work", wrap(Failure(3)))).compile().invoke({})
+    assert given == [wrap(Failure(3))]
+
+
+def test_a_callback_is_shown_each_argument_in_a_copy_of_its_own():
+    class Spoiling(BaseCallbackHandler):
+        def on_chain_start(self, serialized, inputs, *, name, **about):
+            if name == "work":
+                shown.append(inputs["rows"][0].name)
+                inputs["rows"][0].name = "spoilt"
+
+    shown, config = [], {"callbacks": [Spoiling()], "max_concurrency": 1}
+    sending_rows(nothing, 4).compile().invoke({"rows": [Row(name="a")]}, config)
+    assert shown == ["A"] * 4
 
 
 def test_an_argument_that_contains_itself_still_does():

@@ -63,6 +63,11 @@ def test_a_queue_is_stored_as_one_run_and_its_items_are_not_packed():
     assert calls.total() < 10
 
 
+def test_an_equal_copy_of_a_list_that_repeats_its_items_needs_no_patch():
+    old = ["first", "second", "third"] * 20
+    assert diff(old, unpack(pack(old))) is None
+
+
 def test_a_set_whose_item_is_swapped_for_an_equal_one_keeps_the_new():
     shape = Items(set, ANY)
     assert pack(shape.redump({True, 2}, {1}, [1])) == pack(shape.dump({True, 2}))

@@ -11,7 +11,6 @@ from langgraph.errors import ParentCommand
 from langgraph.types import Command, TracePolicy
 
 from schemakit.context import is_observed, isolated
-from schemakit.graph.execution.arguments import copy_of
 from schemakit.graph.execution.body import Body, TaskNode
 from schemakit.graph.execution.masking import hiding_secrets
 from schemakit.graph.execution.open_calls import ungrouped
@@ -20,6 +19,7 @@ from schemakit.graph.streams import shown
 from schemakit.graph.upstream import follow_edges, traced, without_task_ids
 from schemakit.graph.views import View
 from schemakit.modes import ASYNC, Mode
+from schemakit.schema.lending.copies import clone
 from schemakit.schema.lending.loan import LazyValues
 
 AnyRunnable = Runnable[Any, Any]
@@ -121,9 +121,7 @@ class NodeRunner(Body):
     def _shown(self, input: object, task: Task) -> object:
         if task.is_input:
             return shown(input, task.run.watched.show)
-        if type(input) is LazyValues:
-            return self.function.view.shown(input.originals, input.lend)
-        return copy_of(input, task.step.shown, objects=False)
+        return self.function.view.shown(input.originals, input.lend) if type(input) is LazyValues else clone(input)
 
     async def _write_shown(self, mode: Mode, task: Task, output: object, config: RunnableConfig) -> object:
         return await self._route(mode, task, _as_shown(task.admit(output), task), config)

@@ -6,7 +6,6 @@ from typing import Any
 
 from langgraph.errors import GraphInterrupt
 
-from schemakit.graph.execution.arguments import Copies
 from schemakit.schema.layout import Values
 from schemakit.schema.lending.commons import Commons
 from schemakit.schema.lending.loan import Replicas
@@ -33,16 +32,16 @@ class Superstep:
     """For each keyed memory that the step has used, the id of the task."""
     arguments: dict[int, object] = field(default_factory=dict)
     """What the first attempts at its `Send`s were given, by the id of the stored argument."""
-    shown: Copies = field(default_factory=dict)
-    """The parts of those arguments that callbacks have been shown."""
     keys_checked: bool = False
     sends_left: int = 0
     """About how many of its `Send`s have yet to end. None count once a task has failed."""
+    has_progressed: bool = False
+    """Whether a task has ended since the run last rested. One whose writes are cached never does."""
     on_failure: Callable[[], object] | None = None
 
     def note_end(self, error: BaseException | None = None) -> None:
         """An attempt at a task has ended, paused or failed."""
-        self.sends_left -= 1
+        self.sends_left, self.has_progressed = self.sends_left - 1, True
         if not isinstance(error, GraphInterrupt | None):
             self.sends_left = 0
             if self.on_failure:

@@ -97,7 +97,8 @@ def _keeps_its_dict(kind: Any) -> bool:
         return False
     if issubclass(kind, BaseModel):
         return structure_of(kind) == "model" and not kind.__private_attributes__
-    return structure_of(kind) == "record" and is_dataclass(kind) and not hasattr(kind, "__slots__")
+    is_ordinary = kind.__new__ is object.__new__ and not hasattr(kind, "__slots__")
+    return structure_of(kind) == "record" and is_dataclass(kind) and is_ordinary
 
 
 def _copy_dict(value: dict[Any, Any], objects: bool) -> dict[Any, Any]:

@@ -85,9 +85,9 @@ def _diff_lists(old: list[Any], new: list[Any]) -> Patch | None:
         return ["extend", new[len(old) :]] if filled else None
     if len(filled) > _MANY and _are_other_numbers(old, new):
         return ["set", new]
-    by_identity = dict(zip(map(id, map(old.__getitem__, left)), left, strict=True))
-    gone = sorted(map(by_identity.__getitem__, by_identity.keys() - map(id, map(new.__getitem__, filled))))
-    by_content = {pack(old[at]): at for at in reversed(gone)}
+    by_identity = {id(old[at]): at for at in left}
+    moved = {id(new[at]) for at in filled}
+    by_content = {pack(old[at]): at for at in reversed(left) if id(old[at]) not in moved}
     runs: list[list[Any]] = []
     done = 0
     for place in filled:

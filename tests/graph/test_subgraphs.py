@@ -277,3 +277,30 @@ def test_a_child_hands_up_a_list_that_contains_itself():
     inner = chain(Nested, write=writes(log=[ring])).compile()
     first, last = chain(Nested, inner=inner).compile().invoke({"log": ["in"]})["log"]
     assert first == "in" and last[0][0] is last[0]
+
+
+def paused_in_child(kind, lasts, **nodes):
+    """The child writes "first", and then asks beside these nodes."""
+    child = chain(Plain, kind=kind, first=writes(log=["first"]))
+    for name, node in {"ask": lambda state: {"log": [interrupt("?")]}, **nodes}.items():
+        child.add_node(name, node).add_edge("first", name)
+    graph = saved(chain(Plain, kind=kind, child=child.compile(checkpointer=lasts)))
+    graph.invoke({"log": []}, THREAD)
+    return graph, lambda: graph.get_state(THREAD, subgraphs=True).tasks[0].state
+
+
+@pytest.mark.parametrize("kind", [StateGraph, langgraph.StateGraph])
+def test_an_edit_of_a_paused_child_with_a_memory_outlasts_a_run_from_that_edit(kind):
+    graph, child = paused_in_child(kind, True)
+    graph.invoke(None, graph.update_state(child().config, {"log": ["edit"]}, as_node="first"))
+    assert graph.invoke(Command(resume="yes"), THREAD)["log"] == ["first", "edit", "yes"]
+
+
+@pytest.mark.parametrize("lasts", [None, True])
+def test_each_fork_at_a_childs_latest_checkpoint_keeps_what_it_has_made(lasts):
+    made = []
+    graph, child = paused_in_child(StateGraph, lasts, count=lambda state: made.append(1) or {"qty": len(made)})
+    for forks in (1, 2, 3):
+        graph.invoke(None, child().config)
+        assert child().values["qty"] == len(made) == forks + 1
+    assert graph.invoke(Command(resume="yes"), THREAD)["qty"] == 4

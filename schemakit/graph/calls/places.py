@@ -158,12 +158,11 @@ class Places:
         return {place.number: place for place in places if place}
 
     async def _is_edit_of(self, checkpoint: str | None) -> bool:
-        """Whether only edits lie between a checkpoint of the parent and the task's, which gives the task a new id."""
+        """Whether only edits and forks lie between a checkpoint of the parent and the task's. They change its id."""
         where = {"thread_id": self.task.thread, "checkpoint_ns": self.task.namespace}
         saved = await self._read(where | {"checkpoint_id": self.task.checkpoint})
-        return saved is not None and (await before_edits(self.mode, self.task.storage, saved)).checkpoint["id"] == (
-            checkpoint if saved.metadata.get("source") == "update" else None
-        )
+        origin = saved and await before_edits(self.mode, self.task.storage, saved, ("update", "fork"))
+        return origin is not None and origin is not saved and origin.checkpoint["id"] == checkpoint
 
     def _claim(self, taken: _Taken, place: Place) -> bool:
         with _claiming:

@@ -8,6 +8,7 @@ made them, so a call that is run again resumes its own work, and never takes its
 from __future__ import annotations
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import cast
 
@@ -39,9 +40,11 @@ def unstamped(metadata: CheckpointMetadata) -> CheckpointMetadata:
     return cast(CheckpointMetadata, {key: value for key, value in metadata.items() if key not in hidden})
 
 
-async def before_edits(mode: Mode, saver: RunStorage, saved: CheckpointTuple) -> CheckpointTuple:
-    """The nearest checkpoint that a run made. An edit has no receipt."""
-    while saved.parent_config and saved.metadata.get("source") == "update":
+async def before_edits(
+    mode: Mode, saver: RunStorage, saved: CheckpointTuple, sources: Container[object] = ("update",)
+) -> CheckpointTuple:
+    """The nearest checkpoint that has none of these `sources`, and so one that a run made. An edit has no receipt."""
+    while saved.parent_config and saved.metadata.get("source") in sources:
         if (parent := await mode.method(saver, "get_tuple", saved.parent_config)) is None:
             break
         saved = parent

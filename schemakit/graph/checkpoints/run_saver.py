@@ -212,7 +212,8 @@ class RunSaver(ThreadSaver):
             self._note_missing(where["thread_id"], where["checkpoint_ns"], where["checkpoint_id"])
         if saved and self.opened and where.get("checkpoint_id", "") is None:  # A fork asks whether it is the latest.
             # If so, LangGraph may run its tasks again in place, beside the stored writes of those that had finished.
-            is_spent = self.opened.finished and not (self._namespace or self._run.has_answers)
+            is_named = where.get("checkpoint_ns") in where.get("checkpoint_map", ())
+            is_spent = self.opened.finished and (is_named if self._namespace else not self._run.has_answers)
             return saved._replace(checkpoint=saved.checkpoint | {"id": ""}) if is_spent else saved
         return await self._start(mode, saved, forks=bool(where.get("checkpoint_id")))
 

@@ -19,7 +19,7 @@ from schemakit.graph.delivery import Delivery
 from schemakit.graph.edits import MemoryEdit, Supersteps
 from schemakit.graph.execution.run import GraphRun
 from schemakit.graph.execution.task import Task
-from schemakit.graph.pacing import rest, rest_after
+from schemakit.graph.pacing import WIDE, paced
 from schemakit.graph.snapshots import StoredGraph, levels
 from schemakit.graph.step_edit import edit_within_step
 from schemakit.graph.streams import ScreenedEvents, StreamView, owned, reshaper
@@ -141,9 +141,8 @@ class CompiledGraph(StoredGraph, ScreenedEvents):
                             seat.call.unread_since = given = monotonic()
                             yield reshape(chunk) if reshape else chunk
                             seat.call.unread_since = None
-                            if seconds := rest_after(run.latest_step, asked, given):
-                                drive(rest(SYNC, run.latest_step, seconds))
-                            asked = monotonic()
+                            if run.latest_step.sends_left >= WIDE:
+                                asked = drive(paced(SYNC, run.latest_step, asked, given))
                 except ParentCommand as raised:
                     raise run.for_parent(raised) from None
                 finally:
@@ -166,9 +165,8 @@ class CompiledGraph(StoredGraph, ScreenedEvents):
                             run.note_exit(closed)
                             raise
                         seat.call.unread_since = None
-                        if seconds := rest_after(run.latest_step, asked, given):
-                            await rest(ASYNC, run.latest_step, seconds)
-                        asked = monotonic()
+                        if run.latest_step.sends_left >= WIDE:
+                            asked = await paced(ASYNC, run.latest_step, asked, given)
             except ParentCommand as raised:
                 raise run.for_parent(raised) from None
             finally:

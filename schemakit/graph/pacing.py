@@ -17,7 +17,7 @@ from schemakit.schema.layout import Values
 UNREAD: Values = {"stream_mode": "updates", "lend": owned}
 """The options of an `invoke` whose caller reads the run, and not the output. Without chunks it could not rest."""
 
-_WIDE = 200
+WIDE = 200
 """With fewer tasks than this left, a look costs less than a task."""
 _REST = 40e-6
 """Seconds for each task that is left. Ending them takes longer than that, so the step as a whole loses no time."""
@@ -25,18 +25,18 @@ _LOOK = 300e-6
 """A chunk that comes sooner than this after it was asked for was waiting already."""
 
 
-def rest_after(step: Superstep, asked: float, given: float) -> float:
-    """How long to wait before asking for the next chunk, when the last was `asked` for and `given` at these times."""
-    if given - asked < _LOOK or step.sends_left < _WIDE or not step.has_progressed:
-        return 0
-    return max(0, given + step.sends_left * _REST - monotonic())
+async def paced(mode: Mode, step: Superstep, asked: float, given: float) -> float:
+    """Rest in a `WIDE` step, after a chunk that was `asked` for and `given` at these times. Gives the time after."""
+    if step.has_progressed and given - asked >= _LOOK:
+        await _rest(mode, step, given + step.sends_left * _REST - monotonic())
+    return monotonic()
 
 
-async def rest(mode: Mode, step: Superstep, seconds: float) -> None:
+async def _rest(mode: Mode, step: Superstep, seconds: float) -> None:
     """Wait so long, or until a task fails, since LangGraph goes on starting others until it has seen that."""
     failed: Any = asyncio.Event() if mode.is_async else threading.Event()
     step.on_failure, step.has_progressed = failed.set, False
-    if step.sends_left < _WIDE:
+    if seconds <= 0 or step.sends_left < WIDE:
         return
     if not mode.is_async:
         failed.wait(seconds)

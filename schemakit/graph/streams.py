@@ -138,7 +138,8 @@ def reshaper(
     """What to do to each chunk of a stream with these options, if anything. `keys` are the fields asked for."""
     definition, modes = view.definition, options["stream_mode"]
     typed = options.get("version") == "v2"
-    if not {"values", *_TASK_MODES} & ({modes} if isinstance(modes, str) else set(modes)):
+    is_unread = modes == "updates" and view.lend is owned
+    if is_unread or not {"values", *_TASK_MODES} & ({modes} if isinstance(modes, str) else set(modes)):
         return None
     if not isinstance(modes, str):  # Only for a list does LangGraph say which mode a chunk is of.
         options["stream_mode"] = list(modes)

@@ -14,7 +14,7 @@ from langgraph.types import CachePolicy, Command, Send
 from typing_extensions import TypedDict
 
 from schemakit import Plugin, ReactAgentState, StateGraph, Update, UpdateError
-from schemakit.graph.pacing import rest
+from schemakit.graph.pacing import _rest
 from schemakit.plugins import Approval
 from schemakit.reducers import upsert
 from schemakit.testing import call
@@ -200,7 +200,7 @@ def test_cached_tasks_cause_no_rest_in_the_steps_after_theirs(monkeypatch):
     builder.add_conditional_edges(START, lambda state: [Send("work", at) for at in (*range(1, 300), state["last"])])
     graph = builder.compile(cache=InMemoryCache())
     graph.invoke({"last": 0})
-    monkeypatch.setattr("schemakit.graph.compiled.rest", lambda *given: rests.append(given) or rest(*given))
+    monkeypatch.setattr("schemakit.graph.pacing._rest", lambda *given: rests.append(given) or _rest(*given))
     rests = []
     monkeypatch.setattr("schemakit.graph.pacing._LOOK", 0)
     graph.invoke({"last": -1})

@@ -43,7 +43,8 @@ def _our_approvals(stack: ExitStack, calls: int, turns: int) -> Work:
     tools = make_tools()
     approval = Approval([tool.__name__ for tool in tools])
     agent = Agent(Engine(Model(calls=calls), tools=tools), plugins=[approval], checkpointer=new_path())
-    paused = [stack.enter_context(agent).run("1", thread=unique()) for _ in range(turns * (ROUNDS + 1))]
+    stack.enter_context(agent)
+    paused = [agent.run("1", thread=unique()) for _ in range(turns * (ROUNDS + 1))]
 
     def finish(result: Any) -> int:
         while result.pending:

@@ -29,6 +29,7 @@ from schemakit.graph.execution.input import Inheritance as Inheritance
 from schemakit.graph.execution.masking import hiding_secrets as hiding_secrets
 from schemakit.graph.execution.open_calls import ungrouped as ungrouped
 from schemakit.graph.execution.run import GraphRun as GraphRun
+from schemakit.graph.execution.superstep import TaskPath as TaskPath
 from schemakit.graph.execution.task import BadAnswer as BadAnswer, Task as Task
 from schemakit.graph.pacing import UNREAD as UNREAD
 from schemakit.graph.sends import checked_key as checked_key

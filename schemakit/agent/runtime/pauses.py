@@ -157,8 +157,7 @@ def note_usage(raised: GraphInterrupt, spent: Mapping[str, Usage]) -> None:
 
 def paused_usage(pauses: Iterable[Interrupt]) -> dict[str, Usage]:
     """What the paused tasks have used, and the state does not hold yet."""
-    spent = (notes[_SPENT] for notes in map(_notes, pauses) if _SPENT in notes)
-    return {task: Usage(**used) for each in spent for task, used in each.items()}
+    return {task: Usage(**used) for pause in pauses for task, used in _notes(pause).get(_SPENT, {}).items()}
 
 
 def owed_usage(opened: Opened) -> dict[str, Usage]:

@@ -2,20 +2,18 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.types import Interrupt, Send
 
 from schemakit.agent.runtime.pauses import call_awaiting
-from schemakit.graph import Opened, command_writes_at, sends_at, with_sends
+from schemakit.graph import Opened, TaskPath, command_writes_at, sends_at, with_sends
 from schemakit.writes.draft import Batch
 
 STAND_IN = ":waiting"
 """What is sent to the one task that pauses for all the calls which wait, and so keeps their step from ending."""
-
-TaskPath = tuple[Any, ...]
 
 
 @dataclass(frozen=True)

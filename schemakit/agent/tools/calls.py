@@ -25,9 +25,9 @@ def send_calls(turn: Turn) -> AnyCommand | None:
 
 async def run_calls(turn: Turn, dispatcher: Dispatcher, sent: object) -> None:
     """Run the call that this task was `sent`, or else every call that has no result."""
-    task, calls = turn.task, turn.run.open_calls(turn.values)
     if turn.run.waiting and sent == STAND_IN:
-        task.pause_again(list(turn.run.waiting.pauses.values()))
+        turn.task.pause_again(list(turn.run.waiting.pauses.values()))
+    task, calls = turn.task, turn.run.open_calls(turn.values)
     for call in _calls_in(sent, calls) if task.context.was_sent else calls.values():
         task.draft.author = f"tool {call.get('name')!r}"
         config = turn.config | {"metadata": {**turn.config.get("metadata", {}), "lc_tool_call_id": call["id"]}}

@@ -15,6 +15,7 @@ from pydantic import TypeAdapter
 from schemakit.errors import UpdateError
 from schemakit.graph.calls.seat import Seat
 from schemakit.graph.checkpoints.memory import without_labels
+from schemakit.graph.child_edit import at_latest, continues_thread
 from schemakit.graph.delivery import Delivery
 from schemakit.graph.edits import MemoryEdit, Supersteps
 from schemakit.graph.execution.run import GraphRun
@@ -244,6 +245,10 @@ class CompiledGraph(StoredGraph, ScreenedEvents):
             else:
                 config = await seat.take_in_plain(whole, self, self.definition, input)
             merged = {**merged, "configurable": config["configurable"]}
+        elif (
+            input is None and not around.in_task and await continues_thread(seat.mode, self.given_saver(merged), merged)
+        ):
+            config, merged = at_latest(config or {}), at_latest(merged)
         return self._attached(config, merged, run)
 
     def _attached(

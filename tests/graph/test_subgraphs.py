@@ -289,11 +289,35 @@ def paused_in_child(kind, lasts, **nodes):
     return graph, lambda: graph.get_state(THREAD, subgraphs=True).tasks[0].state
 
 
-@pytest.mark.parametrize("kind", [StateGraph, langgraph.StateGraph])
-def test_an_edit_of_a_paused_child_with_a_memory_outlasts_a_run_from_that_edit(kind):
-    graph, child = paused_in_child(kind, True)
-    graph.invoke(None, graph.update_state(child().config, {"log": ["edit"]}, as_node="first"))
+@pytest.mark.parametrize(("kind", "lasts"), [(StateGraph, True), (StateGraph, None), (langgraph.StateGraph, True)])
+def test_an_edit_of_a_paused_child_outlasts_a_run_from_that_edit(kind, lasts, drive):
+    graph, child = paused_in_child(kind, lasts)
+    drive(graph).invoke(None, graph.update_state(child().config, {"log": ["edit"]}, as_node="first"))
     assert graph.invoke(Command(resume="yes"), THREAD)["log"] == ["first", "edit", "yes"]
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_run_from_an_edit_at_a_childs_breakpoint_goes_on_from_there(kind, depth, checkpointer):
+    inner = chain(Plain, kind=kind, first=writes(log=["first"]), last=writes(log=["last"]))
+    inner = inner.compile(interrupt_before=["last"])
+    inner = chain(Plain, middle=inner).compile() if depth == 2 else inner
+    graph = chain(Plain, child=inner).compile(checkpointer)
+    graph.invoke({"log": []}, THREAD)
+    paused = graph.get_state(THREAD, subgraphs=True)
+    for _ in range(depth):
+        paused = paused.tasks[0].state
+    edited = graph.update_state(paused.config, {"log": ["edit"]}, as_node="first")
+    assert graph.invoke(None, edited)["log"] == graph.get_state(THREAD).values["log"] == ["first", "edit", "last"]
+
+
+def test_a_fork_that_would_drop_an_edit_of_a_child_is_refused_and_an_answer_keeps_it():
+    graph, child = paused_in_child(StateGraph, None)
+    earlier = child().config
+    graph.invoke(Command(resume="yes"), THREAD)
+    edited = graph.update_state(earlier, {"log": ["edit"]}, as_node="first")
+    with pytest.raises(UpdateError, match="moved on from this edit of 'child'"):
+        graph.invoke(None, edited)
+    assert graph.invoke(Command(resume="no"), edited)["log"] == ["first", "edit", "no"]
 
 
 @pytest.mark.parametrize("lasts", [None, True])

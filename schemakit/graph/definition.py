@@ -198,6 +198,13 @@ class GraphDefinition:
             return {name: value for name, value in arg.items() if name not in self.layout.unstored}
         return arg
 
+    def stored_schema(self, schema: Values) -> Values:
+        """A pause's response schema, without what `loaded_schema` puts back."""
+        return schema
+
+    def loaded_schema(self, stored: Values) -> Values:
+        return stored
+
     def live_part(self, context: object) -> Values:
         """What a context may give to live fields. As in LangGraph, a cache ignores the rest of a `context_schema`."""
         if context is None:

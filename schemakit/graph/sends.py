@@ -124,7 +124,7 @@ def _given_in(state: object, definition: GraphDefinition) -> list[str]:
 def refuse_unstorable(
     sends: Iterable[types.Send], definition: GraphDefinition, author: str, serde: SerializerProtocol
 ) -> None:
-    """Each argument must come back from storage. What one shares with the one before it is checked once."""
+    """Each argument must come back from storage. What one shares with the one before it is converted once."""
     last: object = None
     for send in sends:
         arg = definition.without_untracked(send.arg.arg if type(send.arg) is Envelope else send.arg)
@@ -132,7 +132,7 @@ def refuse_unstorable(
             continue
         (shape, fresh), last = _not_shared(arg, last, definition.payloads), arg
         try:
-            check_size(fresh)
+            check_size(arg)
             with keeping(serde):
                 shape.load(shape.dump(fresh))
         except Misfit as misfit:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from langchain_core.messages import RemoveMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.serde.types import INTERRUPT
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command, StateUpdate
 
@@ -38,10 +39,14 @@ async def edit_within_step(
         return None
     saver = ThreadSaver(run.saver, run.saver.codec, run.around)
     latest = {"thread_id": run.thread, "checkpoint_ns": where.get("checkpoint_ns") or ""}
-    saved, opened = await saver.on_get_tuple(mode, {"configurable": latest}), saver.opened
-    if saved is None or opened is None or where.get("checkpoint_id") not in (None, saved.checkpoint["id"]):
+    stored = await saver.forward(mode, "get_tuple", {"configurable": latest})
+    if stored is None or where.get("checkpoint_id") not in (None, stored.config["configurable"]["checkpoint_id"]):
         return None
-    if not (opened.pauses or (definition.after_update and due_nodes(saved.checkpoint["channel_values"].items()))):
+    is_due = definition.after_update and due_nodes(stored.checkpoint.get("channel_values", {}).items())
+    if not (is_due or any(channel == INTERRUPT for _, channel, _ in stored.pending_writes or ())):
+        return None
+    saved, opened = await saver.on_get_tuple(mode, {"configurable": latest}), saver.opened
+    if saved is None or opened is None or not (is_due or opened.pauses):
         return None
     updates = list(updates_of(command, _EDITOR, plain=definition.layout.is_plain))
     if definition.after_update and any(_takes_back_calls(each, opened) for each in updates):

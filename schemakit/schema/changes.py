@@ -16,6 +16,7 @@ from schemakit.schema.checks import check_whole, checked_messages, copied, valid
 from schemakit.schema.codec.base import Misfit, SecretMisfit, Shape
 from schemakit.schema.codec.infer import default_of
 from schemakit.schema.codec.objects import is_holding
+from schemakit.schema.codec.records import noting_defaults
 from schemakit.schema.codec.wrappers import OrDefault
 from schemakit.schema.custom_reducers import UNSET, of_own_type, reduced
 from schemakit.schema.fields import Batched, ByChannel, FieldSpec
@@ -198,10 +199,11 @@ def _stored_change(spec: FieldSpec, op: Op, value: Any, state: Mapping[str, Any]
     value = _checked(spec, op, value, state, trusted)
     if op == "reduce":
         return Change(spec, op, *copied(spec.change_shape, value), spec.reducer)
-    value, plain = copied(spec.shape, value)
+    with noting_defaults() as filled:
+        value, plain = copied(spec.shape, value)
     if spec.reducer:
         check_whole(spec, value, state)
-    return Change(spec, op, read_only(value, spec.name), plain)
+    return Change(spec, op, read_only(value, spec.name), spec.shape.dump(value) if filled else plain)
 
 
 def _refuse_lone_model(spec: FieldSpec, value: object) -> None:

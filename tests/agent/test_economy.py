@@ -14,13 +14,13 @@ from langchain_core.outputs import ChatGenerationChunk
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_stream_writer
 
-from schemakit import Agent, Engine, Key, LLMState
+from schemakit import Agent, Engine, Key, LLMState, StateSchema
 from schemakit.events import Token
 from schemakit.graph import Task
 from schemakit.plugins import Keys
 from schemakit.testing import ScriptedModel, call
 from tests.agent.support import after_calling, briefs, echo, scripted, texts
-from tests.graph.support import no_garbage_collector
+from tests.graph.support import THREAD, chain, no_garbage_collector, saved
 
 
 @pytest.mark.parametrize("thread", [None, "t"])
@@ -35,6 +35,20 @@ def test_a_finished_run_is_freed_without_the_garbage_collector(drive, thread):
     with no_garbage_collector():
         drive(scripted([call("look"), "done"], look)).run("go", thread=thread)
         assert [each() for each in seen] == [None, None]
+
+
+def test_a_stored_run_with_a_reducer_of_your_own_is_freed_without_the_garbage_collector():
+    class Own(StateSchema):
+        log: Annotated[list[str], lambda old, new: old + new] = []
+
+    def note(state):
+        seen.append(weakref.ref(Task.current().run))
+        return {"log": ["noted"]}
+
+    seen = []
+    with no_garbage_collector():
+        saved(chain(Own, note=note)).invoke({}, THREAD)
+        assert seen[0]() is None
 
 
 def test_callbacks_are_shown_a_runs_input_as_its_fields(drive):

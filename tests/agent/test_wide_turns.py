@@ -19,6 +19,7 @@ from schemakit.plugins import Approval
 from schemakit.reducers import upsert
 from schemakit.testing import call
 from tests.agent.support import after_calling, ask, echo, results, scripted, texts
+from tests.storage.support import on, raw_bytes
 
 APPROVE = {"type": "approve"}
 
@@ -36,6 +37,14 @@ def test_a_resume_does_not_store_again_the_pauses_that_still_wait():
     first, *others = agent.run("go", thread="t").pending
     assert agent.resume("t", {first.id: {"type": "approve"}}).pending == agent.pending("t") == others
     assert stored.count("__interrupt__") == 5
+
+
+def test_an_approval_is_stored_without_the_schema_of_its_answers_and_comes_back_with_it(tmp_path):
+    graph = approving(*echoes(2), checkpointer=tmp_path / "t.db").graph
+    asked = graph.invoke({"messages": ["go"]}, on("t"))["__interrupt__"]
+    assert {pause.response_schema["title"] for pause in asked} == {"Approval"}
+    assert {pause.id: pause for pause in graph.get_state(on("t")).interrupts} == {pause.id: pause for pause in asked}
+    assert b"discriminator" not in raw_bytes(str(tmp_path / "t.db"))
 
 
 def test_items_that_parallel_tasks_add_are_combined_without_a_scan():

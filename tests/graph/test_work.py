@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from threading import Barrier
 from typing import Annotated, Any, get_args
+from uuid import UUID, uuid4
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
@@ -19,11 +20,15 @@ from typing_extensions import TypedDict
 
 from schemakit import StateGraph, StateSchema, UpdateError
 from schemakit.schema.codec.anything import Anything, Message
+from schemakit.schema.codec.containers import dump_entries
 from schemakit.schema.codec.records import Record
 from schemakit.schema.internals import new_model
 from schemakit.schema.lending.copies import attributes_of, tree_copy
 from schemakit.schema.lending.loan import Replicas
+from schemakit.schema.limits import MAX_BYTES
 from schemakit.schema.validators import checker
+from schemakit.storage.format.patches import _diff_lists
+from schemakit.storage.format.payloads import dump_payload
 from schemakit.writes.live_marks import LiveMarks, parts_in
 from tests.graph.support import THREAD, chain, counting_calls, fan, nothing, saved, writes
 from tests.storage.support import noise, sql
@@ -83,6 +88,31 @@ def test_saving_a_whole_value_converts_only_what_is_new(name):
         return calls.total()
 
     assert 0 < dumps(6) - dumps(1) < 50
+
+
+def test_a_whole_value_is_converted_and_compared_once_for_its_write_and_its_checkpoint():
+    def calls(**update):
+        graph = loop(writes(**update)).compile(":memory:")
+        with counting_calls(dump_entries, _diff_lists) as calls:
+            graph.invoke({"left": 1, "rows": [{"at": 0}]}, THREAD, durability="sync")
+        return calls
+
+    assert calls(rows=[{"at": 1}]) - calls() == {"dump_entries": 1, "_diff_lists": 1}
+
+
+def test_a_default_that_the_gate_has_filled_in_is_what_a_reload_gives():
+    class Note(BaseModel):
+        id: UUID = Field(default_factory=uuid4)
+
+    class Notes(StateSchema):
+        notes: list[Note] = []
+
+    def write(state):
+        del (note := Note()).id
+        return {"notes": [note]}
+
+    graph = saved(chain(Notes, write=write))
+    assert graph.invoke({}, THREAD, durability="sync")["notes"] == graph.get_state(THREAD).values["notes"]
 
 
 @restating
@@ -249,6 +279,39 @@ def test_sends_that_share_a_value_each_resume_with_their_own_argument():
     pauses = graph.invoke({"left": 0}, THREAD)["__interrupt__"]
     graph.invoke(Command(resume={pause.id: "yes" for pause in pauses}), THREAD)
     assert sorted(seen) == sorted(map(repr, arguments))
+
+
+@dataclass
+class Undeclared:
+    at: int
+    rows: list
+
+
+def test_what_sends_of_an_undeclared_class_share_comes_back_with_each():
+    def work(job):
+        interrupt("Go on?")
+        seen.append(job)
+
+    seen, rows = [], [Undeclared(0, [])]
+    jobs = [Undeclared(1, rows), Undeclared(2, rows), Undeclared(3, [*rows, 4])]
+    graph = sending(lambda state: jobs, work)
+    pauses = graph.invoke({"left": 0}, THREAD)["__interrupt__"]
+    graph.invoke(Command(resume={pause.id: "yes" for pause in pauses}), THREAD)
+    assert sorted(seen, key=lambda job: job.at) == jobs
+
+
+def test_a_send_is_converted_once_for_its_write_and_its_checkpoint():
+    graph = sending(lambda state: [{"left": at} for at in range(3)], nothing)
+    with counting_calls(dump_payload) as calls:
+        graph.invoke({"left": 0}, THREAD, durability="sync")
+    assert calls.total() == 3
+
+
+def test_the_limit_on_a_send_counts_what_it_shares_with_the_one_before():
+    half = "x" * (MAX_BYTES // 2 + 1)
+    graph = sending(lambda state: [{"texts": {"a": half}}, {"texts": {"a": half, "b": half}}], nothing)
+    with pytest.raises(UpdateError, match="at most 32 MiB"):
+        graph.invoke({"left": 0}, THREAD)
 
 
 def test_a_later_send_is_refused_for_what_it_alone_holds():

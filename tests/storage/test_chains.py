@@ -5,6 +5,7 @@ from typing import Annotated
 import pytest
 from hypothesis import given, strategies as st
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START
 from langgraph.types import Command, interrupt
 
@@ -14,6 +15,7 @@ from schemakit.schema.codec.anything import ANY
 from schemakit.schema.codec.containers import Items, pack, unpack
 from schemakit.storage.format.patches import diff, patched
 from schemakit.storage.format.records import SPAN
+from schemakit.storage.format.values import load_values
 from tests.graph.support import counting_calls
 from tests.storage.support import agent_with, on, said
 
@@ -87,6 +89,20 @@ def counter(checkpointer):
 
     builder = StateGraph(Count).add_node(step).add_edge(START, "step")
     return builder.add_conditional_edges("step", lambda state: "step" if state.steps else END).compile(checkpointer)
+
+
+def test_a_state_within_a_span_is_read_without_the_writes_of_earlier_checkpoints(tmp_path):
+    counter(tmp_path / "t.db").invoke({"steps": 20}, on("t"))
+    with counting_calls(SqliteSaver.get_tuple, SqliteSaver.list) as calls:
+        assert len(counter(tmp_path / "t.db").get_state(on("t")).values["seen"]) == 20
+    assert calls == {"SqliteSaver.get_tuple": 1}
+
+
+def test_an_edit_between_steps_reads_the_state_once(tmp_path):
+    (graph := counter(tmp_path / "t.db")).invoke({"steps": 2}, on("t"))
+    with counting_calls(load_values) as calls:
+        graph.update_state(on("t"), {"label": "edited"})
+    assert calls.total() == 1
 
 
 def test_every_checkpoint_of_a_chain_of_several_spans_reads_back(database):

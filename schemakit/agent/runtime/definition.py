@@ -9,7 +9,7 @@ from schemakit.agent.build.assembly import Assembly
 from schemakit.agent.build.state import RunRecord
 from schemakit.agent.runtime.absent import refuse_absent_children
 from schemakit.agent.runtime.handle import Dispatch, ToolHandle
-from schemakit.agent.runtime.pauses import REVIEW, asked_at, owed_usage
+from schemakit.agent.runtime.pauses import REVIEW, asked_at, owed_usage, with_answer_schema, without_answer_schema
 from schemakit.engine.providers.replies import calls_of, last_exchange, open_calls
 from schemakit.engine.usage import Usage
 from schemakit.errors import StoredStateError, UpdateError, suggest
@@ -52,6 +52,12 @@ class EquippedDefinition(GraphDefinition):
         for usage in owed if "usage" in values and self.layout.held["usage"].owner else ():
             values["usage"] += usage
         return self.layout.state(values, {**dict.fromkeys(self.layout.live), **self.supplied})
+
+    def stored_schema(self, schema: Values) -> Values:
+        return without_answer_schema(schema)
+
+    def loaded_schema(self, stored: Values) -> Values:
+        return with_answer_schema(stored)
 
     def live_only(self, fields: Values) -> Values:
         return {name: read_only(value, name) for name, value in fields.items() if name in self.layout.live}

@@ -103,6 +103,17 @@ def _answer_schema() -> Values:
     return _ANSWERS.json_schema() | {_APPROVAL: True}
 
 
+def without_answer_schema(schema: Values) -> Values:
+    """That is the same for every approval, and each resume reads all the pauses of its step."""
+    if _APPROVAL not in schema:
+        return schema
+    return {key: part for key, part in schema.items() if key == _APPROVAL or key not in _answer_schema()}
+
+
+def with_answer_schema(stored: Values) -> Values:
+    return _answer_schema() | stored if _APPROVAL in stored else stored
+
+
 def checked_answer(answer: object, tool: Tool) -> Answer:
     try:
         checked = _ANSWERS.validate_python(answer)

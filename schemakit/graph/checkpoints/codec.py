@@ -30,6 +30,8 @@ class Codec:
     def __init__(self, definition: GraphDefinition, mask: Callable[[str], str] = str) -> None:
         self.definition, self.mask = definition, mask
         self._sent = Series(definition.payloads)
+        self._written: dict[int, tuple[Send, object]] = {}
+        """By id, the `Send`s that have been stored as a task's writes, and are yet to be stored in a checkpoint."""
 
     def dump(self, channel: str, value: object, link: Link | None, known: Values = EMPTY) -> object:
         """`known` holds values whose form is in the link."""
@@ -40,10 +42,14 @@ class Codec:
             return dump_batch(self.definition.layout, batch.author, batch.changes, link, known)
         if channel == START and isinstance(value, Command):  # Its update is stored apart, as a write.
             return {"goto": [to if isinstance(to, str) else self._dump_send(to) for to in targets_of(value)]}
+        if channel == TASKS and isinstance(value, Send):
+            self._written[id(value)] = value, (stored := self._dump_send(value))
+            return stored
         if channel == TASKS:
-            return _each(self._dump_send, value)
+            written, self._written = self._written, {}
+            return _each(lambda send: written[id(send)][1] if id(send) in written else self._dump_send(send), value)
         if channel == INTERRUPT:
-            return _each(lambda pause: _with_value(pause, self._dump_payload(pause.value)), value)
+            return _each(self._dump_pause, value)
         return self.mask(repr(value)) if channel == ERROR else self._dump_payload(value)
 
     def load(self, channel: str, value: object, link: Link | None) -> object:
@@ -84,10 +90,13 @@ class Codec:
         arg = Envelope(*arg) if arg is not stored and "envelope" in stored else arg
         return Send(send["to"], arg, timeout=TimeoutPolicy(**send["timeout"]) if "timeout" in send else None)
 
+    def _dump_pause(self, pause: Interrupt) -> Interrupt:
+        return _converted(pause, self._dump_payload, self.definition.stored_schema)
+
     def _load_pause(self, pause: Interrupt | Values) -> Interrupt:
         if isinstance(pause, dict):  # LangGraph's server reads every stored object as JSON.
             pause = Interrupt(pause["value"], pause["id"], response_schema=pause.get("response_schema"))
-        return _with_value(pause, self._load_payload(pause.value))
+        return _converted(pause, self._load_payload, self.definition.loaded_schema)
 
     def _dump_payload(self, value: object, shape: Shape | None = None) -> Any:
         is_plain_text = type(value) is str and value.isascii() and "\0" not in value
@@ -101,5 +110,6 @@ def _each(convert: Callable[[Any], object], value: object) -> object:
     return [convert(item) for item in value] if isinstance(value, list | tuple) else convert(value)
 
 
-def _with_value(pause: Interrupt, value: object) -> Interrupt:
-    return Interrupt(value, pause.id, response_schema=pause.response_schema)
+def _converted(pause: Interrupt, value: Callable[[object], object], schema: Callable[[Values], Values]) -> Interrupt:
+    given = pause.response_schema
+    return Interrupt(value(pause.value), pause.id, response_schema=schema(given) if type(given) is dict else given)

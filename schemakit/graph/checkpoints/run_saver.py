@@ -181,6 +181,7 @@ class RunSaver(ThreadSaver):
         redact = self._redaction_below()
         self._redaction_below = lambda: redact  # A child that was left running may still save.
         del self._run
+        self._unfinished = None  # Its config leads to the run.
         self.codec = Codec(self.codec.definition)
 
     def _start_of_call(self, latest: Link) -> Link:

@@ -139,9 +139,12 @@ class Anything(Shape):
         return fits[0]
 
     def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
-        if type(value) is type(old) and tag_of(old_plain) == "class" and (known := self.known.get(type(value))):
+        if type(value) is type(old) and (tag := tag_of(old_plain)) in ("class", INSTANCE):
             with suppress(Misfit), noting_misses():
-                return old_plain | {"v": known.redump(value, old, old_plain["v"])}
+                if tag == INSTANCE:
+                    return _INSTANCE.redump(value, old, old_plain)
+                if known := self.known.get(type(value)):
+                    return old_plain | {"v": known.redump(value, old, old_plain["v"])}
         shape = self.list if kind_of(value) is list else self.dict if kind_of(value) is dict else None
         return shape.redump(value, old, old_plain) if shape else self.dump(value)
 

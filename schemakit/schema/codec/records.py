@@ -1,7 +1,7 @@
 """The user's own classes. Each is stored as its fields or its value, and rebuilt without calling its code."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence, Set
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import date, time, timedelta
@@ -29,15 +29,18 @@ _NOTHING: Mapping[str, Any] = {}
 _UNCHANGING = (str, bytes, int, float, Decimal, UUID, date, time, timedelta, Enum, PurePath, NoneType)
 
 
-@contextmanager
-def noting_defaults() -> Iterator[list[str]]:
-    """Collects the fields that loading fills from their defaults. A value that has one must be stored afresh."""
-    names: list[str] = []
-    token = _filled.set(names)
-    try:
-        yield names
-    finally:
-        _filled.reset(token)
+class noting_defaults:
+    """A context that collects the fields which loading fills from their defaults. Such a value is stored afresh."""
+
+    __slots__ = ("_token",)
+
+    def __enter__(self) -> list[str]:
+        names: list[str] = []
+        self._token = _filled.set(names)
+        return names
+
+    def __exit__(self, *error: object) -> None:
+        _filled.reset(self._token)
 
 
 @dataclass(eq=False)

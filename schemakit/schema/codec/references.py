@@ -46,6 +46,11 @@ class Instance(Shape):
             plain["serial"] = serial
         return plain | {"of": arguments} if arguments else plain
 
+    def redump(self, value: Any, old: Any, old_plain: Any) -> Any:
+        if type(value) is not type(old) or tag_of(old_plain) != INSTANCE or "of" in old_plain:
+            return self.dump(value)
+        return old_plain | {"v": Instance.shape_of(type(value)).redump(value, old, old_plain["v"])}
+
     def load(self, plain: Any) -> Any:
         if tag_of(plain) != INSTANCE:
             return load_held(self, Held(load_object(plain)) if tag_of(plain) == "serialized" else plain, self.bases)

@@ -24,7 +24,7 @@ from schemakit.storage.backends.hold import Hold
 from schemakit.storage.backends.memory_catalog import SaverCatalog
 from schemakit.storage.backends.pruning import detach_latest
 from schemakit.storage.backends.recent import Gap, Recent
-from schemakit.storage.format.records import SPAN, RecordReader, packed_in
+from schemakit.storage.format.records import RecordReader, packed_in
 
 Lock = Callable[[str, Hold], None]
 
@@ -139,7 +139,7 @@ class Store(Bridge):
 
     def reader(self, saver: BaseCheckpointSaver[Any]) -> RecordReader:
         """A reader of the states in `saver`, which leads to this store."""
-        return RecordReader(saver, anchors=self._anchors)
+        return RecordReader(saver, earlier=self._earlier)
 
     async def recall(self, mode: Mode, saver: BaseCheckpointSaver[Any], saved: CheckpointTuple) -> RecordReader:
         """A reader that starts from what this process stored last, if anyone could still read that."""
@@ -152,8 +152,10 @@ class Store(Bridge):
                 reader.start_from(link, between)
         return reader
 
-    async def _anchors(self, mode: Mode, anchor: CheckpointTuple, count: int) -> list[CheckpointTuple]:
-        return await self._fill(mode, _gap_before(anchor)._replace(reach=count * SPAN, every=SPAN)) or []
+    async def _earlier(
+        self, mode: Mode, saved: CheckpointTuple, count: int, every: int
+    ) -> list[CheckpointTuple] | None:
+        return await self._fill(mode, _gap_before(saved)._replace(reach=count * every, every=every))
 
     def prune(self, thread_ids: Sequence[str], **options: Any) -> None:
         drive(self._prune(SYNC, thread_ids, options))

@@ -1,8 +1,6 @@
 """The errors for rows that are damaged or gone."""
 
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from schemakit.errors import StoredStateError
 
@@ -11,14 +9,20 @@ _INVALID_PARAMETER = "22023"
 """PostgreSQL's error for stored JSON of a kind that the saver's query cannot work on."""
 
 
-@contextmanager
-def refusing_damage(checkpoint_id: str) -> Iterator[None]:
-    try:
-        yield
-    except StoredStateError:
-        raise
-    except _MALFORMED as error:
-        raise StoredStateError(f"checkpoint {checkpoint_id} is damaged. Restore it from a backup.") from error
+class refusing_damage:
+    """A context in which malformed data is the damage of this checkpoint."""
+
+    __slots__ = ("_id",)
+
+    def __init__(self, checkpoint_id: str) -> None:
+        self._id = checkpoint_id
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, _MALFORMED) and not isinstance(error, StoredStateError):
+            raise StoredStateError(f"checkpoint {self._id} is damaged. Restore it from a backup.") from error
 
 
 def as_read_error(error: Exception, thread: object) -> Exception:

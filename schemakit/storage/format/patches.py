@@ -4,8 +4,9 @@
 is `[start, stop]` for a slice of the old list, or `[item]` for a new item.
 """
 
-from itertools import chain, takewhile
-from operator import eq, is_
+from collections.abc import Mapping
+from itertools import chain, compress, count, takewhile
+from operator import eq, is_not
 from typing import Any
 
 from schemakit.schema.codec.containers import changed_places, fresh_items, pack
@@ -24,7 +25,7 @@ def diff(old: Any, new: Any) -> Patch | None:
     if type(old) is not kind:
         return ["set", new]
     if kind is dict:
-        return _diff_dicts(old, new)
+        return diff_dicts(old, new)
     if kind is list:
         return _diff_lists(old, new)
     if old == new and (kind is not float or pack(old) == pack(new)):
@@ -55,8 +56,8 @@ def patched(old: Any, patch: Patch | None) -> Any:
     return new
 
 
-def _diff_dicts(old: dict[Any, Any], new: dict[Any, Any]) -> Patch | None:
-    """A key that has moved is removed and added again, which takes no copy of its value."""
+def diff_dicts(old: dict[Any, Any], new: dict[Any, Any], known: Mapping[Any, Patch | None] = {}) -> Patch | None:
+    """Some keys' patches may be `known`. A key that has moved is removed and added again, with no copy of its value."""
     removed, items = dict[Any, None](), fresh_items(old, new)
     if items is None:
         rest = iter(old)
@@ -68,7 +69,7 @@ def _diff_dicts(old: dict[Any, Any], new: dict[Any, Any]) -> Patch | None:
     for key, value in fresh:
         if key not in old:
             changes[key] = ["set", value]
-        elif (patch := diff(old[key], value)) or key in removed:
+        elif (patch := known[key] if key in known else diff(old[key], value)) or key in removed:
             changes[key] = patch
     return ["keys", changes, list(removed)] if changes or removed else None
 
@@ -85,9 +86,9 @@ def _diff_lists(old: list[Any], new: list[Any]) -> Patch | None:
         return ["extend", new[len(old) :]] if filled else None
     if len(filled) > _MANY and _are_other_numbers(old, new):
         return ["set", new]
-    by_identity = {id(old[at]): at for at in left}
-    moved = {id(new[at]) for at in filled}
-    by_content = {pack(old[at]): at for at in reversed(left) if id(old[at]) not in moved}
+    by_identity = dict(zip(map(id, map(old.__getitem__, reversed(left))), reversed(left), strict=True))
+    gone = sorted(map(by_identity.__getitem__, by_identity.keys() - map(id, map(new.__getitem__, filled))))
+    by_content = {pack(old[at]): at for at in reversed(gone)}
     runs: list[list[Any]] = []
     done = 0
     for place in filled:
@@ -113,7 +114,7 @@ def _diff_lists(old: list[Any], new: list[Any]) -> Patch | None:
 def _same_from(old: list[Any], start: int, new: list[Any], place: int) -> int:
     """How many of the very same items follow one another from these places."""
     items = map(old.__getitem__, range(start, len(old))), map(new.__getitem__, range(place, len(new)))
-    return sum(takewhile(bool, map(is_, *items)))
+    return next(compress(count(), map(is_not, *items)), min(len(old) - start, len(new) - place))
 
 
 def _are_other_numbers(old: list[Any], new: list[Any]) -> bool:

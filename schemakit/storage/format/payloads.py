@@ -15,7 +15,8 @@ from schemakit.schema.codec.objects import holds_secret, keeping
 from schemakit.schema.codec.references import INSTANCE
 
 MARK = "$schemakit"
-_REFERENCE = pack(TAG) + pack(INSTANCE)
+_TAG = pack(TAG)
+_REFERENCE = _TAG + pack(INSTANCE)
 
 
 class Series(Shape):
@@ -38,7 +39,8 @@ def dump_payload(declared: Shape, value: Any) -> Any:
             if _REFERENCE not in packed:
                 return {MARK: packed}
             with suppress(Misfit, TypeError):  # A model that is a key or in a set has no plain stand-in.
-                typed = _without_references(ANY.dump(simplified(value)))
+                typed = ANY.dump(simplified(value))
+                typed = _without_references(typed) if _TAG in pack(typed) else typed
             return {MARK: pack(typed), "typed": packed}
     except Misfit as misfit:
         if isinstance(misfit, LiveMisfit) or holds_secret(value):

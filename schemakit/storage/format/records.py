@@ -21,7 +21,7 @@ from schemakit.modes import Mode
 from schemakit.schema.codec.containers import pack, unpack
 from schemakit.storage.format.compact import expanded
 from schemakit.storage.format.damage import gone, overwritten, refusing_damage
-from schemakit.storage.format.patches import Patch, diff, patched
+from schemakit.storage.format.patches import Patch, diff, diff_dicts, patched
 
 STATE = "__state__"
 """The one channel that holds a state."""
@@ -43,8 +43,16 @@ _REMEMBERED_LINKS = 3 * SPAN
 _PARTS = {"id", "ts", "channel_values", "channel_versions", "versions_seen"}
 
 Plain = dict[str, Any]
-Anchors = Callable[[Mode, CheckpointTuple, int], Awaitable[list[CheckpointTuple]]]
-"""Fetches so many of every `SPAN`th checkpoint before an anchor. In a thread without forks, those are its bases."""
+Earlier = Callable[[Mode, CheckpointTuple, int, int], Awaitable[list[CheckpointTuple] | None]]
+"""Fetches so many checkpoints before one, so far apart, without their writes. None if it has no quick way to."""
+
+
+class Successor(NamedTuple):
+    """A value that a write gives a field, with its plain form and the patch that leads to that."""
+
+    value: object
+    plain: Any
+    patch: Patch | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +74,8 @@ class Link:
     """The weight at which to see whether storing the whole state would be much shorter."""
     records: tuple[tuple[str, bytes], ...] = ()
     """The id and the record of each checkpoint of the chain that a reader crosses, and last of this one."""
+    successors: dict[str, Successor] = field(default_factory=dict, compare=False)
+    """By field, what the writes beside this checkpoint have worked out, and the next record need not."""
 
 
 class Lender(NamedTuple):
@@ -94,6 +104,8 @@ def next_record(
 ) -> tuple[bytes, Link]:
     base = parent if parent is None or parent.offset + 1 < SPAN else parent.anchor
     record: dict[str, Any] = {"version": version}
+    if successors := parent.successors.copy() if parent else {}:
+        parent.successors.clear()  # type: ignore[union-attr]  # An anchor is kept for a whole span.
     if base and list(base.plain) != list(plain)[: len(base.plain)]:  # The order of fields is not worth storing.
         plain = {name: plain[name] for name in base.plain if name in plain} | plain
     own, lent = plain, {}
@@ -104,7 +116,8 @@ def next_record(
         size = len(pack(plain))
         record |= {"patch": ["set", own], "weight": size, "limit": 2 * size}
     elif base is parent:
-        record |= {"base": base.id, "offset": base.offset + 1, "patch": diff(base.plain, own)}
+        known = {name: each.patch for name, each in successors.items() if own.get(name) is each.plain}
+        record |= {"base": base.id, "offset": base.offset + 1, "patch": diff_dicts(base.plain, own, known)}
     else:
         patch = diff(base.plain, own)
         record |= {"base": base.id, "patch": patch, "weight": base.weight + len(pack(patch)), "limit": base.limit}
@@ -186,9 +199,9 @@ class RecordReader:
         self,
         saver: BaseCheckpointSaver[Any],
         known: list[CheckpointTuple] | None = None,
-        anchors: Anchors | None = None,
+        earlier: Earlier | None = None,
     ) -> None:
-        self._saver, self._anchors = saver, anchors
+        self._saver, self._earlier = saver, earlier
         self._saved = {_id_of(saved): saved for saved in known or ()}
         self._links: dict[str, Link] = {}
         """The latest few that were built, since each has its own copy of every list that has grown."""
@@ -258,13 +271,15 @@ class RecordReader:
     async def _base_of(self, mode: Mode, saved: CheckpointTuple, record: dict[str, Any]) -> CheckpointTuple:
         where = {key: saved.config["configurable"][key] for key in ("thread_id", "checkpoint_ns")}
         if record["base"] not in self._saved and (offset := record.get("offset", 0)) > 2:
-            found = await listed(mode, self._saver, {"configurable": where}, before=saved.config, limit=offset)
+            if (found := self._earlier and await self._earlier(mode, saved, offset, 1)) is None:
+                found = await listed(mode, self._saver, {"configurable": where}, before=saved.config, limit=offset)
             self._saved |= {_id_of(each): each for each in found}
-        elif record["base"] not in self._saved and "offset" not in record and self._anchors:
-            self._anchors_at_once *= 8
-            self._saved |= {_id_of(each): each for each in await self._anchors(mode, saved, self._anchors_at_once)}
-            if record["base"] not in self._saved:  # The thread has forks, which may spoil the next guess too.
-                self._anchors = None
+        elif record["base"] not in self._saved and "offset" not in record and self._earlier:
+            self._anchors_at_once *= 8  # In a thread without forks, every `SPAN`th checkpoint is an anchor's base.
+            found = await self._earlier(mode, saved, self._anchors_at_once, SPAN)
+            self._saved |= {_id_of(each): each for each in found or ()}
+            if record["base"] not in self._saved:  # Forks may spoil the next guess too.
+                self._earlier = None
         return await self._fetch(mode, saved, record["base"], where["checkpoint_ns"])
 
     async def _fetch(self, mode: Mode, beside: CheckpointTuple, checkpoint_id: str, namespace: str) -> CheckpointTuple:

@@ -13,7 +13,7 @@ from schemakit.schema.readonly import read_only
 from schemakit.schema.reducers import BY_NAME
 from schemakit.storage.format.marks import owned_in
 from schemakit.storage.format.patches import diff, patched
-from schemakit.storage.format.records import Link, Plain
+from schemakit.storage.format.records import Link, Plain, Successor
 from schemakit.storage.format.upgrades import WHOLE, Write, changed_between
 from schemakit.storage.format.values import loaded_value, migrate
 
@@ -28,7 +28,7 @@ def dump_batch(layout: Layout, author: str, changes: Iterable[Change], link: Lin
     """
     stored = [change for change in changes if change.spec.stored]
     if link and link.version == layout.version:
-        writes = [_as_patch(dump_change(_redumped(change, link, known)), link) for change in stored]
+        writes = [_as_patch(_redumped(change, link, known), link) for change in stored]
     else:
         writes = [dump_change(change) for change in stored]
     return pack([layout.version, author, writes])
@@ -76,12 +76,15 @@ def _redumped(change: Change, link: Link, known: Values) -> Change:
     return replace(change, plain=change.shape.redump(change.value, known[name], link.plain[name]))
 
 
-def _as_patch(write: Write, link: Link) -> Write:
+def _as_patch(change: Change, link: Link) -> Write:
     """A whole value is much like the one that it replaces, and a child's input is much like its lender's state."""
-    name, op, plain = write
+    name, op, plain = write = dump_change(change)
     old = (link.plain or link.lent).get(name)
     if type(old) in (list, dict, str, bytes) and (op in WHOLE or not link.plain):
-        return [name, op + _BY_PATCH, diff(old, plain)]
+        patch = diff(old, plain)
+        if change.reducer is None and link.plain:
+            link.successors[name] = Successor(change.value, plain, patch)
+        return [name, op + _BY_PATCH, patch]
     if restates(plain, old) and len(pack(patch := diff(old, plain))) < len(pack(plain)):
         return [name, op + _BY_PATCH, patch]
     return write

@@ -159,7 +159,7 @@ def _lent_change(
     if spec.reducer is messages:  # An id that is there twice, or a removal, takes effect.
         items = messages.reduce([], items)
     check_whole(spec, items, state)
-    return Change(spec, op, read_only(items, spec.name), DEFERRED)
+    return Change(spec, op, lent.sealed(items), DEFERRED)
 
 
 def _depth_of(spec: FieldSpec, value: object) -> int | None:

@@ -52,11 +52,11 @@ def reduced(
         return new if old is UNSET else reducer(writable(old), new)
     # Checked items are lent like those that the field holds, so that they too need no second check.
     is_joined = is_checked and spec.collection_shape is not None and kind_of(old) is type(new) is list
-    lent = pool.take(spec.name, old + new if is_joined else old)
+    lent = pool.take(spec.name, old, new if is_joined else None)
     try:
         mine = lent.value[: len(old)] if is_joined else lent.value
         written = lent.value[len(old) :] if is_joined else clone(new, objects=pool.stored)
-        held = _parts_of(mine)
+        held = [] if is_checked else _parts_of(mine)
         value = written if old is UNSET else reducer(mine, written)
         if lent.check({id(lent.value)} if has_large_parts(spec, lent) else ()):
             if lent.is_original and (lent.dirty or lent.value is old):  # A step may apply a write more than once.
@@ -64,7 +64,7 @@ def reduced(
                 raise Misfit("its reducer changed in place a value that contains itself. Return a new value")
             lent.revalidate()
         if (whole := from_lent(spec, value, state, lent, is_checked)) is not None:
-            return whole
+            return lent.sealed(whole)
         if not is_checked:
             given = [written, *_parts_of(written)] if not is_same(_parts_of(value), held) else []
             value = validated(spec, lambda value, state: _checked_parts(spec, value, held, given, state), value, state)

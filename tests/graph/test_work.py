@@ -20,12 +20,13 @@ from typing_extensions import TypedDict
 
 from schemakit import StateGraph, StateSchema, UpdateError
 from schemakit.schema.codec.anything import Anything, Message
-from schemakit.schema.codec.containers import dump_entries
+from schemakit.schema.codec.containers import changed_places, dump_entries
 from schemakit.schema.codec.records import Record
 from schemakit.schema.internals import new_model
 from schemakit.schema.lending.copies import attributes_of, tree_copy
 from schemakit.schema.lending.loan import Replicas
 from schemakit.schema.limits import MAX_BYTES
+from schemakit.schema.readonly import read_only
 from schemakit.schema.validators import checker
 from schemakit.storage.format.patches import _diff_lists
 from schemakit.storage.format.payloads import dump_payload
@@ -98,6 +99,35 @@ def test_a_whole_value_is_converted_and_compared_once_for_its_write_and_its_chec
         return calls
 
     assert calls(rows=[{"at": 1}]) - calls() == {"dump_entries": 1, "_diff_lists": 1}
+
+
+@pytest.mark.parametrize("is_reduced", [False, True], ids=["whole", "own reducer"])
+def test_a_list_that_is_made_of_its_last_value_is_searched_once_a_step(is_reduced):
+    class Log(StateSchema):
+        rows: Annotated[list[dict], lambda old, new: old + new] if is_reduced else list[dict] = []
+        left: int = 0
+
+    def searches(steps):
+        def step(state):
+            return {"rows": [*(() if is_reduced else state.rows), {"at": state.left}], "left": state.left - 1}
+
+        builder = chain(Log, step=step).add_conditional_edges("step", lambda state: "step" if state.left else END)
+        with counting_calls(changed_places) as calls:
+            rows = builder.compile().invoke({"rows": [{"at": 0}], "left": steps})["rows"]
+        assert [row["at"] for row in rows] == [0, *range(steps, 0, -1)]
+        return calls.total()
+
+    assert searches(5) - searches(2) == 3
+
+
+def test_an_item_that_is_changed_after_a_write_was_made_of_it_is_copied_afresh():
+    first = read_only([{"at": 0}, {"at": 1}], "rows")
+    (replica := Replicas().take("rows", first)).check()
+    second = replica.sealed(replica.with_originals([*replica.value, {"at": 2}])[0])
+    replica.value[0]["at"] = "changed"
+    replica.check()
+    replica.abandon()
+    assert replica.follow(second) == [{"at": 0}, {"at": 1}, {"at": 2}]
 
 
 def test_a_default_that_the_gate_has_filled_in_is_what_a_reload_gives():
@@ -301,9 +331,10 @@ def test_what_sends_of_an_undeclared_class_share_comes_back_with_each():
 
 
 def test_a_send_is_converted_once_for_its_write_and_its_checkpoint():
-    graph = sending(lambda state: [{"left": at} for at in range(3)], nothing)
+    builder = chain(Desk, send=nothing).add_node("work", nothing)
+    graph = saved(builder.add_conditional_edges("send", lambda state: [Send("work", {"left": at}) for at in range(3)]))
     with counting_calls(dump_payload) as calls:
-        graph.invoke({"left": 0}, THREAD, durability="sync")
+        graph.invoke({"left": 0}, THREAD, durability="sync", interrupt_before=["work"])
     assert calls.total() == 3
 
 

@@ -28,12 +28,13 @@ class Replicas:
         """By node, those of a subgraph's last run. Its next run copies only what has changed since."""
         self._lock = threading.Lock()
 
-    def take(self, name: str, original: object) -> Replica:
+    def take(self, name: str, original: Any, added: list[Any] | None = None) -> Replica:
+        """A copy of the value, or of a list with these items `added`."""
         try:
             replica = self.idle[name].pop()
         except LookupError:
             replica = Replica(name, objects=self.stored)
-        replica.follow(original)
+        replica.follow(original) if added is None else replica.follow_joined(original, added)
         return replica
 
     def give_back(self, replica: Replica) -> None:

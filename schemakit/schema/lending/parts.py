@@ -1,7 +1,4 @@
-"""Noticing a change at any depth. A value's mutable parts are listed, each beside a shallow copy of it.
-
-While nothing has changed, the two lists hold the very same objects, so comparing them runs in C.
-"""
+"""A value's mutable parts: listing them, comparing each with a shallow copy of it, and taking back its changes."""
 
 import gc
 import pickle
@@ -10,8 +7,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from copy import copy
 from functools import reduce
-from itertools import compress, count
-from operator import iadd, is_, not_
+from itertools import compress
+from operator import iadd, is_
 from typing import Any
 
 from pydantic import ValidationError
@@ -111,19 +108,6 @@ def _flat(groups: Iterable[Iterable[Any]]) -> list[Any]:
 
 def is_intact(part: Any, snapshot: Any) -> bool:
     return is_same(part, snapshot) and are_identical([part], [snapshot])
-
-
-def changed_items(parts: list[Any], snapshots: list[Any], *, exact: bool) -> list[int]:
-    """The places of the items whose parts differ from their snapshots. If `exact`, 0 also differs from False."""
-    changed = [] if is_same(parts, snapshots) else list(compress(count(), map(not_, map(is_same, parts, snapshots))))
-    if not exact:
-        return changed
-    others = [True] * len(parts)
-    for at in changed:
-        others[at] = False
-    if are_identical(_flat(compress(parts, others)), _flat(compress(snapshots, others))):
-        return changed
-    return [at for at, is_equal in enumerate(others) if not (is_equal and are_identical(parts[at], snapshots[at]))]
 
 
 def restore(part: Any, snapshot: Any) -> None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
-from operator import methodcaller
 from typing import Any
 
 from pydantic import ValidationError
@@ -13,15 +13,15 @@ from schemakit.errors import problems
 from schemakit.schema.codec.base import Misfit
 from schemakit.schema.codec.containers import changed_places
 from schemakit.schema.lending.copies import ATOMS, contents_of, tree_copy, with_contents
-from schemakit.schema.lending.parts import Opaque, changed_items, is_intact, is_same, parts_of, restore, revalidate
-from schemakit.schema.readonly import kind_of, writable
+from schemakit.schema.lending.parts import Opaque, is_intact, is_same, parts_of, restore, revalidate
+from schemakit.schema.lending.watch import UNWATCHED, Watch, entry_for
+from schemakit.schema.readonly import kind_of, read_only, writable
 
 LARGE = 64
 """An item with more parts than this has a replica of its own."""
 
 _DEEPEST = 8
 _STALE = object()
-_shallow = methodcaller("copy")
 
 
 def items_of(value: Any) -> list[Any]:
@@ -47,8 +47,8 @@ class Replica:
         "_depth",
         "_objects",
         "_outline",
-        "_parts",
-        "_snapshots",
+        "_successor",
+        "_watch",
         "branches",
         "dirty",
         "is_original",
@@ -78,8 +78,9 @@ class Replica:
         self.reshaped = False
         """Whether it found the list or dict itself changed."""
         self._outline: Any = None
-        self._parts: list[Any] = []
-        self._snapshots: list[Any] = []
+        self._watch = Watch()
+        self._successor: tuple[object, set[int]] = _STALE, set()
+        """A list that is likely to be followed next, and the only places at which it may differ from the originals."""
 
     @property
     def is_large(self) -> bool:
@@ -98,6 +99,13 @@ class Replica:
                     raise
                 self._watch_original(original)
         return self.value
+
+    def follow_joined(self, original: list[Any], added: list[Any]) -> None:
+        """Become a copy of a list with more items at its end."""
+        joined, (successor, places) = original + added, self._successor
+        if original is successor:
+            self._successor = joined, places.union(range(len(original), len(joined)))
+        self.follow(joined)
 
     def adopt(self, original: Any) -> None:
         """Stand for the value that the changes to this copy have made, and keep the objects that others may hold."""
@@ -121,7 +129,7 @@ class Replica:
         for at in changed_places(self.items, twins)[1]:
             if type(twin := twins[at]) not in ATOMS and is_same(twin, self.originals[at]):
                 self.branches.pop(at, None)
-                self._watch(at, twin, parts_of(twin, objects=self._objects))
+                self.items[at], self._watch[at] = twin, entry_for(parts_of(twin, objects=self._objects))
                 taken.append(twin)
         if (kind := kind_of(self.original)) not in (list, dict):
             self.value = self.items[0]
@@ -156,19 +164,21 @@ class Replica:
         for at in self.dirty:
             if branch := self.branches.get(at):
                 branch.undo()
-            for part, snapshot in zip(self._parts[at], self._snapshots[at], strict=True):
+            for part, snapshot in self._watch.pairs(at):
                 if not is_intact(part, snapshot):
                     restore(part, snapshot)
         self.reshaped = False
         if self.dirty:
             spoilt = {at for at, branch in self.branches.items() if branch.original is _STALE}
-            self.dirty = [at for at in self.dirty if at in spoilt or Opaque in map(type, self._parts[at])]
+            spoilt.update(at for at in self.dirty for part, _ in self._watch.pairs(at) if type(part) is Opaque)
+            self.dirty = [at for at in self.dirty if at in spoilt]
             self.abandon()
 
     def abandon(self) -> None:
         """Leave what `check` found changed to whoever holds it. The next `follow` copies those items afresh."""
         if self.dirty or self.reshaped:
             self.original = _STALE
+            self._successor[1].update(self.dirty)
         for at in self.dirty:
             self.originals[at] = _STALE
             if branch := self.branches.get(at):
@@ -203,7 +213,15 @@ class Replica:
             if (known := moved.get((keys and keys[at], id(items[at])), _STALE)) is _STALE:
                 fresh.append(at)
             merged[at] = items[at] if known is _STALE else known
+        self._successor = merged, {*left, *filled, *dirty}
         return merged, fresh
+
+    def sealed(self, value: Any) -> Any:
+        """A value as the state holds it. If `with_originals` gave it, following it takes no search."""
+        held, (successor, places) = read_only(value, self.name), self._successor
+        if value is successor:
+            self._successor = held, places
+        return held
 
     def branches_for(self, value: Any, places: list[int]) -> dict[int, Replica]:
         """Of these places in a new value, those whose item takes the place of a large one of its own class."""
@@ -233,7 +251,7 @@ class Replica:
         self.reshaped = (adding and self.reshaped) or (
             kind_of(self.original) in (list, dict) and not (is_intact if exact else is_same)(self.value, self._outline)
         )
-        dirty = changed_items(self._parts, self._snapshots, exact=exact)
+        dirty = self._watch.changed(exact=exact)
         if self.branches or adding:
             changed = [at for at, branch in self.branches.items() if branch._check(exact, adding=adding)]
             dirty = sorted({*dirty, *changed, *(self.dirty if adding else ())})
@@ -242,7 +260,7 @@ class Replica:
 
     def _note_changes(self, at: int, earlier: dict[int, Any], untouched: set[int]) -> None:
         """Collect, by id, the snapshots of an item's changed parts, and what need not be searched for any."""
-        pairs = zip(self._parts[at], self._snapshots[at], strict=True)
+        pairs = self._watch.pairs(at)
         earlier |= {id(getattr(part, "owner", part)): old for part, old in pairs if not is_intact(part, old)}
         if branch := self.branches.get(at):
             earlier |= {id(branch.value): branch._outline} if branch.reshaped else {}
@@ -253,47 +271,51 @@ class Replica:
     def _become(self, original: Any, *, offered: Sequence[object] = (), copies: Sequence[object] = ()) -> None:
         """An item that is `offered` at its place serves as the copy, if it is equal. `copies` are known to be."""
         originals, objects, before = items_of(original), self._objects, self.items
-        left, filled = changed_places(self.originals, originals)
+        left, filled = self._places_changed_by(original, originals)
         if _are_mostly_new_atoms(originals, filled):
-            self._parts, self._snapshots, self.branches = [()] * len(originals), [()] * len(originals), {}
+            self._watch, self.branches = Watch(), {}
             before, left, filled = originals, [], []
-        parts, snapshots = self._parts, self._snapshots
+        watch = self._watch
         vacated = {at: self.branches.pop(at) for at in self.branches.keys() & left} if self.branches else {}
-        spare = {id(self.originals[at]): (before[at], parts[at], snapshots[at], at) for at in left} if left else None
+        spare = {id(self.originals[at]): (before[at], watch[at], at) for at in left} if left else None
         kept = {id(originals[at]) for at in filled} if vacated else ()
         bases = {at: each for at, each in vacated.items() if id(self.originals[at]) not in kept}
-        added = originals[len(before) :]
         self.items = items = _resized(before, originals)
-        parts[len(items) :] = snapshots[len(items) :] = [()] * len(added)
-        for at in filled if left or not ATOMS.issuperset(map(type, added)) else ():
+        watch.resize(len(items))
+        for at in filled if left or not ATOMS.issuperset(map(type, originals[len(before) :])) else ():
             item, twin = originals[at], offered[at] if at < len(offered) else _STALE
             if spare and (known := spare.pop(id(item), None)):
-                items[at], parts[at], snapshots[at], source = known
+                items[at], watch[at], source = known
                 if source in vacated:
                     self.branches[at] = vacated[source]
             elif type(item) in ATOMS:
-                items[at], parts[at], snapshots[at] = item, (), ()
+                items[at], watch[at] = item, UNWATCHED
             elif at in bases and type(item) is type(before[at]) and (twin is _STALE or type(twin) is type(item)):
                 self.branches[at] = bases[at]
                 items[at] = bases[at]._regrown(item, twin)
             elif twin is not _STALE and is_same(twin, item):
-                self._watch(at, twin, parts_of(twin, objects=objects))
+                items[at], watch[at] = twin, entry_for(parts_of(twin, objects=objects))
             else:
-                twin = copies[at] if copies else tree_copy(item, objects)
-                self._watch(at, twin, self._parts_unless_large(at, item, twin))
+                items[at] = twin = copies[at] if copies else tree_copy(item, objects)
+                watch[at] = entry_for(self._parts_unless_large(at, item, twin))
         self.original, self.originals = original, originals
         self._outline = dict(zip(original, items, strict=True)) if kind_of(original) is dict else items
 
-    def _watch(self, at: int, twin: object, parts: list[Any]) -> None:
-        self.items[at], self._parts[at], self._snapshots[at] = twin, parts, list(map(_shallow, parts))
+    def _places_changed_by(self, original: object, originals: list[Any]) -> tuple[list[int], list[int]]:
+        (successor, places), self._successor = self._successor, (_STALE, set())
+        if original is not successor:
+            return changed_places(self.originals, originals)
+        known = sorted(places)
+        return known[: bisect_left(known, len(self.originals))], known[: bisect_left(known, len(originals))]
 
     def _watch_original(self, original: Any) -> None:
         self._forget()
         self.is_original, self.original, self.value, seen = True, original, writable(original), set[int]()
         self.originals, self.items = items_of(original), items_of(original)
         self._outline = original.copy() if kind_of(original) is dict else self.items
-        self._parts = [parts_of(item, objects=self._objects, seen=seen) for item in self.items]
-        self._snapshots = [list(map(_shallow, parts)) for parts in self._parts]
+        self._watch.resize(len(self.items))
+        for at, item in enumerate(self.items):
+            self._watch[at] = entry_for(parts_of(item, objects=self._objects, seen=seen))
 
     def _parts_unless_large(self, at: int, item: object, twin: object) -> list[Any]:
         """A large item gets a branch in place of parts."""

@@ -10,7 +10,7 @@ SERVICES := $(if $(POSTGRES),,$(SERVERS)-postgresql/bin/initdb) $(if $(REDIS),,$
 
 INTEGRATION := tests/providers tests/ecosystem tests/examples tests/testing tests/test_docs.py tests/test_package.py
 
-.PHONY: demo desk test test-integration test-ctrl-c test-3.14 test-servers test-live lint docs bench
+.PHONY: demo desk test test-storage test-integration test-ctrl-c test-3.14 test-servers test-live lint docs bench
 
 demo: $(VENV)/.core
 	$(BIN)/python docs/examples/audit.py $(ARGS)
@@ -19,7 +19,10 @@ desk: $(VENV)/.desk
 	$(BIN)/python docs/examples/support_desk.py $(ARGS)
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n auto --dist worksteal $(addprefix --ignore=,$(INTEGRATION)) $(ARGS)
+	$(BIN)/pytest -q -n auto --dist worksteal $(addprefix --ignore=,tests/storage $(INTEGRATION)) $(ARGS)
+
+test-storage: $(VENV)/.test
+	$(BIN)/pytest -q -n auto --dist worksteal tests/storage $(ARGS)
 
 test-integration: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --dist worksteal $(INTEGRATION) $(ARGS)
@@ -28,7 +31,7 @@ test-ctrl-c: $(VENV)/.test
 	$(BIN)/pytest -q -n auto tests/storage/check_ctrl_c.py $(ARGS)
 
 test-3.14: $(filter $(CONDA_3_14)/%,$(PYTHON_3_14))
-	$(MAKE) test test-integration test-ctrl-c PYTHON=$(PYTHON_3_14) VENV=$(VENV)/3.14
+	$(MAKE) test test-storage test-integration test-ctrl-c PYTHON=$(PYTHON_3_14) VENV=$(VENV)/3.14
 
 test-servers: $(SERVERS)/.installed $(SERVICES)
 	PATH="$$PATH:$(SERVERS)-postgresql/bin:$(SERVERS)-redis/bin" $(SERVERS)/bin/pytest -q tests/servers/check_*.py $(ARGS)

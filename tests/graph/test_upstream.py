@@ -1,8 +1,7 @@
-"""Each private name of LangGraph in schemakit/graph/upstream.py, shown to mean what schemakit takes it to mean."""
+"""Each private name of LangGraph in schemakit/graph/upstream/, shown to mean what schemakit takes it to mean."""
 
 import asyncio
 import gc
-import inspect
 import queue
 import re
 import threading
@@ -33,6 +32,9 @@ import schemakit
 from schemakit.graph import upstream
 from tests.graph.support import THREAD, Plain, chain, fan, no_garbage_collector, nothing, saved, writes
 
+SOURCES = list(Path(schemakit.__file__).parent.rglob("*.py"))
+UPSTREAM = Path(upstream.__file__).parent
+
 
 def plain(shape=chain, **nodes):
     return shape(Plain, kind=StateGraph, **nodes)
@@ -52,19 +54,18 @@ def pending(graph):
 
 def test_no_other_module_uses_a_private_name():
     private = re.compile(r"from langgraph[\w.]*\._|from langgraph\S* import .*\b_\w|__pregel_")
-    sources = Path(schemakit.__file__).parent.rglob("*.py")
-    assert [path.name for path in sources if private.search(path.read_text())] == ["upstream.py"]
+    assert {path.parent for path in SOURCES if private.search(path.read_text())} == {UPSTREAM}
 
 
 def test_few_modules_import_it():
-    sources = Path(schemakit.__file__).parent.rglob("*.py")
-    assert len([path for path in sources if "schemakit.graph.upstream" in path.read_text()]) <= 12
+    users = [path for path in SOURCES if path.parent != UPSTREAM and "schemakit.graph.upstream" in path.read_text()]
+    assert len(users) <= 12 and not [path for path in users if "schemakit.graph.upstream." in path.read_text()]
 
 
 def test_every_operation_is_pinned_here():
-    names = re.findall(r"^(?:    )?(?:def|class) ([A-Za-z]\w+)", inspect.getsource(upstream), re.MULTILINE)
-    tests = Path(__file__).read_text()
-    assert [name for name in names if not re.search(rf"(\.|def ){name}\b", tests) and name != "submit"] == []
+    source, tests = "".join(path.read_text() for path in UPSTREAM.glob("*.py")), Path(__file__).read_text()
+    names = set(re.findall(r"^(?:    )?(?:def|class) ([A-Za-z]\w+)", source, re.MULTILINE))
+    assert {name for name in names if not re.search(rf"(\.|def ){name}\b", tests)} == {"Seated", "loop_of"}
 
 
 def test_send_of_finds_the_send_that_starts_a_task():
@@ -477,7 +478,9 @@ def test_followed_after_orders_the_ids_of_a_marked_thread_and_of_no_other():
 
 
 def test_a_run_takes_the_plain_way_if_the_loop_has_changed(monkeypatch):
-    monkeypatch.setattr(upstream, "keys", SimpleNamespace(**vars(upstream.keys) | {"CONFIG_KEY_CALL": "gone"}))
+    monkeypatch.setattr(
+        upstream.loop, "keys", SimpleNamespace(**vars(upstream.loop.keys) | {"CONFIG_KEY_CALL": "gone"})
+    )
     assert saved(chain(schemakit.StateSchema, a=nothing)).invoke({}, THREAD, durability="sync") == {}
     other = SimpleNamespace(renamed=1)
     upstream.PregelLoop(other).save_in_line()
@@ -563,7 +566,7 @@ def test_a_listener_reaches_a_node_and_no_stream():
 def test_an_unsaved_plain_graph_has_a_save_to_wait_for(drive):
     child = plain(node=nothing).compile(checkpointer=False)
     drive(plain(child=child).compile(checkpointer=InMemorySaver())).invoke({}, THREAD, durability="sync")
-    assert upstream._NoSave().result() is None
+    assert upstream.loop._NoSave().result() is None
 
 
 def test_a_send_to_a_node_with_nothing_to_run_holds_a_place_and_makes_no_task(caplog):

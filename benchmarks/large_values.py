@@ -1,4 +1,4 @@
-"""Graphs that moved over with large values in a TypedDict: edits deep inside one, and fresh JSON at each step."""
+"""Graphs that moved over with large values in a TypedDict: edits deep inside one, fresh JSON, and a crawler's queue."""
 
 from collections.abc import Callable, Iterator
 from itertools import product
@@ -25,6 +25,8 @@ class Report(BaseModel):
 class Research(TypedDict, total=False):
     report: Report
     results: list[dict[str, Any]]
+    queue: list[str]
+    seen: set[str]
     size: int
     left: int
 
@@ -43,7 +45,18 @@ def search(state: Research) -> Research:
     return {"results": [{"id": at, "title": f"Hit {at}", "tags": ["a", "b"], "rank": {"score": 0.5}} for at in hits]}
 
 
-LABELS = {retitle: "models in one, which is copied", edit_in_place: "models in one, edited", search: "new rows of JSON"}
+def crawl(state: Research) -> Research:
+    url, *queue = state["queue"]
+    found = [f"{url}/a", f"{url}/b"]
+    return {"queue": queue + found, "seen": state["seen"].union(found)}
+
+
+LABELS = {
+    retitle: "models in one, which is copied",
+    edit_in_place: "models in one, edited",
+    search: "new rows of JSON",
+    crawl: "URLs in a queue and a set",
+}
 
 
 def row(work: Callable[[Research], Research], size: int, *, stored: bool) -> Row:
@@ -51,7 +64,9 @@ def row(work: Callable[[Research], Research], size: int, *, stored: bool) -> Row
         builder = kind(Research).add_node("step", lambda state: {**work(state), "left": state["left"] - 1})
         builder.add_edge(START, "step").add_conditional_edges("step", lambda state: "step" if state["left"] else END)
         graph, input = builder.compile(checkpointer), {"size": size, "left": STEPS}
-        if work is not search:
+        if work is crawl:
+            input |= {"queue": (urls := [f"https://example.org/{at}" for at in range(size)]), "seen": set(urls)}
+        elif work is not search:
             sections = [[Item(number=at, name="row") for at in range(10)] for _ in range(size // 10)]
             input["report"] = Report(sections=sections)
         return lambda: graph.invoke(input, LIMIT | {"configurable": {"thread_id": unique()}})

@@ -1,11 +1,15 @@
 """Many runs at once, and streamed tokens."""
 
 import asyncio
+import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import product
 from typing import Any
+
+import httpx
+from langchain_openai import ChatOpenAI
 
 from benchmarks.interfaces import MODES, ours, theirs
 from benchmarks.measure import OURS, Row, compare, peak
@@ -60,13 +64,33 @@ def concurrent_runs() -> Iterator[Row]:
         yield row
 
 
+def _openai(chunks: int) -> ChatOpenAI:
+    """A provider's own client, which reads a recorded stream from memory."""
+
+    def event(delta: dict[str, str], reason: str | None = None) -> str:
+        choice = {"index": 0, "delta": delta, "finish_reason": reason}
+        return json.dumps({"id": "reply", "object": "chat.completion.chunk", "model": "gpt", "choices": [choice]})
+
+    events = [event({"role": "assistant"}), *[event({"content": "word "})] * chunks, event({}, "stop"), "[DONE]"]
+    body, headers = "".join(f"data: {each}\n\n" for each in events), {"content-type": "text/event-stream"}
+    transport = httpx.MockTransport(lambda request: httpx.Response(200, headers=headers, text=body))
+    clients = {
+        "http_client": httpx.Client(transport=transport),
+        "http_async_client": httpx.AsyncClient(transport=transport),
+    }
+    return ChatOpenAI(model="gpt", api_key="none", base_url="http://127.0.0.1/v1", **clients)
+
+
 def tokens() -> Iterator[Row]:
+    """A model class of your own has two more listeners than a provider's client, since it may call other models."""
     for chunks in (500, 5000):
-        model, tools = StreamingModel(chunks=chunks), make_tools()
-        yield from _token_rows(chunks, model, Agent(Engine(model, tools=tools)), peers(model, tools)["create_agent"])
+        yield from _token_rows(chunks, StreamingModel(chunks=chunks), "")
+    yield from _token_rows(500, _openai(500), " from ChatOpenAI")
 
 
-def _token_rows(chunks: int, model: Any, agent: Any, graph: Any) -> Iterator[Row]:
+def _token_rows(chunks: int, model: Any, source: str) -> Iterator[Row]:
+    agent, graph = Agent(Engine(model, tools=make_tools())), peers(model, make_tools())["create_agent"]
+
     def collect(stream: Any) -> list[Any]:
         async def drain() -> list[Any]:
             return [item async for item in stream]
@@ -92,6 +116,5 @@ def _token_rows(chunks: int, model: Any, agent: Any, graph: Any) -> Iterator[Row
             "create_agent": partial(messages, graph, method),
             "the model alone": partial(alone, method),
         }
-        yield compare(
-            f"{chunks:,} chunks, `{label}`", contenders, per=chunks, rounds=21, goal=1, also=("the model alone",)
-        )
+        name = f"{chunks:,} chunks{source}, `{label}`"
+        yield compare(name, contenders, per=chunks, rounds=21, goal=1, also=("the model alone",))

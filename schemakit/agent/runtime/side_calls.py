@@ -44,6 +44,7 @@ class SideCalls(BaseCallbackHandler):
 
     run_inline = raise_error = True
     ignore_chain = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
+    ignore_llm = False  # LangChain asks this for each token, and the base class has a property.
 
     def __init__(self, task: AgentTask, engines: tuple[OuterCall, Request] | None = None) -> None:
         self._task, self._engines = task, engines

@@ -1,6 +1,7 @@
 """What a step costs, in calls and in bytes. It follows what the step changed, and not what the state holds."""
 
 import operator
+import time
 from collections import defaultdict
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -99,6 +100,22 @@ def test_a_whole_value_is_converted_and_compared_once_for_its_write_and_its_chec
         return calls
 
     assert calls(rows=[{"at": 1}]) - calls() == {"dump_entries": 1, "_diff_lists": 1}
+
+
+def test_a_checkpoint_that_is_saved_beside_its_write_waits_for_what_that_converts(monkeypatch):
+    def slow(old, new):
+        compared.append(new)
+        time.sleep(0.05)
+        return _diff_lists(old, new)
+
+    def step(state):
+        time.sleep(0.2)  # The checkpoint before it is stored meanwhile.
+        return {"rows": [{"at": 1}]}
+
+    compared = []
+    monkeypatch.setattr("schemakit.storage.format.patches._diff_lists", slow)
+    chain(Desk, step=step).compile(":memory:").invoke({"rows": [{"at": 0}]}, THREAD, durability="async")
+    assert compared.count([{"at": 1}]) == 1
 
 
 @pytest.mark.parametrize("is_reduced", [False, True], ids=["whole", "own reducer"])

@@ -1,6 +1,7 @@
 """The saver that one graph sees. It stores states as plain data, and gives back typed values."""
 
 import random
+import threading
 from typing import Any, NamedTuple, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -91,6 +92,8 @@ class ThreadSaver(Bridge):
         self._head: Head | None = None
         self._heads: tuple[Head, ...] = ()
         """The latest few states, on which a task's writes are stored as patches."""
+        self._converting = threading.RLock()
+        """LangGraph saves a step's writes and its checkpoint side by side, and the second reuses the first's work."""
 
     @property
     def failure(self) -> BaseException | None:
@@ -191,7 +194,8 @@ class ThreadSaver(Bridge):
         layout, storage, where = self.codec.definition.layout, self.storage, config["configurable"]
         head = self._head if self._head and self._head.link.id == where.get("checkpoint_id") else None
         parent, values = head.link if head else None, checkpoint["channel_values"].get(STATE, EMPTY)
-        plain = dump_values(layout, values, head.known if head else EMPTY, parent, self._filled(head, values))
+        with self._converting:
+            plain = dump_values(layout, values, head.known if head else EMPTY, parent, self._filled(head, values))
         apart: dict[str, bytes] = {}
         if storage.chains:
             lender = storage.lender_for(where["checkpoint_ns"], is_input=metadata["source"] == "input")
@@ -238,7 +242,8 @@ class ThreadSaver(Bridge):
         head = self._head_at(pending.checkpoint)
         link, known = (head.link, head.known) if head else (None, EMPTY)
         with self.storage.noting_failure(), keeping(self.serde):  # LangGraph would report it only when the run ends.
-            writes = [(channel, self.codec.dump(channel, value, link, known)) for channel, value in pending.writes]
+            with self._converting:
+                writes = [(channel, self.codec.dump(channel, value, link, known)) for channel, value in pending.writes]
             await self.forward(mode, "put_writes", *pending._replace(writes=writes))
 
     def _head_at(self, checkpoint_id: str) -> Head | None:

@@ -4,19 +4,20 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 
 from schemakit.errors import UpdateError
+from schemakit.graph.snapshots import StoredGraph
 from schemakit.modes import Mode
 
 _POINT = ("checkpoint_ns", "checkpoint_id", "checkpoint_map")
 
 
-async def continues_thread(mode: Mode, saver: object, config: RunnableConfig) -> bool:
+async def continues_thread(mode: Mode, graph: StoredGraph, config: RunnableConfig) -> bool:
     """Whether a run with no input names the edit of a child that is stored under its task, and so must not fork.
 
     A fork gives the task a new id, and the child would start anew without the edit.
     """
     where = config["configurable"]
     child, points = where.get("checkpoint_ns") or "", where.get("checkpoint_map") or {}
-    if not (":" in child and child in points and isinstance(saver, BaseCheckpointSaver)):
+    if not (":" in child and child in points and isinstance(saver := graph.given_saver(config), BaseCheckpointSaver)):
         return False
 
     async def read(namespace: str, **point: str) -> CheckpointTuple | None:

@@ -48,6 +48,14 @@ def test_a_paused_thread_resumes_with_its_childrens_memories(copy_of, drive):
     assert (said(b, "tool"), b.total) == (["recorded", "recorded", "published"], 6)
 
 
+@pytest.mark.parametrize("name", ["format-1-paused", "format-2-approval"])
+def test_an_approval_has_the_schema_of_its_answers_whether_or_not_that_was_stored(name, tmp_path):
+    with make.lead(shutil.copy(make.FOLDER / f"{name}.sqlite", tmp_path)) as agent:
+        (pause,) = agent.graph.get_state(on("audit")).interrupts
+        assert pause.response_schema["discriminator"]["mapping"].keys() == {"approve", "edit", "reject"}
+        assert agent.resume("audit", {pause.id: {"type": "approve"}}).output == "done"
+
+
 def test_a_paused_subgraph_resumes_with_its_parents_conversation(copy_of, drive):
     values = drive(make.nested(copy_of("paused"))).invoke(Command(resume="Yes: "), on("nested"))
     assert [message.content for message in values["messages"]] == [make.BRIEF, "Yes: " + make.BRIEF]

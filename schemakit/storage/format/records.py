@@ -47,7 +47,7 @@ Earlier = Callable[[Mode, CheckpointTuple, int, int], Awaitable[list[CheckpointT
 """Fetches so many checkpoints before one, so far apart, without their writes. None if it has no quick way to."""
 
 
-class Successor(NamedTuple):
+class Converted(NamedTuple):
     """A value that a write gives a field, with its plain form and the patch that leads to that."""
 
     value: object
@@ -74,8 +74,14 @@ class Link:
     """The weight at which to see whether storing the whole state would be much shorter."""
     records: tuple[tuple[str, bytes], ...] = ()
     """The id and the record of each checkpoint of the chain that a reader crosses, and last of this one."""
-    successors: dict[str, Successor] = field(default_factory=dict, compare=False)
+    converted: dict[str, Converted] = field(default_factory=dict, compare=False)
     """By field, what the writes beside this checkpoint have worked out, and the next record need not."""
+
+    def take_patches(self, plain: Plain) -> dict[str, Patch | None]:
+        """Those that lead to fields of the next state. They are then forgotten, since an anchor outlives its step."""
+        converted = self.converted.copy()
+        self.converted.clear()
+        return {name: each.patch for name, each in converted.items() if name in plain and plain[name] is each.plain}
 
 
 class Lender(NamedTuple):
@@ -104,19 +110,17 @@ def next_record(
 ) -> tuple[bytes, Link]:
     base = parent if parent is None or parent.offset + 1 < SPAN else parent.anchor
     record: dict[str, Any] = {"version": version}
-    if successors := parent.successors.copy() if parent else {}:
-        parent.successors.clear()  # type: ignore[union-attr]  # An anchor is kept for a whole span.
     if base and list(base.plain) != list(plain)[: len(base.plain)]:  # The order of fields is not worth storing.
         plain = {name: plain[name] for name in base.plain if name in plain} | plain
     own, lent = plain, {}
     if lender and (borrowed := _borrowed(lender, base, plain, ends_span=base is not parent)) is not None:
         record["loan"] = [lender.namespace, lender.link.id, borrowed]
         own, lent = plain | dict.fromkeys(borrowed), lender.link.plain
+    known = parent.take_patches(own) if parent else {}
     if base is None:
         size = len(pack(plain))
         record |= {"patch": ["set", own], "weight": size, "limit": 2 * size}
     elif base is parent:
-        known = {name: each.patch for name, each in successors.items() if own.get(name) is each.plain}
         record |= {"base": base.id, "offset": base.offset + 1, "patch": diff_dicts(base.plain, own, known)}
     else:
         patch = diff(base.plain, own)

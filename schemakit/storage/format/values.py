@@ -35,7 +35,7 @@ def dump_values(layout: Layout, values: Values, known: Values, before: Link | No
     for name, value in values.items():
         if (name in known and known[name] is value) or not (spec := layout.writable[name]).stored:
             continue
-        if before and (written := before.successors.get(name)) and written.value is value:
+        if before and (written := before.converted.get(name)) and written.value is value:
             item = written.plain
         else:
             item = spec.shape.redump(value, known[name], old[name]) if name in known else spec.shape.dump(value)

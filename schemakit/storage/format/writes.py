@@ -13,7 +13,7 @@ from schemakit.schema.readonly import read_only
 from schemakit.schema.reducers import BY_NAME
 from schemakit.storage.format.marks import owned_in
 from schemakit.storage.format.patches import diff, patched
-from schemakit.storage.format.records import Link, Plain, Successor
+from schemakit.storage.format.records import Converted, Link, Plain
 from schemakit.storage.format.upgrades import WHOLE, Write, changed_between
 from schemakit.storage.format.values import loaded_value, migrate
 
@@ -83,7 +83,7 @@ def _as_patch(change: Change, link: Link) -> Write:
     if type(old) in (list, dict, str, bytes) and (op in WHOLE or not link.plain):
         patch = diff(old, plain)
         if change.reducer is None and link.plain:
-            link.successors[name] = Successor(change.value, plain, patch)
+            link.converted[name] = Converted(change.value, plain, patch)
         return [name, op + _BY_PATCH, patch]
     if restates(plain, old) and len(pack(patch := diff(old, plain))) < len(pack(plain)):
         return [name, op + _BY_PATCH, patch]

@@ -2,22 +2,28 @@
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.types import Command
 
 from schemakit.errors import UpdateError
+from schemakit.graph.checkpoints.reader import command_writes_at
 from schemakit.graph.snapshots import StoredGraph
 from schemakit.modes import Mode
 
-_POINT = ("checkpoint_ns", "checkpoint_id", "checkpoint_map")
+_LATEST: dict[str, object] = {"checkpoint_ns": "", "checkpoint_id": None, "checkpoint_map": {}}
+"""It goes before any checkpoint that the graph's own config names."""
 
 
-async def continues_thread(mode: Mode, graph: StoredGraph, config: RunnableConfig) -> bool:
-    """Whether a run with no input names the edit of a child that is stored under its task, and so must not fork.
+async def continues_thread(mode: Mode, graph: StoredGraph, input: object, config: RunnableConfig) -> bool:
+    """Whether a run would fork at the edit of a child that is stored under a task's id, and must go on instead.
 
     A fork gives the task a new id, and the child would start anew without the edit.
     """
+    if not (input is None or (isinstance(input, Command) and input.resume is None)):
+        return False
     where = config["configurable"]
     child, points = where.get("checkpoint_ns") or "", where.get("checkpoint_map") or {}
-    if not (":" in child and child in points and isinstance(saver := graph.given_saver(config), BaseCheckpointSaver)):
+    saver = graph.given_saver(config) if child in points and any(":" in each for each in points) else None
+    if not isinstance(saver, BaseCheckpointSaver):
         return False
 
     async def read(namespace: str, **point: str) -> CheckpointTuple | None:
@@ -25,7 +31,7 @@ async def continues_thread(mode: Mode, graph: StoredGraph, config: RunnableConfi
         return await mode.method(saver, "get_tuple", {"configurable": asked})  # type: ignore[no-any-return]
 
     edit = await read(child, checkpoint_id=points[child])
-    if edit is None or edit.metadata.get("source") != "update":
+    if edit is None or not (edit.metadata.get("source") == "update" or command_writes_at(edit)):
         return False
     for namespace, checkpoint_id in points.items():
         if (latest := await read(namespace)) and latest.checkpoint["id"] != checkpoint_id:
@@ -39,5 +45,4 @@ async def continues_thread(mode: Mode, graph: StoredGraph, config: RunnableConfi
 
 def at_latest(config: RunnableConfig) -> RunnableConfig:
     """The config of the same thread, with no checkpoint named."""
-    where = config.get("configurable", {})
-    return {**config, "configurable": {name: each for name, each in where.items() if name not in _POINT}}
+    return {**config, "configurable": {**config.get("configurable", {}), **_LATEST}}

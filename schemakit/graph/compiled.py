@@ -245,7 +245,7 @@ class CompiledGraph(StoredGraph, ScreenedEvents):
             else:
                 config = await seat.take_in_plain(whole, self, self.definition, input)
             merged = {**merged, "configurable": config["configurable"]}
-        elif input is None and not around.in_task and await continues_thread(seat.mode, self, merged):
+        elif not around.in_task and await continues_thread(seat.mode, self, input, merged):
             config, merged = at_latest(config or {}), at_latest(merged)
         return self._attached(config, merged, run)
 

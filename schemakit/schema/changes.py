@@ -4,7 +4,7 @@ Every refusal here is a `Misfit` with the value's path. The gate adds who wrote 
 """
 
 from collections.abc import Mapping, Sequence, Set
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from langgraph.types import Overwrite
 from pydantic import BaseModel, ValidationError
 
 from schemakit.errors import problems
-from schemakit.schema.checks import check_whole, checked_messages, copied, validated
+from schemakit.schema.checks import check_whole, checked_messages, copied, for_validators, validated
 from schemakit.schema.codec.base import Misfit, SecretMisfit, Shape
 from schemakit.schema.codec.infer import default_of
 from schemakit.schema.codec.objects import is_holding
@@ -110,7 +110,9 @@ def as_addition(change: Change, old: Any) -> Change:
     return change
 
 
-def change_for(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Replica | None = None) -> Change:
+def change_for(
+    spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Replica | None = None, pool: Replicas | None = None
+) -> Change:
     """Validate a write. The result holds a private copy, which is exactly what a reload gives.
 
     `lent` is the writer's copy of the field, just checked. Items that are unchanged there need no second check.
@@ -131,10 +133,10 @@ def change_for(spec: FieldSpec, value: Any, state: Mapping[str, Any], lent: Repl
             return Change(spec, op, value, DEFERRED, spec.reducer if op == "reduce" else None)
         if lent and (change := _lent_change(spec, op, value, state, lent, trusted)):
             return change
-        if (depth := _depth_of(spec, value)) is None:
-            return _held_change(spec, op, value, state, trusted)
-        change = _stored_change(spec, op, value, state, trusted)
-        if depth > SHALLOW:
+        depth = _depth_of(spec, value)
+        with for_validators(state, pool) if spec.rules else nullcontext(state) as seen:
+            change = (_held_change if depth is None else _stored_change)(spec, op, value, seen, trusted)
+        if depth and depth > SHALLOW:
             check_size(change.plain, iterators=True)
         return change
     except Exception as error:
@@ -225,16 +227,17 @@ def applied(change: Change, state: Mapping[str, Any], pool: Replicas | None = No
     spec = change.spec
     try:
         old = state[spec.name] if spec.name in state else _starting_value(spec, state)
-        if isinstance(change.reducer, Reducer):
-            value = change.reducer.reduce(None if old is UNSET else old, change.value)
-            if change.reducer is add and spec.stored and not spec.owner:
-                copied(spec.shape, value)  # A sum may not be of its terms' type.
-        else:
-            pool, is_checked = pool or Replicas(), change.op == "reduce"
-            value = reduced(spec, change.reducer, old, change.value, state, pool, is_checked=is_checked)
-            change.outcome = value
-        if spec.constraints or spec.validators:
-            check_whole(spec, value, state)
+        with for_validators(state, pool) if spec.rules else nullcontext(state) as seen:
+            if isinstance(change.reducer, Reducer):
+                value = change.reducer.reduce(None if old is UNSET else old, change.value)
+                if change.reducer is add and spec.stored and not spec.owner:
+                    copied(spec.shape, value)  # A sum may not be of its terms' type.
+            else:
+                pool, is_checked = pool or Replicas(), change.op == "reduce"
+                value = reduced(spec, change.reducer, old, change.value, seen, pool, is_checked=is_checked)
+                change.outcome = value
+            if spec.constraints or spec.validators:
+                check_whole(spec, value, seen)
     except Exception as error:
         raise _as_misfit(spec, error) from _cause(error)
     return read_only(value, spec.name)

@@ -1,6 +1,7 @@
 """The checks on a field's value. Each refuses with a `Misfit` or with pydantic's error."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from typing import Any
 
 from langchain_core.messages import RemoveMessage
@@ -8,6 +9,9 @@ from pydantic import ValidationError
 
 from schemakit.schema.codec.base import Misfit, Shape
 from schemakit.schema.fields import FieldSpec
+from schemakit.schema.lending.loan import LazyValues, Loan, Replicas
+from schemakit.schema.lending.parts import is_same
+from schemakit.schema.lending.replica import Replica
 from schemakit.schema.reducers import as_messages
 from schemakit.schema.validators import Check
 
@@ -43,12 +47,31 @@ def checked_messages(spec: FieldSpec, value: Any, state: Mapping[str, Any], trus
     return [m if type(m) is RemoveMessage else spec.validate_items([m], state)[0] for m in found]
 
 
+@contextmanager
+def for_validators(state: Mapping[str, Any], pool: Replicas | None) -> Iterator[LazyValues]:
+    """The state as a field's validators read it: copies, which they may not change."""
+    with closing(Loan(pool or Replicas())) as loan:
+        yield LazyValues({name: value for name, value in state.items() if name[0] != "$"}, loan.lend)
+        if edited := edited_in(loan):
+            raise Misfit(
+                f"its validator changed {edited[0].name!r} in place. On another field or a reduced value it may only "
+                "refuse; transform the items with a validator on the item type, or use a model validator"
+            )
+
+
+def edited_in(loan: Loan) -> list[Replica]:
+    """The copies that no longer equal their originals. Reading a cached property changes a model, but not its value."""
+    return [replica for replica in loan.check() if not is_same(replica.value, replica.original)]
+
+
 def check_whole(spec: FieldSpec, value: Any, state: Mapping[str, Any]) -> None:
+    """If the field has validators, the state is the one `for_validators`."""
     if spec.constraints:
         spec.constraints.check(value)
     if spec.validators and value is not None:
-        mine = value.copy() if isinstance(value, list | dict | set) else value
-        if (result := spec.validate_whole(mine, state)) is not value and result != value:
+        assert isinstance(state, LazyValues)
+        mine = state.lend(spec.name, value)
+        if (result := spec.validate_whole(mine, state)) is not mine and result != mine:
             raise Misfit(
                 "a validator changed the reduced value. On a field with a reducer, a validator of the whole field "
                 "may only refuse; transform the items with a validator on the item type"

@@ -1,4 +1,4 @@
-"""The list, dict and set of a state that you make, or that a validator sees. A copy of one is an ordinary container."""
+"""The list, dict and set of a state that you make, or that a run holds. A copy of one is an ordinary container."""
 
 from typing import Any, NoReturn
 

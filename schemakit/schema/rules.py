@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
+from schemakit.schema.lending.loan import LazyValues, Lend
 from schemakit.schema.readonly import kind_of, writable
 from schemakit.signatures import signature_of
 
@@ -27,12 +28,17 @@ def rules_of(model: Any, modes: tuple[str, ...] = ("before", "wrap", "after")) -
     ]
 
 
-def changed_by(rules: list[Rule], values: dict[str, Any], build: Build) -> dict[str, Any]:
-    """Run the rules, and return the values that they normalise."""
-    result = values
+def as_is(name: str, value: Any) -> Any:
+    return value
+
+
+def changed_by(rules: list[Rule], values: dict[str, Any], build: Build, lend: Lend = as_is) -> dict[str, Any]:
+    """Run the rules on what `lend` makes of the values that they read, and return those that they replace."""
+    result = LazyValues(values, lend)
     for rule in rules:
-        result = {**result, **rule(result, build)}
-    return {name: new for name, new in result.items() if name not in values or not _same(values[name], new)}
+        result.update(rule(result, build))
+    others = {name: new for name, new in result.resolved(as_is).items() if new is not values.get(name, result)}
+    return {name: new for name, new in others.items() if name not in values or not _same(lend(name, values[name]), new)}
 
 
 def as_rule(validator: Any, mode: str) -> Rule:
@@ -55,7 +61,7 @@ def as_rule(validator: Any, mode: str) -> Rule:
 
 
 def _fields_of(instance: Any, names: Mapping[str, Any]) -> dict[str, Any]:
-    held = getattr(instance, "__dict__", {})
+    held = instance.__peek__() if hasattr(type(instance), "__peek__") else getattr(instance, "__dict__", {})
     return {name: held[name] if name in held else getattr(instance, name) for name in names}
 
 

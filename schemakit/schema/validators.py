@@ -47,7 +47,7 @@ def checker(name: str, annotation: Any, metadata: Sequence[Any], config: Any, cl
     if not model.__pydantic_complete__:
         rebuild(model, {key: each for cls in classes for key, each in names_near(cls).items()})
     assign = model.__pydantic_validator__.validate_assignment
-    sees_state = bool(rules_in(declared[name]))
+    sees_state = bool(rules_in(declared[name])) and "'with-info'" in repr(model.__pydantic_core_schema__)
 
     def check(value: Any, state: Mapping[str, Any]) -> Any:
         holder = new_model(model, dict(state) if sees_state else {}, set())

@@ -161,7 +161,7 @@ class Draft:
         if is_direct := has_channel and not isinstance(value, Replace | Validated):
             with suppress(Exception):  # The gate refuses a malformed message, and says who wrote it.
                 value = self.workspace.identify(self, spec, value)
-        change = change_for(spec, value, self.values, loan.find(spec.name) if loan else None)
+        change = change_for(spec, value, self.values, loan.find(spec.name) if loan else None, self.workspace.pool)
         if is_direct and change.reducer is messages and not is_message_list(value):
             change.written = clone(value)
         if type(value) is Amend:

@@ -296,10 +296,10 @@ def test_an_edit_of_a_paused_child_outlasts_a_run_from_that_edit(kind, lasts, dr
     assert graph.invoke(Command(resume="yes"), THREAD)["log"] == ["first", "edit", "yes"]
 
 
-@pytest.mark.parametrize("depth", [1, 2])
-def test_a_run_from_an_edit_at_a_childs_breakpoint_goes_on_from_there(kind, depth, checkpointer):
+@pytest.mark.parametrize(("depth", "lasts"), [(1, None), (2, None), (2, True)])
+def test_a_run_from_an_edit_at_a_childs_breakpoint_goes_on_from_there(kind, depth, lasts, checkpointer):
     inner = chain(Plain, kind=kind, first=writes(log=["first"]), last=writes(log=["last"]))
-    inner = inner.compile(interrupt_before=["last"])
+    inner = inner.compile(lasts, interrupt_before=["last"])
     inner = chain(Plain, middle=inner).compile() if depth == 2 else inner
     graph = chain(Plain, child=inner).compile(checkpointer)
     graph.invoke({"log": []}, THREAD)
@@ -308,6 +308,17 @@ def test_a_run_from_an_edit_at_a_childs_breakpoint_goes_on_from_there(kind, dept
         paused = paused.tasks[0].state
     edited = graph.update_state(paused.config, {"log": ["edit"]}, as_node="first")
     assert graph.invoke(None, edited)["log"] == graph.get_state(THREAD).values["log"] == ["first", "edit", "last"]
+
+
+@pytest.mark.parametrize("how", ["read again", "bound", "with an update"])
+def test_the_config_of_a_childs_edit_keeps_that_edit_however_it_is_used(how):
+    graph, child = paused_in_child(StateGraph, None)
+    edited = graph.update_state(child().config, {"log": ["edit"]}, as_node=None if how == "read again" else "first")
+    if how == "bound":
+        graph.with_config(edited).invoke(None)
+    else:
+        graph.invoke(*((None, child().config) if how == "read again" else (Command(update={"qty": 1}), edited)))
+    assert graph.invoke(Command(resume="yes"), THREAD)["log"] == ["first", "edit", "yes"]
 
 
 def test_a_fork_that_would_drop_an_edit_of_a_child_is_refused_and_an_answer_keeps_it():

@@ -1,14 +1,26 @@
 import operator
+from functools import cached_property
 from typing import Annotated, Literal
 
 import pytest
 from langgraph.types import Overwrite
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    create_model,
+    field_validator,
+    model_validator,
+)
 from typing_extensions import TypeAliasType
 
-from schemakit import Live, StateSchema, UpdateError
+from schemakit import Live, SchemaComposer, StateSchema, UpdateError
 from schemakit.reducers import add, append, merge, union
-from tests.schema.threads import Thread, after_writes, state_of
+from schemakit.schema.lending.replica import Replica
+from tests.graph.support import counting_calls
+from tests.schema.threads import CONFIG, Thread, after_writes, state_of
 
 Rooted = Annotated[str, AfterValidator(lambda path: "/r/" + path)]
 Doubled = Annotated[int, AfterValidator(lambda n: n * 2)]
@@ -240,3 +252,105 @@ def test_a_write_that_model_post_init_rejects_is_refused():
     with pytest.raises(UpdateError, match="below zero"):
         thread.write({"qty": -1})
     assert thread.write({"qty": 1}) == {"qty": 1}
+
+
+class Score(BaseModel):
+    points: int = Field(ge=0)
+
+    @cached_property
+    def doubled(self):
+        return 2 * self.points
+
+
+def clamp(scores, cap=50):
+    for score in scores:
+        score.points = min(score.points, cap)
+    return scores
+
+
+def clamped(state):
+    fields = state if isinstance(state, dict) else vars(state)
+    clamp(fields["scores"], fields["cap"])
+    return state
+
+
+CLAMPING = {
+    "before": lambda cls, data: clamped(data),
+    "wrap": lambda cls, data, handler: clamped(handler(data)),
+    "after": clamped,
+}
+
+
+def clamping(mode, scores=list[Score], base=StateSchema):
+    rule = {"clamp": model_validator(mode=mode)(CLAMPING[mode])}
+    return create_model("Board", __base__=base, __validators__=rule, scores=(scores, []), cap=(int, 50))
+
+
+@pytest.mark.parametrize("durability", ["sync", "async"])
+@pytest.mark.parametrize("mode", [*CLAMPING, "composed"])
+def test_what_a_model_validator_changes_in_place_is_stored_and_reaches_no_earlier_checkpoint(mode, durability):
+    composed = SchemaComposer("Board").add_fields_from_model(clamping("after", base=BaseModel)).build()
+    thread = Thread(composed if mode == "composed" else clamping(mode))
+    result = thread.write({"scores": [Score(points=99)]}, durability=durability)
+    assert result["scores"] == thread.reload()["scores"] == [Score(points=50)]
+    assert thread.write({"cap": 10}, durability=durability)["scores"] == thread.reload()["scores"] == [Score(points=10)]
+    assert list(thread.graph().get_state_history(CONFIG))[1].values["scores"] == [Score(points=50)]
+
+
+def test_what_a_model_validator_changes_in_place_is_validated():
+    with pytest.raises(UpdateError, match="greater than or equal to 0"):
+        Thread(clamping("after")).write({"cap": -1}, input={"scores": [Score(points=1)]})
+
+
+def test_a_model_validator_may_not_change_the_items_of_a_reducer_field_in_place():
+    thread = Thread(clamping("after", Annotated[list[Score], append]))
+    with pytest.raises(UpdateError, match="may not change a field that has a reducer"):
+        thread.write({"cap": 10}, input={"scores": [Score(points=40)]})
+    assert thread.reload()["scores"] == [Score(points=40)]
+
+
+@pytest.mark.parametrize("reducer", [append, lambda old, new: old + new])
+@pytest.mark.parametrize("write", [[Score(points=99)], Overwrite([Score(points=99)])])
+def test_a_validator_of_a_whole_reducer_field_may_not_change_its_items_in_place(reducer, write):
+    with pytest.raises(UpdateError, match="changed 'x' in place"):
+        after_writes(Annotated[list[Score], reducer, AfterValidator(clamp)], [], write)
+
+
+def test_a_field_validator_may_not_change_another_field_in_place():
+    class Board(StateSchema):
+        scores: list[Score] = []
+        cap: Annotated[int, AfterValidator(lambda cap, info: clamp(info.data["scores"], cap) and cap)] = 50
+
+    thread = Thread(Board)
+    with pytest.raises(UpdateError, match="cap: its validator changed 'scores' in place"):
+        thread.write({"cap": 10}, input={"scores": [Score(points=40)]})
+    assert thread.reload()["scores"] == [Score(points=40)]
+
+
+def test_validators_may_read_a_cached_property_beside_a_live_field_that_is_not_given():
+    class Board(StateSchema):
+        scores: Annotated[list[Score], append, AfterValidator(lambda all: [s for s in all if s.doubled])] = []
+        client: Annotated[object, Live] = None
+
+        @model_validator(mode="before")
+        @classmethod
+        def in_range(cls, data):
+            assert all(score.doubled < 100 for score in data["scores"])
+            return data
+
+    assert Thread(Board).write({"scores": [Score(points=1)]})["scores"] == [Score(points=1)]
+
+
+def test_a_validator_copies_no_field_that_it_does_not_read():
+    class Board(StateSchema):
+        scores: list[Score] = []
+        cap: Annotated[int, AfterValidator(abs)] = 0
+
+        @model_validator(mode="after")
+        def capped(self):
+            assert self.cap < 100
+            return self
+
+    with counting_calls(Replica.follow) as calls:
+        assert Thread(Board).write({"cap": -1}, input={"scores": [Score(points=1)]})["cap"] == 1
+    assert not calls

@@ -102,8 +102,8 @@ def validators_of(cls: Any) -> dict[str, Any]:
         return own | others
 
     def after(state: Any) -> Any:
-        held = state.__dict__
-        held.update(changed_by(late, {name: held.get(name) for name in names}, build))
+        if changed := changed_by(late, {name: state.__read__(name) for name in names}, build):
+            state.__dict__.update(changed)
         return state
 
     found: dict[str, Any] = {"before": classmethod(before)} if early else {}

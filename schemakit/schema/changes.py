@@ -12,7 +12,7 @@ from langgraph.types import Overwrite
 from pydantic import BaseModel, ValidationError
 
 from schemakit.errors import problems
-from schemakit.schema.checks import check_whole, checked_messages, copied, for_validators, validated
+from schemakit.schema.checks import checked_messages, checked_whole, copied, for_validators, validated
 from schemakit.schema.codec.base import Misfit, SecretMisfit, Shape
 from schemakit.schema.codec.infer import default_of
 from schemakit.schema.codec.objects import is_holding
@@ -160,8 +160,7 @@ def _lent_change(
         return Change(spec, op, items, DEFERRED, spec.reducer)
     if spec.reducer is messages:  # An id that is there twice, or a removal, takes effect.
         items = messages.reduce([], items)
-    check_whole(spec, items, state)
-    return Change(spec, op, lent.sealed(items), DEFERRED)
+    return Change(spec, op, lent.sealed(checked_whole(spec, items, state)), DEFERRED)
 
 
 def _depth_of(spec: FieldSpec, value: object) -> int | None:
@@ -191,7 +190,7 @@ def _held_change(spec: FieldSpec, op: Op, value: Any, state: Mapping[str, Any], 
     if op == "reduce":
         return Change(spec, op, value, NOT_PLAIN, spec.reducer)
     if spec.reducer or not spec.rules:
-        check_whole(spec, value, state)
+        value = checked_whole(spec, value, state)
     return Change(spec, op, value, NOT_PLAIN)
 
 
@@ -203,9 +202,9 @@ def _stored_change(spec: FieldSpec, op: Op, value: Any, state: Mapping[str, Any]
         return Change(spec, op, *copied(spec.change_shape, value), spec.reducer)
     with noting_defaults() as filled:
         value, plain = copied(spec.shape, value)
-    if spec.reducer:
-        check_whole(spec, value, state)
-    return Change(spec, op, read_only(value, spec.name), spec.shape.dump(value) if filled else plain)
+    whole = checked_whole(spec, value, state) if spec.reducer else value
+    plain = spec.shape.dump(whole) if filled or whole is not value else plain
+    return Change(spec, op, read_only(whole, spec.name), plain)
 
 
 def _refuse_lone_model(spec: FieldSpec, value: object) -> None:
@@ -235,11 +234,12 @@ def applied(change: Change, state: Mapping[str, Any], pool: Replicas | None = No
             else:
                 pool, is_checked = pool or Replicas(), change.op == "reduce"
                 value = reduced(spec, change.reducer, old, change.value, seen, pool, is_checked=is_checked)
-                change.outcome = value
             if spec.constraints or spec.validators:
-                check_whole(spec, value, seen)
+                value = checked_whole(spec, value, seen)
     except Exception as error:
         raise _as_misfit(spec, error) from _cause(error)
+    if not isinstance(change.reducer, Reducer):
+        change.outcome = value
     return read_only(value, spec.name)
 
 

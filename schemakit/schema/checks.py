@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from schemakit.schema.codec.base import Misfit, Shape
 from schemakit.schema.fields import FieldSpec
+from schemakit.schema.lending.copies import clone
 from schemakit.schema.lending.loan import LazyValues, Loan, Replicas
 from schemakit.schema.lending.parts import is_same
 from schemakit.schema.lending.replica import Replica
@@ -47,16 +48,23 @@ def checked_messages(spec: FieldSpec, value: Any, state: Mapping[str, Any], trus
     return [m if type(m) is RemoveMessage else spec.validate_items([m], state)[0] for m in found]
 
 
+class _Copies(LazyValues):
+    """The state as a field's validators read it, with the pool that lends it."""
+
+    __slots__ = ("pool",)
+
+    def __init__(self, state: Mapping[str, Any], loan: Loan) -> None:
+        super().__init__({name: value for name, value in state.items() if name[0] != "$"}, loan.lend)
+        self.pool = loan.pool
+
+
 @contextmanager
-def for_validators(state: Mapping[str, Any], pool: Replicas | None) -> Iterator[LazyValues]:
-    """The state as a field's validators read it: copies, which they may not change."""
+def for_validators(state: Mapping[str, Any], pool: Replicas | None) -> Iterator[Mapping[str, Any]]:
+    """The state for `info.data`: copies, which may not be changed."""
     with closing(Loan(pool or Replicas())) as loan:
-        yield LazyValues({name: value for name, value in state.items() if name[0] != "$"}, loan.lend)
+        yield _Copies(state, loan)
         if edited := edited_in(loan):
-            raise Misfit(
-                f"its validator changed {edited[0].name!r} in place. On another field or a reduced value it may only "
-                "refuse; transform the items with a validator on the item type, or use a model validator"
-            )
+            raise Misfit(f"its validator changed {edited[0].name!r} in info.data. Use a model validator for that")
 
 
 def edited_in(loan: Loan) -> list[Replica]:
@@ -64,15 +72,27 @@ def edited_in(loan: Loan) -> list[Replica]:
     return [replica for replica in loan.check() if not is_same(replica.value, replica.original)]
 
 
-def check_whole(spec: FieldSpec, value: Any, state: Mapping[str, Any]) -> None:
-    """If the field has validators, the state is the one `for_validators`."""
+def checked_whole(spec: FieldSpec, value: Any, state: Mapping[str, Any]) -> Any:
+    """The value, with any items that the field's validators have changed in place. They read `for_validators`."""
     if spec.constraints:
         spec.constraints.check(value)
-    if spec.validators and value is not None:
-        assert isinstance(state, LazyValues)
-        mine = state.lend(spec.name, value)
-        if (result := spec.validate_whole(mine, state)) is not mine and result != mine:
+    if not spec.validators or value is None:
+        return value
+    assert isinstance(state, _Copies)
+    if (edited := _edited(spec, value, state)) is not value and _edited(spec, edited, state) is not edited:
+        raise Misfit("a validator changes its items each time that it runs, and it runs for every write")
+    return edited
+
+
+def _edited(spec: FieldSpec, value: Any, state: _Copies) -> Any:
+    with closing(Loan(state.pool)) as loan:
+        result, edited = spec.validate_whole(mine := loan.lend(spec.name, value), state), edited_in(loan)
+        if (result is not mine and result != mine) or (edited and (edited[0].reshaped or type(mine) is set)):
             raise Misfit(
                 "a validator changed the reduced value. On a field with a reducer, a validator of the whole field "
                 "may only refuse; transform the items with a validator on the item type"
             )
+        if not edited:
+            return value
+        edited[0].revalidate()
+        return copied(spec.shape, mine)[0] if spec.stored else clone(mine)

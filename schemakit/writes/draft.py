@@ -200,7 +200,7 @@ class Draft:
         if spec.name in self.layout.by_channel:
             writes = [each.value for each in (*self.changes, change) if each.spec is spec]
             values = self.layout.through_channel(spec, self.base, before, writes)
-        elif change.reducer is None or isinstance(change.reducer, Reducer):
+        elif change.reducer is None or (isinstance(change.reducer, Reducer) and not spec.validators):
             values = before | {spec.name: applied(change, before, self.workspace.pool)}
         else:
             with keeping(self.workspace.serde):

@@ -311,9 +311,20 @@ def test_a_model_validator_may_not_change_the_items_of_a_reducer_field_in_place(
 
 @pytest.mark.parametrize("reducer", [append, lambda old, new: old + new])
 @pytest.mark.parametrize("write", [[Score(points=99)], Overwrite([Score(points=99)])])
-def test_a_validator_of_a_whole_reducer_field_may_not_change_its_items_in_place(reducer, write):
-    with pytest.raises(UpdateError, match="changed 'x' in place"):
-        after_writes(Annotated[list[Score], reducer, AfterValidator(clamp)], [], write)
+@pytest.mark.parametrize("base", [StateSchema, BaseModel])
+def test_what_a_validator_of_a_whole_reducer_field_changes_in_its_items_is_stored(reducer, write, base):
+    thread = Thread(create_model("S", __base__=base, x=(Annotated[list[Score], AfterValidator(clamp), reducer], [])))
+    assert thread.write({"x": write}, durability="sync") == thread.reload() == {"x": [Score(points=50)]}
+
+
+def test_such_a_change_must_be_valid_and_come_to_an_end():
+    def lower(scores):
+        return clamp(scores, scores[0].points - 1)
+
+    with pytest.raises(UpdateError, match="changes its items each time"):
+        after_writes(Annotated[list[Score], append, AfterValidator(lower)], [], [Score(points=9)])
+    with pytest.raises(UpdateError, match="greater than or equal to 0"):
+        after_writes(Annotated[list[Score], append, AfterValidator(lower)], [], [Score(points=0)])
 
 
 def test_a_field_validator_may_not_change_another_field_in_place():
@@ -322,7 +333,7 @@ def test_a_field_validator_may_not_change_another_field_in_place():
         cap: Annotated[int, AfterValidator(lambda cap, info: clamp(info.data["scores"], cap) and cap)] = 50
 
     thread = Thread(Board)
-    with pytest.raises(UpdateError, match="cap: its validator changed 'scores' in place"):
+    with pytest.raises(UpdateError, match=r"cap: its validator changed 'scores' in info\.data"):
         thread.write({"cap": 10}, input={"scores": [Score(points=40)]})
     assert thread.reload()["scores"] == [Score(points=40)]
 

@@ -12,7 +12,7 @@ from langgraph.types import Overwrite
 from pydantic import BaseModel, ValidationError
 
 from schemakit.errors import problems
-from schemakit.schema.checks import checked_messages, checked_whole, copied, for_validators, validated
+from schemakit.schema.checks import are_alike, checked_messages, checked_whole, copied, for_validators, validated
 from schemakit.schema.codec.base import Misfit, SecretMisfit, Shape
 from schemakit.schema.codec.infer import default_of
 from schemakit.schema.codec.objects import is_holding
@@ -265,7 +265,7 @@ def settled(spec: FieldSpec, value: Any, state: Mapping[str, Any]) -> Any:
             spec.name
         )
     checked = change_for(spec, value, state).value
-    if spec.rules and change_for(spec, checked, state).value != checked:
+    if spec.rules and not are_alike(spec, change_for(spec, checked, state).value, checked):
         raise Misfit("a model validator changed it, and its own validator would then transform it twice").at(spec.name)
     return checked
 

@@ -1,13 +1,15 @@
 """The checks on a field's value. Each refuses with a `Misfit` or with pydantic's error."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from langchain_core.messages import RemoveMessage
 from pydantic import ValidationError
 
 from schemakit.schema.codec.base import Misfit, Shape
+from schemakit.schema.codec.containers import pack
+from schemakit.schema.codec.objects import noting_misses
 from schemakit.schema.fields import FieldSpec
 from schemakit.schema.lending.copies import clone
 from schemakit.schema.lending.loan import LazyValues, Loan, Replicas
@@ -59,17 +61,49 @@ class _Copies(LazyValues):
 
 
 @contextmanager
+def validators_loan(pool: Replicas) -> Iterator[Loan]:
+    """What a validator changes in these copies reaches nobody else."""
+    with closing(Loan(pool)) as loan:
+        yield loan
+        loan.give_back({})
+
+
+@contextmanager
 def for_validators(state: Mapping[str, Any], pool: Replicas | None) -> Iterator[Mapping[str, Any]]:
-    """The state for `info.data`: copies, which may not be changed."""
-    with closing(Loan(pool or Replicas())) as loan:
+    """The state for `info.data`. It holds copies, so a validator changes nothing through it."""
+    with validators_loan(pool or Replicas()) as loan:
         yield _Copies(state, loan)
-        if edited := edited_in(loan):
-            raise Misfit(f"its validator changed {edited[0].name!r} in info.data. Use a model validator for that")
 
 
-def edited_in(loan: Loan) -> list[Replica]:
-    """The copies that no longer equal their originals. Reading a cached property changes a model, but not its value."""
-    return [replica for replica in loan.check() if not is_same(replica.value, replica.original)]
+def are_alike(spec: FieldSpec, one: object, other: object) -> bool:
+    """Whether two values of a field are stored alike. `==` cannot say so of a NaN or an array."""
+    if one is other or not spec.stored:
+        return one is other or is_same(one, other)
+    try:
+        with noting_misses():
+            forms = spec.shape.dump(one), spec.shape.dump(other)
+    except (Misfit, RecursionError):
+        return False
+    with suppress(TypeError):  # A held object cannot be packed.
+        return pack(forms[0]) == pack(forms[1])
+    return is_same(*forms)
+
+
+def edited_in(loan: Loan, specs: Mapping[str, FieldSpec]) -> list[Replica]:
+    """The copies that would be stored differently. Reading a cached property changes a model, but not its value."""
+    changed = loan.check(exact={id(replica.value) for replica in loan.held if not replica.is_large})
+    return [each for each in changed if not are_alike(specs[each.name], each.value, each.original)]
+
+
+def has_only_edited_items(replica: Replica) -> bool:
+    return not replica.reshaped and type(replica.value) is not set
+
+
+def with_edited_items(spec: FieldSpec, replica: Replica) -> Any:
+    """The value that a validator has made of a reducer's field. Its items have met their own validators already."""
+    replica.revalidate()
+    value = clone(replica.value)  # With no store, an object in it may be kept as it is.
+    return copied(spec.shape, value)[0] if spec.stored else value
 
 
 def checked_whole(spec: FieldSpec, value: Any, state: Mapping[str, Any]) -> Any:
@@ -85,14 +119,13 @@ def checked_whole(spec: FieldSpec, value: Any, state: Mapping[str, Any]) -> Any:
 
 
 def _edited(spec: FieldSpec, value: Any, state: _Copies) -> Any:
-    with closing(Loan(state.pool)) as loan:
-        result, edited = spec.validate_whole(mine := loan.lend(spec.name, value), state), edited_in(loan)
-        if (result is not mine and result != mine) or (edited and (edited[0].reshaped or type(mine) is set)):
+    with validators_loan(state.pool) as loan:
+        result = spec.validate_whole(mine := loan.lend(spec.name, value), state)
+        edited = next(iter(edited_in(loan, {spec.name: spec})), None)
+        is_returned = is_same([result], [mine]) or are_alike(spec, result, mine)
+        if not is_returned or (edited and not has_only_edited_items(edited)):
             raise Misfit(
                 "a validator changed the reduced value. On a field with a reducer, a validator of the whole field "
                 "may only refuse; transform the items with a validator on the item type"
             )
-        if not edited:
-            return value
-        edited[0].revalidate()
-        return copied(spec.shape, mine)[0] if spec.stored else clone(mine)
+        return with_edited_items(spec, edited) if edited else value

@@ -1,7 +1,6 @@
 """A state class as the rest of schemakit sees it: its fields by role, and a fast way to make an instance."""
 
 from collections.abc import Container, Mapping
-from contextlib import closing
 from copy import copy, deepcopy
 from functools import cached_property
 from typing import Any, cast
@@ -12,18 +11,18 @@ from pydantic.json_schema import SkipJsonSchema
 
 from schemakit.errors import SchemaError, problems, quoted
 from schemakit.schema.changes import default_for, settled
-from schemakit.schema.checks import edited_in
+from schemakit.schema.checks import are_alike, edited_in, has_only_edited_items, validators_loan, with_edited_items
 from schemakit.schema.codec.base import Misfit
 from schemakit.schema.fields import ByChannel, FieldSpec
 from schemakit.schema.hints import annotated
 from schemakit.schema.internals import new_model
 from schemakit.schema.lending.copies import clone
-from schemakit.schema.lending.loan import LazyValues, Lend, Loan, Replicas
+from schemakit.schema.lending.loan import Lend, Loan, Replicas
 from schemakit.schema.markers import RUNTIME, Live, PerRun, Private
 from schemakit.schema.outbox import OUTBOX_SHAPE
 from schemakit.schema.readonly import read_only
 from schemakit.schema.reducers import merge, messages
-from schemakit.schema.rules import as_is, changed_by, rules_of
+from schemakit.schema.rules import changed_by, rules_of, unlent
 from schemakit.schema.validators import READS_MESSAGES, decorators_of
 from schemakit.schema.versions import migrations_of
 
@@ -200,37 +199,38 @@ class Layout:
             values.update(changed)
 
     def _changed_by_rules(self, values: Values, live: Mapping[str, Any] | None, loan: Loan) -> Values:
-        """The rules get copies, so what they change in place is a new value too."""
+        """The values that the rules replace. They read the loan's copies."""
         supplied = {name: value for name, value in (live or {}).items() if not self.fields[name].owner}
 
         def lend(name: str, value: object) -> object:
             return loan.lend(name, value) if value is values.get(name, loan) and self.held[name].stored else value
 
         def build(given: Values) -> Any:
-            held = given.resolved(as_is) if type(given) is LazyValues else given
-            return self.state(held, live, lend)
+            return self.state(unlent(given), live, lend)
 
         try:
-            changed = changed_by(self.rules, visible(values) | supplied, build, lend)
+            return changed_by(self.rules, visible(values) | supplied, build, lend)
         except ValidationError as error:
             raise Misfit(problems(error)) from None
         except Exception as error:
             reason = error if isinstance(error, ValueError | AssertionError) else repr(error)
             raise Misfit(f"a rule of {self.name} fails: {reason}") from error
-        for replica in edited_in(loan):
-            replica.revalidate()
-            changed.setdefault(replica.name, replica.value)
-        return changed
 
     def _normalised(self, values: Values, live: Mapping[str, Any] | None, pool: Replicas) -> Values:
-        with closing(Loan(pool)) as loan:
-            changed = clone(self._changed_by_rules(values, live, loan))
         result: Values = {}
-        for key, value in changed.items():
-            if (spec := self.fields.get(self.aliases.get(key, key))) is None:
-                raise Misfit(f"a model validator adds {key!r}, which {self.name} does not have")
-            result[spec.name] = settled(spec, value, values | result)
-        return {name: value for name, value in result.items() if value != values.get(name)}
+        with validators_loan(pool) as loan:
+            changed = self._changed_by_rules(values, live, loan)
+            for replica in edited_in(loan, self.held):
+                if (spec := self.held[replica.name]).reducer and not spec.owner and has_only_edited_items(replica):
+                    result[spec.name] = read_only(with_edited_items(spec, replica), spec.name)
+                else:
+                    replica.revalidate()
+                    changed.setdefault(spec.name, replica.value)
+            for key, value in changed.items():
+                if (found := self.fields.get(self.aliases.get(key, key))) is None:
+                    raise Misfit(f"a model validator adds {key!r}, which {self.name} does not have")
+                result[found.name] = settled(found, clone(value), values | result)
+        return {name: new for name, new in result.items() if not are_alike(self.held[name], new, values.get(name))}
 
     @cached_property
     def input_model(self) -> type[BaseModel]:

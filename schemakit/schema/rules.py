@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from schemakit.schema.lending.loan import LazyValues, Lend
+from schemakit.schema.lending.parts import is_same
 from schemakit.schema.readonly import kind_of, writable
 from schemakit.signatures import signature_of
 
@@ -28,16 +29,21 @@ def rules_of(model: Any, modes: tuple[str, ...] = ("before", "wrap", "after")) -
     ]
 
 
-def as_is(name: str, value: Any) -> Any:
+def _as_is(name: str, value: Any) -> Any:
     return value
 
 
-def changed_by(rules: list[Rule], values: dict[str, Any], build: Build, lend: Lend = as_is) -> dict[str, Any]:
+def unlent(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The values with no more of them lent than have been read."""
+    return values.resolved(_as_is) if type(values) is LazyValues else dict(values)
+
+
+def changed_by(rules: list[Rule], values: dict[str, Any], build: Build, lend: Lend = _as_is) -> dict[str, Any]:
     """Run the rules on what `lend` makes of the values that they read, and return those that they replace."""
     result = LazyValues(values, lend)
     for rule in rules:
         result.update(rule(result, build))
-    others = {name: new for name, new in result.resolved(as_is).items() if new is not values.get(name, result)}
+    others = {name: new for name, new in unlent(result).items() if new is not values.get(name, result)}
     return {name: new for name, new in others.items() if name not in values or not _same(lend(name, values[name]), new)}
 
 
@@ -50,12 +56,12 @@ def as_rule(validator: Any, mode: str) -> Rule:
             instance = build(values)
             result = validator(instance, *info)
             return _fields_of(instance if result is None else result, values)
-        mine = {name: writable(value) for name, value in values.items()}
+        mine = LazyValues(unlent(values), lambda name, value: writable(values[name]))
         if mode == "wrap":
             return _fields_of(validator(mine, build, *info), values)
         if not isinstance(result := validator(mine, *info), Mapping):
             raise TypeError(f"{validator.__name__} returned a {type(result).__name__}, not the fields")
-        return result
+        return unlent(result)
 
     return rule
 
@@ -66,4 +72,4 @@ def _fields_of(instance: Any, names: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _same(old: Any, new: Any) -> bool:
-    return old is new or (kind_of(old) is kind_of(new) and bool(old == new))
+    return old is new or (kind_of(old) is kind_of(new) and is_same(old, new))

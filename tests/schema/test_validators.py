@@ -2,6 +2,7 @@ import operator
 from functools import cached_property
 from typing import Annotated, Literal
 
+import numpy
 import pytest
 from langgraph.types import Overwrite
 from pydantic import (
@@ -19,7 +20,7 @@ from typing_extensions import TypeAliasType
 from schemakit import Live, SchemaComposer, StateSchema, UpdateError
 from schemakit.reducers import add, append, merge, union
 from schemakit.schema.lending.replica import Replica
-from tests.graph.support import counting_calls
+from tests.graph.support import chain, counting_calls, writes
 from tests.schema.threads import CONFIG, Thread, after_writes, state_of
 
 Rooted = Annotated[str, AfterValidator(lambda path: "/r/" + path)]
@@ -194,9 +195,9 @@ def within_limit(spent, limit):
 )
 def test_a_model_validator_holds_for_each_write_and_for_their_combination(mode, rule):
     thread = with_rule(mode, rule)
-    for writes in ([11], [6, 6]):
+    for amounts in ([11], [6, 6]):
         with pytest.raises(UpdateError, match="over the limit"):
-            thread.write(*({"spent": n} for n in writes))
+            thread.write(*({"spent": n} for n in amounts))
     assert thread.write({"spent": 5}, {"spent": 5})["spent"] == 10
 
 
@@ -302,11 +303,53 @@ def test_what_a_model_validator_changes_in_place_is_validated():
         Thread(clamping("after")).write({"cap": -1}, input={"scores": [Score(points=1)]})
 
 
-def test_a_model_validator_may_not_change_the_items_of_a_reducer_field_in_place():
+def test_a_model_validator_may_change_the_items_of_a_reducer_field_in_place():
     thread = Thread(clamping("after", Annotated[list[Score], append]))
+    result = thread.write({"cap": 10}, {"scores": [Score(points=30)]}, input={"scores": [Score(points=40)]})
+    assert result["scores"] == thread.reload()["scores"] == [Score(points=10)] * 2
+
+
+def test_a_model_validators_change_to_an_equal_value_is_stored():
+    def in_order(self):
+        self.x.update({key: float(self.x.pop(key)) for key in sorted(self.x)})
+        return self
+
+    rule = {"in_order": model_validator(mode="after")(in_order)}
+    thread = Thread(create_model("S", __base__=StateSchema, __validators__=rule, x=(dict, {})))
+    assert repr(thread.write({"x": {"b": 1, "a": 2}})) == repr(thread.reload()) == "{'x': {'a': 2.0, 'b': 1.0}}"
+
+
+def test_a_model_validator_may_not_reorder_a_reducer_field():
+    rule = {"order": model_validator(mode="after")(lambda self: self.x.sort() or self)}
+    state = create_model("S", __base__=StateSchema, __validators__=rule, x=(Annotated[list[int], append], []))
     with pytest.raises(UpdateError, match="may not change a field that has a reducer"):
-        thread.write({"cap": 10}, input={"scores": [Score(points=40)]})
-    assert thread.reload()["scores"] == [Score(points=40)]
+        Thread(state).write({"x": [2, 1]})
+
+
+class Reading(BaseModel):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+    level: float
+    samples: numpy.ndarray
+
+    @cached_property
+    def peak(self):
+        return self.samples.max()
+
+
+@pytest.mark.parametrize("hint", [list[Reading], Annotated[list[Reading], append]], ids=["whole", "reduced"])
+@pytest.mark.parametrize("checkpointer", [None, ":memory:"])
+def test_a_model_validator_may_normalise_values_that_do_not_equal_themselves(hint, checkpointer):
+    def tidy(self):
+        for each in self.x:
+            each.level, each.samples = round(each.level, 1), each.samples.clip(0, 1)
+            assert each.peak <= 1
+        return self
+
+    rule = {"tidy": model_validator(mode="after")(tidy)}
+    state = create_model("S", __base__=StateSchema, __validators__=rule, x=(hint, []))
+    readings = [Reading(level=level, samples=numpy.array([0.5, 2])) for level in (float("nan"), 0.123)]
+    first, second = chain(state, write=writes(x=readings)).compile(checkpointer).invoke({}, CONFIG)["x"]
+    assert (repr(first.level), second.level, second.samples.tolist()) == ("nan", 0.1, [0.5, 1])
 
 
 @pytest.mark.parametrize("reducer", [append, lambda old, new: old + new])
@@ -327,15 +370,14 @@ def test_such_a_change_must_be_valid_and_come_to_an_end():
         after_writes(Annotated[list[Score], append, AfterValidator(lower)], [], [Score(points=0)])
 
 
-def test_a_field_validator_may_not_change_another_field_in_place():
+def test_a_field_validator_changes_no_other_field_through_its_info():
     class Board(StateSchema):
         scores: list[Score] = []
         cap: Annotated[int, AfterValidator(lambda cap, info: clamp(info.data["scores"], cap) and cap)] = 50
 
     thread = Thread(Board)
-    with pytest.raises(UpdateError, match=r"cap: its validator changed 'scores' in info\.data"):
-        thread.write({"cap": 10}, input={"scores": [Score(points=40)]})
-    assert thread.reload()["scores"] == [Score(points=40)]
+    result = thread.write({"cap": 10}, input={"scores": [Score(points=40)]}, durability="sync")
+    assert result == thread.reload() == {"scores": [Score(points=40)], "cap": 10}
 
 
 def test_validators_may_read_a_cached_property_beside_a_live_field_that_is_not_given():
@@ -361,6 +403,12 @@ def test_a_validator_copies_no_field_that_it_does_not_read():
         def capped(self):
             assert self.cap < 100
             return self
+
+        @model_validator(mode="before")
+        @classmethod
+        def capped_before(cls, data):
+            assert data["cap"] < 100
+            return data
 
     with counting_calls(Replica.follow) as calls:
         assert Thread(Board).write({"cap": -1}, input={"scores": [Score(points=1)]})["cap"] == 1

@@ -97,3 +97,9 @@ def test_the_wheel_holds_the_whole_package_and_runs_without_the_checkout(tmp_pat
     sources = {path.relative_to(ROOT).as_posix() for path in (ROOT / "schemakit").rglob("*.py")}
     assert sources | {"schemakit/py.typed"} <= names
     assert python("-c", "import schemakit; print(schemakit.__file__)", cwd=tmp_path / "site").startswith(str(tmp_path))
+
+
+def test_langgraphs_private_names_are_in_one_module():
+    private = re.compile(r"langgraph[a-z_.]*\._|from langgraph\S* import _|__pregel_")
+    users = [path.name for path in (ROOT / "schemakit").rglob("*.py") if private.search(path.read_text("utf-8"))]
+    assert users == ["upstream.py"]

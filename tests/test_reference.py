@@ -52,7 +52,7 @@ def find(path):
 
 def lineage(item):
     """A class and its bases, without those that adapt LangGraph's private names."""
-    return [each for each in (item, *item.mro()) if ".upstream." not in each.path] if item.is_class else []
+    return [each for each in (item, *item.mro()) if each.module.name != "upstream"] if item.is_class else []
 
 
 def declared_in(cls):

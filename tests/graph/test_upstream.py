@@ -1,7 +1,8 @@
-"""Each private name of LangGraph in schemakit/graph/upstream/, shown to mean what schemakit takes it to mean."""
+"""Each private name of LangGraph in schemakit/graph/upstream.py, shown to mean what schemakit takes it to mean."""
 
 import asyncio
 import gc
+import inspect
 import queue
 import re
 import threading
@@ -32,9 +33,6 @@ import schemakit
 from schemakit.graph import upstream
 from tests.graph.support import THREAD, Plain, chain, fan, no_garbage_collector, nothing, saved, writes
 
-SOURCES = list(Path(schemakit.__file__).parent.rglob("*.py"))
-UPSTREAM = Path(upstream.__file__).parent
-
 
 def plain(shape=chain, **nodes):
     return shape(Plain, kind=StateGraph, **nodes)
@@ -54,18 +52,19 @@ def pending(graph):
 
 def test_no_other_module_uses_a_private_name():
     private = re.compile(r"from langgraph[\w.]*\._|from langgraph\S* import .*\b_\w|__pregel_")
-    assert {path.parent for path in SOURCES if private.search(path.read_text())} == {UPSTREAM}
+    sources = Path(schemakit.__file__).parent.rglob("*.py")
+    assert [path.name for path in sources if private.search(path.read_text())] == ["upstream.py"]
 
 
 def test_few_modules_import_it():
-    users = [path for path in SOURCES if path.parent != UPSTREAM and "schemakit.graph.upstream" in path.read_text()]
-    assert len(users) <= 12 and not [path for path in users if "schemakit.graph.upstream." in path.read_text()]
+    sources = Path(schemakit.__file__).parent.rglob("*.py")
+    assert len([path for path in sources if "schemakit.graph.upstream" in path.read_text()]) <= 12
 
 
 def test_every_operation_is_pinned_here():
-    source, tests = "".join(path.read_text() for path in UPSTREAM.glob("*.py")), Path(__file__).read_text()
-    names = set(re.findall(r"^(?:    )?(?:def|class) ([A-Za-z]\w+)", source, re.MULTILINE))
-    assert {name for name in names if not re.search(rf"(\.|def ){name}\b", tests)} == {"Seated", "loop_of"}
+    names = re.findall(r"^(?:    )?(?:def|class) ([A-Za-z]\w+)", inspect.getsource(upstream), re.MULTILINE)
+    tests = Path(__file__).read_text()
+    assert [name for name in names if not re.search(rf"(\.|def ){name}\b", tests) and name != "submit"] == []
 
 
 def test_send_of_finds_the_send_that_starts_a_task():
@@ -478,9 +477,7 @@ def test_followed_after_orders_the_ids_of_a_marked_thread_and_of_no_other():
 
 
 def test_a_run_takes_the_plain_way_if_the_loop_has_changed(monkeypatch):
-    monkeypatch.setattr(
-        upstream.loop, "keys", SimpleNamespace(**vars(upstream.loop.keys) | {"CONFIG_KEY_CALL": "gone"})
-    )
+    monkeypatch.setattr(upstream, "keys", SimpleNamespace(**vars(upstream.keys) | {"CONFIG_KEY_CALL": "gone"}))
     assert saved(chain(schemakit.StateSchema, a=nothing)).invoke({}, THREAD, durability="sync") == {}
     other = SimpleNamespace(renamed=1)
     upstream.PregelLoop(other).save_in_line()
@@ -566,7 +563,7 @@ def test_a_listener_reaches_a_node_and_no_stream():
 def test_an_unsaved_plain_graph_has_a_save_to_wait_for(drive):
     child = plain(node=nothing).compile(checkpointer=False)
     drive(plain(child=child).compile(checkpointer=InMemorySaver())).invoke({}, THREAD, durability="sync")
-    assert upstream.loop._NoSave().result() is None
+    assert upstream._NoSave().result() is None
 
 
 def test_a_send_to_a_node_with_nothing_to_run_holds_a_place_and_makes_no_task(caplog):

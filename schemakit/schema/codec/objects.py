@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from enum import Enum
 from logging import Logger
 from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from langchain_core.messages.base import TextAccessor
 
@@ -15,6 +15,8 @@ from schemakit.schema.codec.base import USE_LIVE, Misfit, SecretMisfit, Shape, t
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.serde.base import SerializerProtocol
+
+T = TypeVar("T")
 
 _keeper: "ContextVar[SerializerProtocol | Literal[False] | None]" = ContextVar("keeper", default=False)
 noted: ContextVar[list[Misfit] | Literal[False] | None] = ContextVar("noted", default=None)
@@ -36,18 +38,26 @@ class keeping:
         _keeper.reset(self._token)
 
 
-class noting_misses:
-    """A context that collects a `Misfit` for each value that a lenient shape keeps though it misses its hint."""
+class collecting(Generic[T]):
+    """A context in which a variable holds a new list, which it gives."""
 
-    __slots__ = ("_token",)
+    __slots__ = ("_token", "_variable")
 
-    def __enter__(self) -> list[Misfit]:
-        misses: list[Misfit] = []
-        self._token = noted.set(misses)
-        return misses
+    def __init__(self, variable: ContextVar[Any]) -> None:
+        self._variable = variable
+
+    def __enter__(self) -> list[T]:
+        found: list[T] = []
+        self._token = self._variable.set(found)
+        return found
 
     def __exit__(self, *error: object) -> None:
-        noted.reset(self._token)
+        self._variable.reset(self._token)
+
+
+def noting_misses() -> collecting[Misfit]:
+    """Collects a `Misfit` for each value that a lenient shape keeps though it misses its hint."""
+    return collecting(noted)
 
 
 def strictly(dump: Callable[[Any], Any], value: Any) -> Any:

@@ -18,7 +18,7 @@ from pydantic import BaseModel
 from schemakit.schema.codec.anything import ANY
 from schemakit.schema.codec.base import LOOSE, TAG, Misfit, Shape, tag_of, unmarked
 from schemakit.schema.codec.containers import pack, unpack
-from schemakit.schema.codec.objects import as_builtin, dump_subclass, load_held, noting_misses, strictly
+from schemakit.schema.codec.objects import as_builtin, collecting, dump_subclass, load_held, noting_misses, strictly
 from schemakit.schema.codec.references import Instance, is_undeclared
 from schemakit.schema.internals import new_model
 from schemakit.schema.readonly import kind_of
@@ -29,18 +29,9 @@ _NOTHING: Mapping[str, Any] = {}
 _UNCHANGING = (str, bytes, int, float, Decimal, UUID, date, time, timedelta, Enum, PurePath, NoneType)
 
 
-class noting_defaults:
-    """A context that collects the fields which loading fills from their defaults. Such a value is stored afresh."""
-
-    __slots__ = ("_token",)
-
-    def __enter__(self) -> list[str]:
-        names: list[str] = []
-        self._token = _filled.set(names)
-        return names
-
-    def __exit__(self, *error: object) -> None:
-        _filled.reset(self._token)
+def noting_defaults() -> collecting[str]:
+    """Collects the fields that loading fills from their defaults. A value that has one must be stored afresh."""
+    return collecting(_filled)
 
 
 @dataclass(eq=False)
